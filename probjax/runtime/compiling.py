@@ -1,0 +1,126 @@
+"""The one cache of compiled code: bounded, and safe to use from threads."""
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.sharding import NamedSharding, PartitionSpec
+
+from probjax.runtime.staging import equations
+
+_MOST_PROGRAMS = 64
+
+# XLA's YNN library costs microseconds a call, more than it saves on the arrays of a statistical
+# model, and its older CPU emitters compile twice as fast. Any setting that it refuses is dropped.
+_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
+if jax.__version_info__ < (0, 12):
+    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+# In a loop that runs a small gradient a million times: sums stay fused with what they add up,
+# and exp and log use the widest vectors.
+_LOOP_OPTIONS: dict[str, Any] = {
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+    "xla_cpu_prefer_vector_width": 512,
+}
+_unknown_options: set[str] = set()
+# Tracing holds Python's lock and compiling does not. In turns, one job's compiling starts sooner.
+_tracing = threading.RLock()
+
+_SMALL_ARRAY = 4096
+_PLAIN = """abs add add_any and broadcast_in_dim concatenate convert_element_type cos cumsum
+custom_jvp_call div dot_general eq exp expm1 floor ge gt integer_pow iota is_finite jit le lgamma
+log log1p logistic lt max min mul ne neg not or pad pow reduce_and reduce_max reduce_or reduce_sum
+reshape rev rsqrt scan select_n sign sin slice split sqrt square squeeze stack stop_gradient sub
+tanh transpose unstack""".split()  # noqa: SIM905
+
+
+def compiled(
+    function: Callable[..., Any],
+    *args: Any,
+    large_arrays: bool = False,
+    hot_loop: bool = False,
+    one_core: bool = False,
+    **static: Any,
+) -> Callable[..., Any]:
+    """`function(*args, **static)`, compiled for any arguments of these types and shapes.
+
+    `function` is part of the key, so it must be defined once, at module level, and read nothing
+    that changes. Pass it a user's function as a `Staged` argument. `large_arrays` keeps XLA's
+    own settings, which are faster at a network's matrix products; `hot_loop` suits a sampler;
+    `one_core` stops it sharing each loop among cores that the caller will keep busy anyway.
+    """
+    leaves, structure = jax.tree.flatten(args)
+    types = tuple(map(_type_of, leaves))
+    context = (jax.config.jax_enable_x64, jax.config.jax_default_device)  # type: ignore[attr-defined]
+    options = ({} if large_arrays else _CPU_OPTIONS) | (_LOOP_OPTIONS if hot_loop else {})
+    if one_core:
+        passes = [options.get("xla_disable_hlo_passes"), "cpu-parallel-task-assigner"]
+        options["xla_disable_hlo_passes"] = ",".join(filter(None, passes))
+    settings = (tuple(static.items()), tuple(options.items()), context)
+    program = _compile(function, structure, types, *settings)
+    return lambda *args: program(*jax.tree.leaves(args))
+
+
+def call(function: Callable[..., Any], *args: Any, **static: Any) -> Any:
+    """Run `compiled(function, ...)` and bring its result to the host as NumPy arrays."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
+        return function(*args, **static)  # The caller's own jit, grad or vmap is in charge.
+    return jax.device_get(compiled(function, *args, **static)(*args))
+
+
+def as_one_kernel(loop: Callable[..., Any], jaxpr: Any) -> Callable[..., Any]:
+    """Have XLA compile a whole loop around a small `jaxpr` as one CPU function.
+
+    That saves about 7 µs a turn of dispatching operations one by one. Later releases do it
+    unasked; JAX 0.10 must be asked, and can do it only for plain arithmetic.
+    """
+    plain = jax.__version__.startswith("0.10.") and jax.default_backend() == "cpu"
+    if not plain or not all(
+        equation.primitive.name in _PLAIN
+        and all(getattr(var.aval, "size", 0) <= _SMALL_ARRAY for var in equation.invars)
+        for equation in equations(jaxpr)
+    ):
+        return loop
+
+    def fused(*args: Any) -> Any:
+        first, *rest = jax.tree.leaves(result := jax.jit(loop)(*args))
+        # Metadata on a value goes to the operation that made it: here, the call.
+        first = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")
+        return jax.tree.unflatten(jax.tree.structure(result), [first, *rest])
+
+    return fused
+
+
+def _type_of(leaf: Any) -> jax.ShapeDtypeStruct:
+    if isinstance(leaf, jax.ShapeDtypeStruct):
+        return leaf
+    kind = jax.typeof(leaf)
+    sharding = leaf.sharding if getattr(leaf, "committed", False) else None
+    return jax.ShapeDtypeStruct(kind.shape, kind.dtype, sharding=sharding)
+
+
+@functools.lru_cache(maxsize=_MOST_PROGRAMS)
+def _compile(
+    function: Any, structure: Any, types: Any, static: Any, options: Any, context: Any
+) -> Any:
+    def program(*leaves: Any) -> Any:
+        return function(*jax.tree.unflatten(structure, leaves), **dict(static))
+
+    program.__name__ = function.__name__
+    whole = None
+    if spread := [t.sharding for t in types if t.sharding and t.sharding.num_devices > 1]:
+        # Every process gives the other arguments whole, and reads the whole result.
+        whole = NamedSharding(spread[0].mesh, PartitionSpec())
+        types = [t if t.sharding else t.update(sharding=whole) for t in types]
+    with _tracing:
+        lowered = jax.jit(program, out_shardings=whole).lower(*types)
+    while True:
+        known = {name: value for name, value in options if name not in _unknown_options}
+        try:
+            return lowered.compile(compiler_options=known)
+        except jax.errors.JaxRuntimeError as error:
+            if not (refused := [name for name in known if name in str(error)]):
+                raise
+            _unknown_options.update(refused)

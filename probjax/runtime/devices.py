@@ -1,0 +1,174 @@
+"""Where a job runs: on one device, or on several, which may belong to several processes."""
+
+import contextlib
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from probjax.runtime.errors import DataError
+from probjax.runtime.staging import Padded, Staged
+
+AXIS = "devices"
+
+# A GPU takes about as long to launch one step's kernels as a CPU takes over this many numbers.
+_WORTH_A_GPU = 1e6
+
+
+@dataclass(frozen=True)
+class Place:
+    """The devices of one job. With several processes, each makes the same calls on all of them."""
+
+    devices: tuple[Any, ...]
+
+    def __str__(self) -> str:
+        return ", ".join(f"{device.platform}:{device.id}" for device in self.devices)
+
+    def __len__(self) -> int:
+        return len(self.devices)
+
+    @property
+    def local(self) -> Any:
+        """The first of the devices that is this process's own."""
+        return next(d for d in self.devices if d.process_index == jax.process_index())
+
+    @property
+    def distributed(self) -> bool:
+        return len({device.process_index for device in self.devices}) > 1
+
+    @property
+    def writes_files(self) -> bool:
+        return self.devices[0].process_index == jax.process_index()
+
+    def sharding(self, split: bool) -> NamedSharding:
+        """An array's first axis shared out among the devices, or a whole copy on each."""
+        return NamedSharding(Mesh(self.devices, (AXIS,)), PartitionSpec(*[AXIS] * split))
+
+    def put(self, tree: Any, split_rows: bool = False) -> Any:
+        """Send arrays to the devices. With `split_rows`, a traced function's data are shared out.
+
+        The compiler adds whatever exchanges the function then needs, so any function stays right.
+        """
+        if len(self) == 1:
+            return jax.device_put(tree, self.local)
+        if self.distributed:
+            self._require_same(tree)
+
+        def put_node(node: Any) -> Any:
+            if not isinstance(node, Staged):
+                return self._put_array(node, split=False)
+            arrays = [*node.constants, *node.bound]
+            rows = max((len(x) for x in arrays if np.ndim(x)), default=0)
+            placed = [self._put_array(x, split_rows and np.shape(x)[:1] == (rows,)) for x in arrays]
+            return Staged(node.code, placed[: len(node.constants)], placed[len(node.constants) :])
+
+        return jax.tree.map(put_node, tree, is_leaf=lambda node: isinstance(node, Staged))
+
+    def agree(self, number: float) -> float:
+        """The largest of all the processes' numbers, so that their clocks cannot part them."""
+        if not self.distributed:
+            return number
+        return float(multihost_utils.process_allgather(np.float32(number)).max())
+
+    def _put_array(self, value: Any, split: bool) -> Any:
+        array = np.asarray(value)
+        spare = -len(array) % len(self) if split else 0
+        shape = (len(array) + spare, *array.shape[1:]) if split else array.shape
+
+        def part(index: Any) -> np.ndarray:
+            if not split:
+                return array
+            return array.take(np.arange(shape[0])[index[0]], axis=0, mode="clip")
+
+        placed = jax.make_array_from_callback(shape, self.sharding(split), part)
+        return Padded(placed, len(array)) if spare else placed
+
+    def _require_same(self, tree: Any) -> None:
+        sums = [zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in jax.tree.leaves(tree)]
+        if np.ptp(multihost_utils.process_allgather(np.uint32(sum(sums) % 2**32))):
+            raise DataError(
+                "The processes hold different data. Give every process all the rows, and the same "
+                "seed: each then sends only its own share to its devices."
+            )
+
+
+_PLACE: ContextVar[Place | None] = ContextVar("place", default=None)
+
+
+def find_place(device: Any, work: Callable[[], float], several: bool = True) -> Place:
+    """The devices that `device=` names, or for None the one that suits the job.
+
+    `work()` is about how many numbers one step of the job goes through.
+    """
+    if device is None:
+        chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+        if chosen is None and jax.default_backend() != "cpu" and work() < _WORTH_A_GPU:
+            with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out.
+                chosen = jax.local_devices(backend="cpu")[0]
+        return Place((_find_device(chosen or jax.local_devices()[0]),))
+    if isinstance(device, str) and device.strip().lower() == "all":
+        device = jax.devices()
+    listed = device if isinstance(device, list | tuple) else [device]
+    devices = tuple(dict.fromkeys(map(_find_device, listed)))
+    if len({device.platform for device in devices}) != 1:
+        raise ValueError(f"device must name one device, or several of one kind, not {device!r}.")
+    if len(devices) > 1 and not several:
+        raise ValueError(f"This job runs on one device, but device= names {len(devices)}.")
+    return Place(devices)
+
+
+@contextlib.contextmanager
+def running_on(place: Place) -> Iterator[None]:
+    """Make `place` this thread's `current_place`."""
+    token = _PLACE.set(place)
+    try:
+        with jax.default_device(place.local):
+            yield
+    finally:
+        _PLACE.reset(token)
+
+
+def current_place() -> Place:
+    """Where the job in progress runs; outside any job, JAX's default device."""
+    return _PLACE.get() or find_place(None, lambda: np.inf)
+
+
+def full_precision() -> Any:
+    """A context to trace in, lest a GPU multiply float32 matrices to only three digits.
+
+    A CPU keeps every digit anyway, and is four times slower if asked to.
+    """
+    exact = jax.config.jax_enable_x64 or jax.default_backend() == "cpu"  # type: ignore[attr-defined]
+    return contextlib.nullcontext() if exact else jax.default_matmul_precision("highest")
+
+
+def _find_device(device: Any) -> Any:
+    if isinstance(device, jax.Device):
+        return device
+    platform, _, index = str(device).strip().lower().partition(":")
+    try:
+        return jax.local_devices(backend=platform)[int(index or 0)]
+    except (RuntimeError, IndexError, ValueError):
+        raise ValueError(
+            f"There is no device {device!r} here; JAX sees {Place(tuple(jax.local_devices()))}. "
+            "An NVIDIA GPU needs probjax installed with its `cuda` extra."
+        ) from None
+
+
+def core_count() -> int:
+    """The CPU cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def memory_size() -> int:
+    """The host's memory in bytes; a terabyte where the system does not say (Windows)."""
+    if not hasattr(os, "sysconf"):
+        return 2**40
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

@@ -1,0 +1,66 @@
+"""Faults that stop a job before it starts, and the wording that their messages share."""
+
+import difflib
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+
+class DataError(ValueError):
+    """The data cannot be used as they are."""
+
+
+class ModelError(ValueError):
+    """The model function cannot be used as it is."""
+
+
+class ShapeError(DataError, ModelError):
+    """Sizes or indices disagree, which either the data or the model may be to blame for."""
+
+
+def list_some(items: Iterable[Any], most: int = 6) -> str:
+    """The first few items, and a count of the rest."""
+    texts = [str(item) for item in items]
+    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def list_rows(faulty: Any) -> str:
+    """Name the rows (positions on the first axis, from 0) where a mask is true."""
+    faulty = np.atleast_1d(faulty)
+    rows = np.flatnonzero(faulty.reshape(len(faulty), -1).any(axis=1))
+    return f"row{'s' * (len(rows) > 1)} {list_some(rows)}"
+
+
+def suggest(name: str, known: Iterable[Any]) -> str:
+    """A sentence to follow the report of an unknown name."""
+    by_spelling = {str(other).strip().casefold(): other for other in known}
+    close = difflib.get_close_matches(str(name).strip().casefold(), by_spelling, n=1)
+    if close:
+        return f"Did you mean {by_spelling[close[0]]!r}?"
+    return f"The choices are: {list_some(by_spelling.values(), most=20) or 'none'}."
+
+
+def require_known(names: Iterable[str], known: Iterable[str], argument: str) -> None:
+    """Refuse a name, given in `argument`, that the model does not have."""
+    known = list(known)
+    for name in names:
+        if name not in known:
+            raise ModelError(f"{argument} names {name!r}, which is unknown. {suggest(name, known)}")
+
+
+def require_count(value: Any, name: str, least: int = 1) -> int:
+    """The argument as an int, if it is a whole number of at least `least`."""
+    whole = isinstance(value, float) and value.is_integer()
+    if not (whole or isinstance(value, int | np.integer)) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value) if whole else operator.index(value)
+
+
+def require_level(level: float) -> float:
+    """The argument, if it can be the probability that an interval covers."""
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    return float(level)

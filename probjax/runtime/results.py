@@ -1,0 +1,63 @@
+"""What results share: how they print, and how the small ones are saved."""
+
+import dataclasses
+import html
+from typing import Any, ClassVar, Self
+
+import pandas as pd
+
+from probjax.runtime import storage
+from probjax.runtime.problems import Problem
+
+
+class Printed:
+    """A result that shows a title, its summary and its problems, in a terminal or a notebook."""
+
+    def _title(self) -> str:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        title, table, problems = self._parts()
+        with _table_style():
+            return "\n".join([title, *([] if table is None else [repr(table)]), *problems])
+
+    def _repr_html_(self) -> str:
+        title, table, problems = self._parts()
+        with _table_style():
+            body = "" if table is None else table.to_html(max_rows=60, notebook=True)
+        notes = "".join(f"<p>{html.escape(problem)}</p>" for problem in problems)
+        # These classes stop a notebook from reading `$` in a label as mathematics.
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore">'
+            f"<p><b>{html.escape(title)}</b></p>{body}{notes}</div>"
+        )
+
+    def _parts(self) -> tuple[str, pd.DataFrame | None, list[str]]:
+        table = self.summary() if hasattr(self, "summary") else None
+        return self._title(), table, [str(problem) for problem in getattr(self, "problems", ())]
+
+
+def _table_style() -> Any:
+    def brief(x: float) -> str:
+        return f"{x:.0f}" if 1e3 <= abs(x) < 1e9 else f"{x:.4g}"
+
+    return pd.option_context(
+        *("display.float_format", brief, "display.max_columns", None),
+        *("display.expand_frame_repr", False),
+    )
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Saved(Printed):
+    """A result whose fields are all public, and so are its file's content as they stand."""
+
+    kind: ClassVar[str]
+
+    def save(self, path: storage.PathLike) -> None:
+        """Write a file for `pj.load`."""
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        storage.write(path, self.kind, fields)
+
+    @classmethod
+    def _read(cls, path: storage.PathLike, model: Any = None) -> Self:
+        return cls(**storage.read(path, cls.kind, [Problem]))
