@@ -1,0 +1,96 @@
+"""Parameters as floats, and arithmetic that stays on the host when its arguments are known.
+
+A prior such as Gamma(2, 3) thus costs the compiler nothing for its constant or its checks.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+Shape = tuple[int, ...]
+
+
+def _is_float_array(value: Any) -> bool:
+    dtype = getattr(value, "dtype", None)
+    return isinstance(dtype, np.dtype) and jnp.issubdtype(dtype, jnp.floating)
+
+
+def precision(tree: Any) -> np.dtype:
+    """The type to compute in. Only arrays of floats have a say: not lists, ints or numbers."""
+    arrays = filter(_is_float_array, jax.tree.leaves(tree))
+    dtypes = [array.dtype for array in arrays if not getattr(array, "weak_type", False)]
+    return jnp.promote_types(jnp.result_type(float, *dtypes), np.float32)
+
+
+def as_parameter(value: Any, dtype: Any = float) -> Any:
+    """Numbers as floats, with no call into JAX. Python numbers stay weakly typed."""
+    if value is None or isinstance(value, int | float):
+        return value if value is None else float(value)
+    if isinstance(value, list | tuple):
+        traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value))
+        value = jnp.asarray(value) if traced else np.asarray(value, dtype)
+    elif getattr(value, "__jax_array__", None):
+        value = value.__jax_array__()
+    elif not isinstance(value, jax.Array):
+        value = np.asarray(value)
+    return value if _is_float_array(value) else value.astype(dtype)
+
+
+def as_limit(value: Any) -> Any:
+    """A bound as a parameter, or None if it is known to bound nothing."""
+    value = as_parameter(value)
+    return None if isinstance(value, float | np.ndarray) and np.all(np.isinf(value)) else value
+
+
+def in_one_precision(tree: Any) -> Any:
+    """The tree with every float in it a JAX array of the same type."""
+    dtype = precision(tree)
+    return jax.tree.map(
+        lambda x: jnp.asarray(x, dtype) if isinstance(x, float) or _is_float_array(x) else x, tree
+    )
+
+
+def on_host_if_known(on_host: Callable[..., Any], otherwise: Callable[..., Any]) -> Any:
+    """One function from two that agree. Python numbers give a Python number."""
+
+    @functools.wraps(on_host)
+    def call(*args: Any) -> Any:
+        if any(isinstance(arg, jax.Array) for arg in args):
+            return otherwise(*args)
+        with np.errstate(all="ignore"):
+            result = np.asarray(on_host(*args))
+        return result if any(hasattr(arg, "dtype") for arg in args) else result.item()
+
+    return call
+
+
+def where(condition: Any, then: Any, otherwise: Any) -> Any:
+    """`jnp.where`, except that a Python bool just picks, without broadcasting."""
+    if isinstance(condition, bool):
+        return then if condition else otherwise
+    return _where(condition, then, otherwise)
+
+
+def _lgamma_on_host(a: Any) -> Any:
+    each = np.vectorize(lambda v: math.lgamma(v) if v > 0 else math.nan, [np.result_type(a)])
+    return each(a)
+
+
+_where = on_host_if_known(np.where, jnp.where)
+log = on_host_if_known(np.log, lax.log)
+log1p = on_host_if_known(np.log1p, lax.log1p)
+sqrt = on_host_if_known(np.sqrt, lax.sqrt)
+lgamma = on_host_if_known(_lgamma_on_host, lax.lgamma)
+reciprocal = on_host_if_known(np.reciprocal, lambda x: 1 / x)
+minimum = on_host_if_known(np.minimum, jnp.minimum)
+maximum = on_host_if_known(np.maximum, jnp.maximum)
+floor = on_host_if_known(np.floor, lax.floor)
+ceil = on_host_if_known(np.ceil, lax.ceil)
+isfinite = on_host_if_known(np.isfinite, jnp.isfinite)
+every = on_host_if_known(lambda x: np.all(x, axis=-1), lambda x: jnp.all(x, axis=-1))

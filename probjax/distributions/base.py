@@ -1,0 +1,244 @@
+"""What every distribution is."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probjax.distributions.arrays import Shape, as_parameter, in_one_precision, precision
+from probjax.distributions.numerical import integrate_moments, search_quantile
+from probjax.distributions.special import Tails, log1mexp, safe_log, safe_log1p
+from probjax.distributions.supports import Support
+from probjax.runtime.errors import ShapeError, require_count
+from probjax.runtime.pytree import Pytree
+
+
+class _Derived:
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.function, self.__doc__ = function, function.__doc__
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else self.function(instance)
+
+
+def derived(function: Callable[[Any], Any]) -> Any:
+    """A property that gives way to a parameter of the same name."""
+    return _Derived(function)
+
+
+def compiled(method: Callable[..., Any]) -> Any:
+    """Run a method as one program, in one precision. Its argument `shape` is static."""
+
+    def run(*args: Any, **static: Any) -> Any:
+        return method(*in_one_precision(args), **static)
+
+    program = jax.jit(run, static_argnames="shape")
+
+    @functools.wraps(method)
+    def call(self: Any, *args: Any, **static: Any) -> Any:
+        # A user's class may read globals, which a cached program would not see change.
+        return (program if _is_built_in(self) else run)(self, *args, **static)
+
+    return call
+
+
+def _is_built_in(distribution: Any) -> bool:
+    parts = (part for part in vars(distribution).values() if isinstance(part, Distribution))
+    return type(distribution).__module__.startswith(__package__) and all(map(_is_built_in, parts))
+
+
+class Distribution(Pytree):
+    """A batch of distributions. A subclass needs only `log_prob` and `support`.
+
+    A scalar one that also defines `cdf`, `log_cdf` or `log_sf` gets every other method from it.
+    """
+
+    support: Support
+
+    def log_prob(self, x: Any) -> Array:
+        """The log density or mass at `x`: -inf outside the support."""
+        raise NotImplementedError(f"{type(self).__name__} must define log_prob(x).")
+
+    def sample(self, key: Array, shape: int | Shape = ()) -> Array:
+        """Draws, of shape `(*shape, *batch_shape, *event_shape)`."""
+        if isinstance(key, int | np.integer | np.random.Generator):
+            raise TypeError(f"sample takes a JAX key, such as jax.random.key(0), not {key!r}.")
+        return self._draw(key, shape=(*as_shape(shape), *self.batch_shape))
+
+    def sample_like(self, key: Array, value_shape: Shape) -> Array:
+        """Independent draws of exactly this shape, to which the batch must broadcast."""
+        value_shape = as_shape(value_shape)
+        rank = len(value_shape) - self.support.event_ndim
+        batch = (1,) * (rank - len(self.batch_shape)) + self.batch_shape
+        if len(batch) != rank or any(n not in (1, value_shape[i]) for i, n in enumerate(batch)):
+            shape = (*self.batch_shape, *self.event_shape)
+            raise ShapeError(f"A distribution of shape {shape} has no draw of shape {value_shape}.")
+        new = [axis for axis in range(rank) if batch[axis] != value_shape[axis]]
+        kept = [size for axis, size in enumerate(value_shape) if axis not in new]
+        draws = self.sample(key, tuple(value_shape[axis] for axis in new))
+        return jnp.moveaxis(draws.reshape((*draws.shape[: len(new)], *kept)), range(len(new)), new)
+
+    def cdf(self, x: Any) -> Array:
+        """P(X <= x)."""
+        return jnp.exp(self.log_cdf(x))
+
+    def sf(self, x: Any) -> Array:
+        """P(X > x)."""
+        return jnp.exp(self.log_sf(x))
+
+    def log_cdf(self, x: Any) -> Array:
+        """log P(X <= x)."""
+        return self._log_tails(self._as_value(x))[0]
+
+    def log_sf(self, x: Any) -> Array:
+        """log P(X > x)."""
+        return self._log_tails(self._as_value(x))[1]
+
+    def quantile(self, q: Any) -> Array:
+        """The least x with P(X <= x) >= q."""
+        return self._quantile_of(self._as_value(q))
+
+    @derived
+    def mean(self) -> Array:
+        """The mean: infinite or NaN where there is none."""
+        return self._mean_and_variance()[0]
+
+    @derived
+    def variance(self) -> Array:
+        """The variance of each element."""
+        return self._mean_and_variance()[1]
+
+    def entropy(self, *, draws: int = 10_000, seed: int = 0) -> Array:
+        """-E log p(X): from a formula if the family has one, or else the average over draws."""
+        if hasattr(self, "_entropy"):
+            return self._exact_entropy()
+        return -self._average(self.log_prob, self.batch_shape, draws, seed)
+
+    @derived
+    def batch_shape(self) -> Shape:
+        """The axes along which the parameters differ."""
+        shape = self._parameter_shape()
+        return shape[: len(shape) - self.support.event_ndim]
+
+    @derived
+    def event_shape(self) -> Shape:
+        """The shape of one value."""
+        ndim = self.support.event_ndim
+        return self._parameter_shape()[-ndim:] if ndim else ()
+
+    # What follows is for the built-in families to override.
+
+    def _parameter_shape(self) -> Shape:
+        return np.broadcast_shapes(*map(np.shape, jax.tree.leaves(self)))
+
+    def _valid(self) -> Any:
+        """Whether each set of parameters in the batch defines a distribution."""
+        return True
+
+    def _log_tails(self, x: Any) -> Tails:
+        """`log_cdf` and `log_sf`, from whichever of them, or of `cdf`, a subclass defines."""
+        cdf, log_cdf, log_sf = (
+            getattr(type(self), name) is not getattr(Distribution, name)
+            for name in ("cdf", "log_cdf", "log_sf")
+        )
+        if not (cdf or log_cdf or log_sf):
+            raise NotImplementedError(
+                f"{type(self).__name__} must define cdf(x), log_cdf(x) or log_sf(x) to have tails, "
+                "quantiles, moments or limits; for draws, sample(key, shape=()) would also do."
+            )
+
+        def tails(x: Array) -> Tails:
+            if not (log_cdf or log_sf):
+                return safe_log(p := self.cdf(x)), safe_log1p(-p)
+            lower = self.log_cdf(x) if log_cdf else log1mexp(self.log_sf(x))
+            return lower, self.log_sf(x) if log_sf else log1mexp(lower)
+
+        return self._extend_tails(tails, jnp.asarray(x))
+
+    def _quantile(self, odds: Array) -> Array:
+        """The quantile at a probability with these finite log odds."""
+        return search_quantile(self, odds)
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        """Draws for a batch of this shape."""
+        dtype = precision(self)
+        u = jax.random.uniform(key, shape, dtype) + jnp.finfo(dtype).eps / 2  # Never 0 or 1.
+        return self._quantile(jnp.log(u) - jnp.log1p(-u))
+
+    def _moments(self) -> tuple[Any, Any]:
+        return integrate_moments(self, precision(self))
+
+    # The edge cases, which are the same for all.
+
+    def _as_value(self, x: Any) -> Any:
+        return as_parameter(x, precision(self))
+
+    def _average(
+        self, function: Callable[..., Array], batch: Shape, draws: int, seed: int
+    ) -> Array:
+        shape = (require_count(draws, "draws"), *batch, *self.event_shape)
+        return function(self.sample_like(jax.random.key(seed), shape)).mean(axis=0)
+
+    def _or_nan(self, result: Any, event_shape: Shape = ()) -> Array:
+        shape = np.broadcast_shapes(np.shape(result), (*self.batch_shape, *event_shape))
+        valid = jnp.expand_dims(jnp.asarray(self._valid()), range(-len(event_shape), 0))
+        return jnp.broadcast_to(jnp.where(valid, result, jnp.nan), shape)
+
+    def _extend_tails(self, tails: Callable[[Array], Tails], x: Array) -> Tails:
+        """The tails at any x, from a function that is right within the support."""
+        support = self.support
+        low, high = support.extremes()
+        x = jnp.floor(x) if support.integer else x
+        below, above = (x < low) | (x == -jnp.inf) if support.discrete else x <= low, x >= high
+        shape = np.broadcast_shapes(below.shape, above.shape)
+        lower, upper = tails(
+            jnp.where(below | above, support.inner_point(shape), x).astype(x.dtype)
+        )
+        lower = jnp.where(below, -jnp.inf, jnp.where(above, 0.0, lower))
+        upper = jnp.where(below, 0.0, jnp.where(above, -jnp.inf, upper))
+        known = ~jnp.isnan(x)
+        return tuple(self._or_nan(jnp.where(known, tail, jnp.nan)) for tail in (lower, upper))  # type: ignore[return-value]
+
+    def _invert(self, odds: Array) -> Array:
+        """`_quantile` at any log odds."""
+        low, high = self.support.extremes()
+        x = self._quantile(jnp.where(jnp.isfinite(odds), odds, 0.0))
+        x = jnp.where((odds == -jnp.inf) | (x < low), low, x)
+        x = jnp.where((odds == jnp.inf) | (x > high), high, x)
+        return self._or_nan(jnp.where(jnp.isnan(odds), jnp.nan, x))
+
+    @compiled
+    def _quantile_of(self, q: Array) -> Array:
+        odds = jnp.log(q) - jnp.log1p(-q)
+        if self.support.discrete:
+            # A probability that was rounded up must not tip over to the next value.
+            eps = jnp.finfo(q.dtype).eps
+            odds -= jnp.where(q < 1, jnp.minimum(eps * (64 * (2 - jnp.log(q)) + 1 / (1 - q)), 1), 0)
+        return self._invert(odds)
+
+    @compiled
+    def _draw(self, key: Array, *, shape: Shape) -> Array:
+        draws = self._sample(key, shape)
+        marked = self._or_nan(draws, draws.shape[len(shape) :])
+        if not self.support.integer:
+            return marked.astype(precision(self))
+        return jnp.where(jnp.isnan(marked), jnp.iinfo(jnp.result_type(int)).min, draws.astype(int))
+
+    @compiled
+    def _mean_and_variance(self) -> tuple[Array, ...]:
+        dtype = precision(self)
+        return tuple(self._or_nan(m, self.event_shape).astype(dtype) for m in self._moments())
+
+    @compiled
+    def _exact_entropy(self: Any) -> Array:
+        return self._or_nan(self._entropy())
+
+
+def as_shape(shape: Any) -> Shape:
+    """A size or a sequence of sizes, as a tuple."""
+    sizes = shape if np.ndim(shape) else [shape]
+    return tuple(require_count(size, "Each size in shape", 0) for size in sizes)

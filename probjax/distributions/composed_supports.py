@@ -1,0 +1,126 @@
+"""Supports that are made from other supports."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probjax.distributions.arrays import Shape, as_parameter, maximum, minimum
+from probjax.distributions.supports import Integers, Real, Support
+
+
+class RealVector(Real):
+    """Vectors of real numbers."""
+
+    event_ndim = 1
+    description = "a vector of real numbers"
+
+    def contains(self, x: Any) -> Array:
+        return jnp.isfinite(x).all(axis=-1)
+
+    def log_jacobian(self, u: Any) -> Array:
+        return jnp.zeros_like(u, shape=u.shape[:-1])
+
+
+class Counts(Support):
+    """Vectors of counts with a given total."""
+
+    event_ndim = 1
+    discrete = integer = True
+    description = "a vector of whole numbers, none negative, that add up to n"
+
+    def __init__(self, total: Any) -> None:
+        self.total = total
+
+    def contains(self, x: Any) -> Array:
+        x = as_parameter(x)
+        return Integers(0).contains(x).all(axis=-1) & (x.sum(axis=-1) == self.total)
+
+    def inner_point(self, shape: Shape) -> Array:
+        point = jnp.where(np.arange(shape[-1]) == 0, jnp.expand_dims(self.total, -1), 0)
+        return jnp.broadcast_to(point, np.broadcast_shapes(point.shape, shape))
+
+
+class WithAtoms(Support):
+    """A set of numbers, with all that are at most `below` or at least `above`, and perhaps 0."""
+
+    discrete = True
+
+    def __init__(
+        self, base: Support, below: Any = None, above: Any = None, zero: bool = False
+    ) -> None:
+        self.base, self.below, self.above, self.zero = base, below, above, zero
+
+    @property
+    def integer(self) -> bool:  # type: ignore[override]
+        return self.base.integer
+
+    @property
+    def description(self) -> str:  # type: ignore[override]
+        limited = self.below is not None or self.above is not None
+        return self.base.description + ", or 0" * self.zero + ", or beyond a limit" * limited
+
+    def contains(self, x: Any) -> Array:
+        inside = self.base.contains(x := as_parameter(x))
+        if self.zero:
+            inside |= x == 0
+        if self.below is not None:
+            inside |= x <= self.below
+        if self.above is not None:
+            inside |= x >= self.above
+        return inside & jnp.isfinite(x)
+
+    def inner_point(self, shape: Shape) -> Array:
+        return self.base.inner_point(shape)
+
+    def extremes(self) -> tuple[Any, Any]:
+        low, high = self.base.extremes()
+        return (minimum(low, 0.0), maximum(high, 0.0)) if self.zero else (low, high)
+
+    def between(self, low: Any, high: Any) -> Support:
+        whole = Integers(*self.extremes()) if self.integer else Real().between(*self.extremes())
+        return WithAtoms(whole.between(low, high))
+
+
+class Sequence(Support):
+    """Sequences, along a new first event axis, of values in another set."""
+
+    def __init__(self, step: Support) -> None:
+        self.step = step
+        self.event_ndim, self.discrete = step.event_ndim + 1, step.discrete
+        self.integer = step.integer
+
+    @property
+    def description(self) -> str:  # type: ignore[override]
+        return f"a sequence in which every step is {self.step.description}"
+
+    def contains(self, x: Any) -> Array:
+        return self.step.contains(x).all(axis=-1)
+
+    def constrain(self, u: Any) -> Array:
+        return self.step.constrain(u)
+
+    def unconstrain(self, x: Any) -> Array:
+        return self.step.unconstrain(x)
+
+    def log_jacobian(self, u: Any) -> Array:
+        return self.step.log_jacobian(u).sum(axis=-1)
+
+    def unconstrained_shape(self, shape: Shape) -> Shape:
+        return self.step.unconstrained_shape(shape)
+
+    def inner_point(self, shape: Shape) -> Array:
+        return self.step.inner_point(shape)
+
+
+def across_states(support: Support) -> Support:
+    """The smallest set of the same kind that holds those along the last batch axis."""
+
+    def widest(path: Any, bound: Any) -> Any:
+        if not np.ndim(bound):
+            return bound
+        return bound.min(-1) if getattr(path[-1], "name", "") in ("low", "above") else bound.max(-1)
+
+    return jax.tree.map_with_path(widest, support)

@@ -1,0 +1,107 @@
+"""What the built-in families share: how parameters are stored, and the guards on a density."""
+
+import math
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probjax.distributions.arrays import as_parameter, precision, where
+from probjax.distributions.base import Distribution, compiled
+from probjax.distributions.special import Tails
+from probjax.runtime.errors import ModelError
+
+
+class Family(Distribution):
+    """A family gives formulas that hold within the support, for valid parameters."""
+
+    _positive: ClassVar[tuple[str, ...]] = ()  # The parameters that must be above 0.
+    _guarded = True  # False if `_log_prob` is right for every input as it stands.
+
+    def _log_prob(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def _log_base(self, x: Array) -> Any:
+        """A further term of the density that depends on data alone: a loop computes it once."""
+        return 0.0
+
+    def _tails(self, x: Array) -> Tails:
+        raise NotImplementedError
+
+    def _has_density(self, x: Array) -> Array:
+        return self.support.contains(x)
+
+    def _valid(self) -> Any:
+        valid = True
+        for name in filter(self._given, self._positive):
+            valid = both(valid, vars(self)[name] > 0)
+        return valid
+
+    def log_prob(self, x: Any) -> Array:
+        """The log density or mass at `x`: -inf outside the support, NaN for invalid parameters."""
+        x = self._as_value(x)
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((self, x))):
+            return self._evaluate(x)  # In line, so that known parameters stay known.
+        return self._evaluate_compiled(x)
+
+    def _evaluate(self, x: Any) -> Array:
+        x = jnp.asarray(x, precision((self, x)))
+        with np.errstate(all="ignore"):
+            return (self._guard(x) if self._guarded else self._log_prob(x)).astype(x.dtype)
+
+    _evaluate_compiled = compiled(_evaluate)
+
+    def _guard(self, x: Array) -> Array:
+        event = tuple(range(-self.support.event_ndim, 0))
+        if event and x.shape[event[0] :] != self.event_shape:
+            raise ValueError(f"The shapes of a value, {x.shape}, and {self.event_shape} differ.")
+        inside, valid = self._has_density(x), self._valid()
+        missing = jnp.isnan(x).any(event) if event else x != x
+        penalty = jnp.where(inside, 0.0, jnp.where(missing, math.nan, -math.inf))
+        if valid is False:
+            return self._or_nan(penalty)
+        stand_in = self.support.inner_point((*inside.shape, *x.shape[x.ndim - len(event) :]))
+        x = jnp.where(jnp.expand_dims(inside, event), x, stand_in).astype(x.dtype)
+        return where(valid, self._log_prob(x) + (penalty + self._log_base(x)), math.nan)
+
+    @compiled
+    def _log_tails(self, x: Array) -> Tails:
+        self._require_scalar()
+        return self._extend_tails(self._tails, x)
+
+    def _invert(self, odds: Array) -> Array:
+        self._require_scalar()
+        return super()._invert(odds)
+
+    def _require_scalar(self) -> None:
+        if self.support.event_ndim:
+            raise ModelError(f"A {type(self).__name__} of vectors has no cdf, tails or quantiles.")
+
+    def _set(self, **parameters: Any) -> None:
+        dtype = precision((vars(self), parameters))
+        for name, value in parameters.items():
+            if value is None or isinstance(value, Distribution | str):
+                raise ModelError(f"{name} of {type(self).__name__} must be numbers, not {value!r}.")
+            vars(self)[name] = as_parameter(value, dtype)
+
+    def _one_of(self, **forms: Any) -> dict[str, Any]:
+        given = {name: value for name, value in forms.items() if value is not None}
+        if len(given) != 1:
+            raise ModelError(f"{type(self).__name__} takes exactly one of {' and '.join(forms)}.")
+        return given
+
+    def _given(self, name: str) -> bool:
+        return name in vars(self)
+
+    def _require_axes(self, **least: int) -> None:
+        for name, ndim in least.items():
+            if self._given(name) and np.ndim(vars(self)[name]) < ndim:
+                kind = "a vector" if ndim == 1 else "a matrix"
+                raise ModelError(f"{name} of {type(self).__name__} must be {kind}, or a batch.")
+
+
+def both(first: Any, second: Any) -> Any:
+    """Logical and, at no cost when either is known to be true."""
+    return second if first is True else first if second is True else first & second

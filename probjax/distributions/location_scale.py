@@ -1,0 +1,293 @@
+"""Families on the real line, and those that are one of them folded at zero."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.special import digamma
+
+from probjax.distributions import special as sp
+from probjax.distributions.arrays import Shape, log, minimum, reciprocal, sqrt
+from probjax.distributions.base import Distribution
+from probjax.distributions.draws import log_gamma_draws
+from probjax.distributions.family import Family
+from probjax.distributions.incomplete import beta_odds
+from probjax.distributions.special import LOG_2, LOG_ROOT_2PI, Tails
+from probjax.distributions.supports import positive, real
+
+# A shape this large gives the limiting family to the last bit, and unlike inf can be computed with.
+NEARLY_INFINITE = 1e30
+
+
+class _LocationScale(Family):
+    """loc + scale Z, where the subclass describes Z."""
+
+    loc: Any
+    scale: Any
+    support = real
+    _positive = ("scale", "df")
+    _guarded = False
+    _log_constant: Any = 0.0
+    _standard_moments: Any
+
+    def __init__(self, loc: Any = 0.0, scale: Any = 1.0) -> None:
+        self._set(loc=loc, scale=scale)
+
+    def _kernel(self, z: Array) -> Array:
+        raise NotImplementedError
+
+    def _standard_tails(self, z: Array) -> Tails:
+        raise NotImplementedError
+
+    def _lower_quantile(self, odds: Array) -> Array:
+        """The quantile of a symmetric Z, for log odds up to 0."""
+        raise NotImplementedError
+
+    def _log_prob(self, x: Array) -> Array:
+        z = (x - self.loc) * reciprocal(self.scale)
+        return self._kernel(z) + (self._log_constant - log(self.scale))
+
+    def _tails(self, x: Array) -> Tails:
+        return self._standard_tails((x - self.loc) / self.scale)
+
+    def _quantile(self, odds: Array) -> Array:
+        side = jnp.where(odds > 0, -1, 1)
+        return self.loc + self.scale * side * self._lower_quantile(side * odds)
+
+    def _moments(self) -> tuple[Any, Any]:
+        mean, variance = self._standard_moments
+        return self.loc + self.scale * mean, self.scale**2 * variance
+
+
+class Normal(_LocationScale):
+    """The normal distribution with mean `loc` and standard deviation `scale`."""
+
+    _log_constant = -LOG_ROOT_2PI
+    _standard_moments = (0.0, 1.0)
+
+    def _kernel(self, z: Array) -> Array:
+        return -0.5 * lax.square(z)
+
+    def _standard_tails(self, z: Array) -> Tails:
+        return sp.log_ndtr(z), sp.log_ndtr(-z)
+
+    def _lower_quantile(self, odds: Array) -> Array:
+        return sp.inverse_log_ndtr(sp.log_sigmoid(odds))
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return self.loc + self.scale * jax.random.normal(key, shape, self.scale.dtype)
+
+    def _entropy(self) -> Array:
+        return log(self.scale) + (LOG_ROOT_2PI + 0.5)
+
+
+class StudentT(_LocationScale):
+    """Student's t with `df` degrees of freedom, which may be infinite."""
+
+    df: Any
+    _quantile = Distribution._quantile
+
+    def __init__(self, df: Any, loc: Any = 0.0, scale: Any = 1.0) -> None:
+        self._set(df=df, loc=loc, scale=scale)
+
+    @property
+    def _df(self) -> Any:
+        return minimum(self.df, NEARLY_INFINITE)
+
+    @property
+    def _log_constant(self) -> Any:
+        return sp.log_student_peak(self._df)
+
+    def _kernel(self, z: Array) -> Array:
+        return -0.5 * (self._df + 1) * sp.log1p_square(z * reciprocal(sqrt(self._df)))
+
+    def _folded_odds(self, size: Array) -> Array:
+        return beta_odds(0.5, self._df / 2, 2 * log(size) - log(self._df))
+
+    def _standard_tails(self, z: Array) -> Tails:
+        # The beta function is singular in z at 0, so a series takes over near there.
+        inverse = 1 / self._df
+        is_near = z * z * (1 + inverse) < 1e-5
+        near = jnp.where(is_near, z, 0.0)
+        bend = near * near * (1 + inverse) * (1 / 6 - near * near * (1 + 3 * inverse) / 40)
+        mass = jnp.exp(self._log_constant) * near * (1 - bend)
+        odds = self._folded_odds(jnp.where(is_near, 1.0, jnp.abs(z)))
+        lower, upper = sp.tails_from_smaller(z < 0, sp.log_sigmoid(-odds) - LOG_2)
+        return jnp.where(is_near, log(0.5 + mass), lower), jnp.where(
+            is_near, log(0.5 - mass), upper
+        )
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        first, second = jax.random.split(key)
+        log_precision = log_gamma_draws(first, self._df / 2, shape) - log(self._df / 2)
+        return Normal(self.loc, self.scale * jnp.exp(-log_precision / 2))._sample(second, shape)
+
+    @property
+    def _standard_moments(self) -> tuple[Array, Array]:
+        mean = jnp.where(self.df > 1, 0.0, jnp.nan)
+        return mean, mean + jnp.where(self.df > 2, 1 / (1 - 2 / self.df), jnp.inf)
+
+    def _entropy(self) -> Array:
+        df = self._df
+        series = sp.polynomial(1 / df, (1 / 2, 3 / 4, 1 / 4, -1 / 8, -1 / 8))
+        spread = jnp.where(
+            df > 500, series, (df + 1) / 2 * (digamma((df + 1) / 2) - digamma(df / 2))
+        )
+        return spread - self._log_constant + log(self.scale)
+
+
+class Cauchy(_LocationScale):
+    """The Cauchy distribution with median `loc` and half-width `scale`."""
+
+    _log_constant = -math.log(math.pi)
+    _standard_moments = (math.nan, math.nan)
+
+    def _kernel(self, z: Array) -> Array:
+        return -sp.log1p_square(z)
+
+    def _standard_tails(self, z: Array) -> Tails:
+        is_far = jnp.abs(z) > 1
+        angle = jnp.arctan(jnp.where(is_far, 1 / jnp.where(is_far, z, 1.0), z)) / math.pi
+        angle = jnp.where(z < 0, -angle, angle)
+        return sp.tails_from_smaller(z < 0, log(jnp.where(is_far, angle, 0.5 - angle)))
+
+    def _lower_quantile(self, odds: Array) -> Array:
+        return -jnp.sin(-math.pi / 2 * jnp.tanh(odds / 2)) / jnp.sin(math.pi * sp.sigmoid(odds))
+
+    def _entropy(self) -> Array:
+        return log(4 * math.pi * self.scale)
+
+
+class Laplace(_LocationScale):
+    """The double exponential distribution, with density exp(-|x - loc| / scale) / (2 scale)."""
+
+    _log_constant = -LOG_2
+    _standard_moments = (0.0, 2.0)
+
+    def _kernel(self, z: Array) -> Array:
+        return -jnp.abs(z)
+
+    def _standard_tails(self, z: Array) -> Tails:
+        return sp.tails_from_smaller(z < 0, jnp.where(z < 0, z, -z) - LOG_2)
+
+    def _lower_quantile(self, odds: Array) -> Array:
+        return sp.log_sigmoid(odds) + LOG_2
+
+    def _entropy(self) -> Array:
+        return log(2 * self.scale) + 1
+
+
+class Logistic(_LocationScale):
+    """The distribution whose cdf is the sigmoid of (x - loc) / scale."""
+
+    _standard_moments = (0.0, math.pi**2 / 3)
+
+    def _kernel(self, z: Array) -> Array:
+        return sp.log_sigmoid(z) + sp.log_sigmoid(-z)
+
+    def _standard_tails(self, z: Array) -> Tails:
+        return sp.tails_from_odds(z)
+
+    def _lower_quantile(self, odds: Array) -> Array:
+        return odds
+
+    def _entropy(self) -> Array:
+        return log(self.scale) + 2
+
+
+class Gumbel(_LocationScale):
+    """The distribution of maxima, with cdf exp(-exp(-(x - loc) / scale))."""
+
+    _standard_moments = (float(jnp.euler_gamma), math.pi**2 / 6)
+
+    def _kernel(self, z: Array) -> Array:
+        return jnp.minimum(-z, 1e4) - lax.exp(-z)  # z itself may overflow, and inf - inf is NaN.
+
+    def _standard_tails(self, z: Array) -> Tails:
+        return sp.gumbel_tails(-z)[::-1]
+
+    def _quantile(self, odds: Array) -> Array:
+        return self.loc - self.scale * sp.log_hazard_at(-odds)
+
+    def _entropy(self) -> Array:
+        return log(self.scale) + (1 + jnp.euler_gamma)
+
+
+class _Folded(Family):
+    """|X|, where X is symmetric about 0."""
+
+    scale: Any
+    support = positive
+    _positive = ("scale", "df")
+    _whole: Any
+
+    def __init__(self, scale: Any = 1.0) -> None:
+        self._set(scale=scale)
+
+    def _log_prob(self, x: Array) -> Array:
+        return self._whole._log_prob(x)
+
+    def _log_base(self, x: Array) -> float:
+        return LOG_2
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return jnp.abs(self._whole._sample(key, shape))
+
+    def _entropy(self) -> Array:
+        return self._whole._entropy() - LOG_2
+
+
+class HalfNormal(_Folded):
+    """The absolute value of Normal(0, scale)."""
+
+    _whole = property(lambda self: Normal(0.0, self.scale))
+
+    def _tails(self, x: Array) -> Tails:
+        z = x / self.scale
+        return sp.tails_from_odds(log(lax.erf(z * math.sqrt(0.5))) - sp.log_ndtr(-z) - LOG_2)
+
+    def _quantile(self, odds: Array) -> Array:
+        small = math.sqrt(2) * lax.erf_inv(sp.sigmoid(jnp.minimum(odds, 1.0)))
+        large = -sp.inverse_log_ndtr(sp.log_sigmoid(-odds) - LOG_2)
+        return self.scale * jnp.where(odds < 0, small, large)
+
+    def _moments(self) -> tuple[Any, Any]:
+        return self.scale * math.sqrt(2 / math.pi), self.scale**2 * (1 - 2 / math.pi)
+
+
+class HalfCauchy(_Folded):
+    """The absolute value of Cauchy(0, scale)."""
+
+    _whole = property(lambda self: Cauchy(0.0, self.scale))
+
+    def _tails(self, x: Array) -> Tails:
+        beyond = x > self.scale
+        ratio = jnp.where(beyond, self.scale, x) / jnp.where(beyond, x, self.scale)
+        return sp.tails_from_smaller(~beyond, log(jnp.arctan(ratio) * (2 / math.pi)))
+
+    def _quantile(self, odds: Array) -> Array:
+        rise, run = (jnp.sin(math.pi / 2 * sp.sigmoid(side)) for side in (odds, -odds))
+        return self.scale * rise / run
+
+    def _moments(self) -> tuple[Any, Any]:
+        return math.inf, math.inf
+
+
+class HalfStudentT(_Folded):
+    """The absolute value of StudentT(df, 0, scale)."""
+
+    df: Any
+    _whole = property(lambda self: StudentT(self.df, 0.0, self.scale))
+
+    def __init__(self, df: Any, scale: Any = 1.0) -> None:
+        self._set(df=df, scale=scale)
+
+    def _tails(self, x: Array) -> Tails:
+        return sp.tails_from_odds(self._whole._folded_odds(x / self.scale))
+
+    def _moments(self) -> tuple[Any, Any]:
+        mean = 2 * self.scale * jnp.exp(self._whole._log_constant) / (1 - 1 / self.df)
+        variance = self.scale**2 / (1 - 2 / self.df) - mean**2
+        return jnp.where(self.df > 1, mean, jnp.inf), jnp.where(self.df > 2, variance, jnp.inf)

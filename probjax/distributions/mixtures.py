@@ -1,0 +1,252 @@
+"""Distributions with a hidden state, which is summed out."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from probjax.distributions import special as sp
+from probjax.distributions.arrays import Shape, every, precision, where
+from probjax.distributions.base import Distribution, as_shape, compiled, derived
+from probjax.distributions.categorical import Categorical, pick
+from probjax.distributions.composed_supports import Sequence, across_states
+from probjax.distributions.family import Family, both
+from probjax.distributions.limited import mix_moments
+from probjax.distributions.special import Tails
+from probjax.distributions.supports import is_probabilities
+from probjax.runtime.errors import ModelError, ShapeError, require_count
+
+_FEW_STATES = 4  # Up to this many, a sum over states is written out term by term.
+
+
+class _Hidden(Family):
+    _guarded = False
+    _parts: Any  # The distribution whose last batch axis is the state.
+
+    def _marginalize(self, logs: Array) -> Array:
+        """The log density, from that of the value in each state."""
+        raise NotImplementedError
+
+    def _require_states(self, name: str, count: int) -> None:
+        if not isinstance(self._parts, Distribution):
+            raise ModelError(
+                f"{name} must be one distribution whose last batch axis is the state, such as "
+                f"Normal([0, 5], [1, 2]), not a {type(self._parts).__name__}."
+            )
+        if self._parts.batch_shape[-1:] != (count,):
+            raise ShapeError(
+                f"There are {count} states, so the last batch axis of {name} must have that size, "
+                f"but its batch shape is {self._parts.batch_shape}."
+            )
+
+    def _parts_valid(self, axes: int) -> Any:
+        valid = self._parts._valid()
+        for _ in range(min(axes, np.ndim(valid))):
+            valid = every(valid)
+        return valid
+
+    def _state_logs(self, x: Array) -> Array:
+        return self._parts.log_prob(jnp.expand_dims(x, -1 - self._parts.support.event_ndim))
+
+    def state_probabilities(self, x: Any) -> Array:
+        """The probability of each state (a new last axis), given the whole of the value."""
+        return self._state_probabilities(self._as_value(x))
+
+    @compiled
+    def _state_probabilities(self, x: Array) -> Array:
+        # They are the slopes of the log density in the states' own log densities.
+        logs = self._state_logs(x)
+        own = logs.shape[logs.ndim - 1 - self.support.event_ndim + self._parts.support.event_ndim :]
+        batch = np.broadcast_shapes(logs.shape[: -len(own)], self.batch_shape)
+        total, pull_back = jax.vjp(self._marginalize, jnp.broadcast_to(logs, (*batch, *own)))
+        return pull_back(jnp.where(jnp.isfinite(total), jnp.ones_like(total), jnp.nan))[0]
+
+
+def _mix(weights: Any, logs: Array) -> Array:
+    if logs.shape[-1] > _FEW_STATES:
+        return sp.log_mix(weights, logs)
+    states = range(logs.shape[-1])
+    return sp.log_mix_terms([weights[..., k] for k in states], [logs[..., k] for k in states])
+
+
+class Mixture(_Hidden):
+    """A draw from one of `components` (along their last batch axis), chosen by `weights`."""
+
+    weights: Any
+    support = derived(lambda self: across_states(self.components.support))
+    event_shape = derived(lambda self: self.components.event_shape)
+    _parts = derived(lambda self: self.components)
+
+    def __init__(self, weights: Any, components: Distribution) -> None:
+        self.components = components
+        self._set(weights=weights)
+        self._require_axes(weights=1)
+        self._require_states("components", self.weights.shape[-1])
+
+    @derived
+    def batch_shape(self) -> Shape:
+        """The axes along which the parameters differ, the state's apart."""
+        return np.broadcast_shapes(self.weights.shape, self.components.batch_shape)[:-1]
+
+    def _valid(self) -> Any:
+        return both(is_probabilities(self.weights), self._parts_valid(1))
+
+    def _marginalize(self, logs: Array) -> Array:
+        return where(is_probabilities(self.weights), _mix(self.weights, logs), math.nan)
+
+    def _log_prob(self, x: Array) -> Array:
+        count, parts = self.weights.shape[-1], self.components
+        if count > _FEW_STATES or not _is_elementwise(parts):
+            return self._marginalize(self._state_logs(x))
+        # Rows vectorise well only if no array has the short state axis last.
+        states = range(count)
+        logs = [jax.tree.map(lambda a, k=k: _of_state(a, k), parts).log_prob(x) for k in states]
+        result = sp.log_mix_terms([self.weights[..., k] for k in states], logs)
+        return result + where(is_probabilities(self.weights), 0.0, math.nan)
+
+    def _tails(self, x: Array) -> Tails:
+        lower, upper = self.components._log_tails(x[..., None])
+        return sp.tails_from_odds(_mix(self.weights, lower) - _mix(self.weights, upper))
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        first, second = jax.random.split(key)
+        state = Categorical(self.weights)._sample(first, shape)
+        return _emit(second, self.components, state, self.event_shape)
+
+    def _moments(self) -> tuple[Any, Any]:
+        return _mixed_moments(self.weights, self.components)
+
+
+def _is_elementwise(parts: Any) -> bool:
+    """Whether every parameter has batch axes only."""
+    if not isinstance(parts, Family) or isinstance(parts, Categorical | _Hidden):
+        return False
+    return _is_elementwise(parts.base) if hasattr(parts, "base") else not parts.support.event_ndim
+
+
+def _of_state(parameter: Any, state: int) -> Any:
+    return parameter[..., state % parameter.shape[-1]] if np.ndim(parameter) else parameter
+
+
+def _emit(key: Array, parts: Distribution, state: Array, event: Shape) -> Array:
+    draws = parts.sample_like(key, (*state.shape, parts.batch_shape[-1], *event))
+    return pick(draws, state, -1 - len(event))
+
+
+def _mixed_moments(weights: Array, parts: Distribution) -> tuple[Array, Array]:
+    ndim = parts.support.event_ndim
+    weights = jnp.expand_dims(weights, range(-ndim, 0))
+    return mix_moments(weights, parts.mean, parts.variance, axis=-1 - ndim)
+
+
+class HiddenMarkov(_Hidden):
+    """A sequence emitted from the states of a Markov chain. One value is the whole sequence.
+
+    `transition[i, j]` is P(next = j | now = i). The last batch axis of `emissions` is the state;
+    the one before, if any, is time. `length` is needed only for draws, moments and entropy, and
+    only if the emissions have no time axis. Without it, `sample` takes it from the end of `shape`.
+    """
+
+    initial: Any
+    transition: Any
+    support = derived(lambda self: Sequence(across_states(self.emissions.support)))
+    event_shape = derived(lambda self: (self.length or 1, *self.emissions.event_shape))
+    _parts = derived(lambda self: self.emissions)
+
+    def __init__(
+        self, initial: Any, transition: Any, emissions: Distribution, *, length: int | None = None
+    ) -> None:
+        self.emissions = emissions
+        self._set(initial=initial, transition=transition)
+        self._require_axes(initial=1, transition=2)
+        count = self.initial.shape[-1]
+        self._require_states("emissions", count)
+        if self.transition.shape[-2:] != (count, count):
+            raise ShapeError(
+                f"There are {count} states, so transition must be {count} by {count}, "
+                f"not of shape {self.transition.shape}."
+            )
+        steps = (1, *emissions.batch_shape)[-2]
+        self.length = (
+            require_count(length, "length") if length is not None else steps * (steps > 1) or None
+        )
+
+    @derived
+    def batch_shape(self) -> Shape:
+        """The axes along which the parameters differ, those of time and the state apart."""
+        chain = (self.initial.shape[:-1], self.transition.shape[:-2])
+        return np.broadcast_shapes(*chain, self.emissions.batch_shape[:-2])
+
+    def _chain_valid(self) -> Any:
+        return is_probabilities(self.initial) & every(is_probabilities(self.transition))
+
+    def _valid(self) -> Any:
+        return both(self._chain_valid(), self._parts_valid(2))
+
+    def _log_prob(self, x: Array) -> Array:
+        if x.ndim < self.support.event_ndim:
+            raise ShapeError(f"A HiddenMarkov's value is a whole sequence, not of shape {x.shape}.")
+        return self._marginalize(self._state_logs(x))
+
+    def _marginalize(self, logs: Array) -> Array:
+        """The forward algorithm, in logs: a state may be all but ruled out and then return."""
+        batch = np.broadcast_shapes(logs.shape[:-2], self.batch_shape)
+        logs = jnp.moveaxis(jnp.broadcast_to(logs, (*batch, *logs.shape[-2:])), -2, 0)
+
+        # Going backwards, the initial probabilities enter last, as weights that may be 0.
+        def step(ahead: Array, emitted: Array) -> tuple[Array, Array]:
+            top = lax.stop_gradient(ahead.max(-1, keepdims=True))
+            top = jnp.where(jnp.isinf(top), 0.0, top)
+            return emitted + _mix(self.transition, (ahead - top)[..., None, :]), top[..., 0]
+
+        ahead, tops = lax.scan(step, logs[-1], logs[:-1], reverse=True)
+        return where(self._chain_valid(), _mix(self.initial, ahead) + tops.sum(0), math.nan)
+
+    def _of_length(self, length: int) -> "HiddenMarkov":
+        return HiddenMarkov(self.initial, self.transition, self.emissions, length=length)
+
+    def _require_length(self) -> int:
+        if self.length is None:
+            raise ModelError("This needs the length of the sequence: give HiddenMarkov length=.")
+        return self.length
+
+    def sample(self, key: Array, shape: int | Shape = ()) -> Array:
+        """Sequences. If their length is not known, it is the last entry of `shape`."""
+        shape = as_shape(shape)
+        if self.length is None and shape:
+            return self._of_length(shape[-1]).sample(key, shape[:-1])
+        return super().sample(key, shape)
+
+    def sample_like(self, key: Array, value_shape: Shape) -> Array:
+        """Independent sequences of exactly this shape."""
+        shape, ndim = as_shape(value_shape), self.support.event_ndim
+        return Distribution.sample_like(
+            self._of_length(shape[-ndim]) if len(shape) >= ndim else self, key, shape
+        )
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        first, second = jax.random.split(key)
+        odds = jax.random.logistic(first, (self._require_length(), *shape), precision(self))
+
+        def step(chances: Array, odds: Array) -> tuple[Array, Array]:
+            state = Categorical(chances)._quantile(odds)
+            return pick(self.transition, state, -2), state
+
+        start = jnp.broadcast_to(self.initial, (*shape, self.initial.shape[-1]))
+        states = jnp.moveaxis(lax.scan(step, start, odds)[1], 0, -1)
+        return _emit(second, self.emissions, states, self.emissions.event_shape)
+
+    def _average(self, *args: Any) -> Array:  # type: ignore[override]
+        self._require_length()
+        return super()._average(*args)
+
+    def _moments(self) -> tuple[Any, Any]:
+        def step(chances: Array, _: None) -> tuple[Array, Array]:
+            return (chances[..., None] * self.transition).sum(-2), chances
+
+        start = jnp.broadcast_to(self.initial, (*self.batch_shape, self.initial.shape[-1]))
+        chances = lax.scan(step, start, length=self._require_length())[1]
+        return _mixed_moments(jnp.moveaxis(chances, 0, -2), self.emissions)

@@ -1,0 +1,310 @@
+"""Families of positive numbers, and of numbers in an interval."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.special import digamma
+
+from probjax.distributions import special as sp
+from probjax.distributions.arrays import Shape, isfinite, lgamma, log, reciprocal, where
+from probjax.distributions.base import derived
+from probjax.distributions.draws import log_gamma_draws
+from probjax.distributions.family import Family, both
+from probjax.distributions.incomplete import beta_odds, gamma_odds
+from probjax.distributions.location_scale import Normal
+from probjax.distributions.special import Tails
+from probjax.distributions.supports import Interval, Support, above_zero, positive, unit_interval
+
+# Above this shape, the terms of a textbook density cancel by enough to matter.
+_LARGE_SHAPE = 100.0
+
+
+class LogNormal(Family):
+    """The exponential of Normal(loc, scale)."""
+
+    loc: Any
+    scale: Any
+    support = above_zero
+    _positive = ("scale",)
+
+    def __init__(self, loc: Any = 0.0, scale: Any = 1.0) -> None:
+        self._set(loc=loc, scale=scale)
+
+    @property
+    def _normal(self) -> Normal:
+        return Normal(self.loc, self.scale)
+
+    def _log_prob(self, x: Array) -> Array:
+        log_x = log(x)
+        return self._normal._log_prob(log_x) - log_x
+
+    def _tails(self, x: Array) -> Tails:
+        return self._normal._tails(log(x))
+
+    def _quantile(self, odds: Array) -> Array:
+        return jnp.exp(self._normal._quantile(odds))
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return jnp.exp(self._normal._sample(key, shape))
+
+    def _moments(self) -> tuple[Any, Any]:
+        mean = jnp.exp(self.loc + self.scale**2 / 2)
+        return mean, mean**2 * jnp.expm1(self.scale**2)
+
+    def _entropy(self) -> Array:
+        return self._normal._entropy() + self.loc
+
+
+class _Shaped(Family):
+    """Data may not be 0, where the density is 0 or infinite unless the shape is exactly 1.
+
+    `log_prob` gives the limit there.
+    """
+
+    alpha: Any
+    support = above_zero
+    _positive = ("alpha", "rate", "scale", "df")
+
+    def _has_density(self, x: Array) -> Array:
+        return positive.contains(x)
+
+    def _inside(self, draws: Array) -> Array:
+        return jnp.maximum(draws, jnp.finfo(draws.dtype).tiny)
+
+
+class Gamma(_Shaped):
+    """The density proportional to x^(alpha - 1) exp(-rate x). `scale` is 1 / rate."""
+
+    def __init__(self, alpha: Any, rate: Any = None, *, scale: Any = None) -> None:
+        self._set(alpha=alpha, **self._one_of(rate=rate, scale=scale))
+
+    rate = derived(lambda self: reciprocal(self.scale))
+    scale = derived(lambda self: reciprocal(self.rate))
+
+    def _log_prob(self, x: Array) -> Array:
+        alpha, rate, log_x = self.alpha, self.rate, sp.safe_log(x)
+        plain = sp.times(alpha - 1, log_x) - rate * x + (alpha * log(rate) - lgamma(alpha))
+        if (large := alpha > _LARGE_SHAPE) is False:
+            return plain
+        accurate = sp.log_gamma_kernel(*lax.stop_gradient((alpha, rate * x, log(rate) + log_x)))
+        return sp.refined(plain, where(large & (x > 0), accurate - log_x, plain))
+
+    def _tails(self, x: Array) -> Tails:
+        return sp.tails_from_odds(gamma_odds(self.alpha, self.rate * x, log(self.rate) + log(x)))
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return self._inside(jnp.exp(log_gamma_draws(key, self.alpha, shape)) * self.scale)
+
+    def _moments(self) -> tuple[Any, Any]:
+        return self.alpha * self.scale, self.alpha * self.scale**2
+
+    def _entropy(self) -> Array:
+        return sp.log_gamma_entropy(self.alpha) + digamma(self.alpha) + log(self.scale)
+
+
+class ChiSquared(Gamma):
+    """Gamma(df / 2, rate=1 / 2)."""
+
+    df: Any
+    rate, scale = 0.5, 2.0
+    alpha = derived(lambda self: self.df / 2)
+
+    def __init__(self, df: Any) -> None:
+        self._set(df=df)
+
+
+class Exponential(Gamma):
+    """The waiting time at a constant `rate`. `scale` is the mean, 1 / rate."""
+
+    alpha = 1.0
+    support = positive
+
+    def __init__(self, rate: Any = None, *, scale: Any = None) -> None:
+        self._set(**self._one_of(rate=rate, scale=scale))
+
+    def _tails(self, x: Array) -> Tails:
+        return sp.gumbel_tails(log(self.rate) + log(x))[0], -self.rate * x
+
+    def _quantile(self, odds: Array) -> Array:
+        return -sp.log_sigmoid(-odds) * self.scale
+
+    _sample = Family._sample
+
+
+class InverseGamma(Family):
+    """The reciprocal of Gamma(alpha, rate=scale)."""
+
+    alpha: Any
+    scale: Any
+    support = above_zero
+    _positive = ("alpha", "scale")
+
+    def __init__(self, alpha: Any, scale: Any = 1.0) -> None:
+        self._set(alpha=alpha, scale=scale)
+
+    def _log_prob(self, x: Array) -> Array:
+        return Gamma(self.alpha, self.scale)._log_prob(1 / x) - 2 * log(x)
+
+    def _tails(self, x: Array) -> Tails:
+        return sp.tails_from_odds(-gamma_odds(self.alpha, self.scale / x, log(self.scale) - log(x)))
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return self.scale * jnp.exp(-log_gamma_draws(key, self.alpha, shape))
+
+    def _moments(self) -> tuple[Any, Any]:
+        mean = jnp.where(self.alpha > 1, self.scale / (self.alpha - 1), jnp.inf)
+        return mean, jnp.where(self.alpha > 2, mean**2 / (self.alpha - 2), jnp.inf)
+
+    def _entropy(self) -> Array:
+        return sp.log_gamma_entropy(self.alpha) - digamma(self.alpha) + log(self.scale)
+
+
+class Weibull(_Shaped):
+    """The lifetime with survival function exp(-(x / scale)^alpha)."""
+
+    scale: Any
+    _unit = derived(lambda self: self.scale)
+
+    def __init__(self, alpha: Any, scale: Any = 1.0) -> None:
+        self._set(alpha=alpha, scale=scale)
+
+    def _log_prob(self, x: Array) -> Array:
+        log_unit = log(self._unit)
+        log_z = sp.safe_log(x) - log_unit
+        power = sp.times(self.alpha - 1, log_z) - lax.exp(self.alpha * log_z)
+        return power + (log(self.alpha) - log_unit)
+
+    def _tails(self, x: Array) -> Tails:
+        return sp.gumbel_tails(self.alpha * (log(x) - log(self._unit)))
+
+    def _quantile(self, odds: Array) -> Array:
+        return self._inside(self._unit * jnp.exp(sp.log_hazard_at(odds) / self.alpha))
+
+    def _moments(self) -> tuple[Any, Any]:
+        first, second = lgamma(1 + 1 / self.alpha), lgamma(1 + 2 / self.alpha)
+        mean = self._unit * jnp.exp(first)
+        return mean, mean**2 * jnp.expm1(second - 2 * first)
+
+    def _entropy(self) -> Array:
+        return jnp.euler_gamma * (1 - 1 / self.alpha) + log(self._unit / self.alpha) + 1
+
+
+class Rayleigh(Weibull):
+    """The length of a vector of two independent Normal(0, scale) variables."""
+
+    alpha = 2.0
+    _unit = derived(lambda self: self.scale * math.sqrt(2))
+
+    def __init__(self, scale: Any = 1.0) -> None:
+        self._set(scale=scale)
+
+
+class Pareto(Family):
+    """The power law from `scale` upwards, with survival function (scale / x)^alpha."""
+
+    alpha: Any
+    scale: Any
+    support = derived(lambda self: Interval(self.scale, None))
+    _positive = ("alpha", "scale")
+
+    def __init__(self, alpha: Any, scale: Any = 1.0) -> None:
+        self._set(alpha=alpha, scale=scale)
+
+    def _log_survival(self, x: Array) -> Array:
+        is_near = x < 2 * self.scale
+        near = lax.log1p((jnp.where(is_near, x, self.scale) - self.scale) / self.scale)
+        return -self.alpha * jnp.where(is_near, near, log(x) - log(self.scale))
+
+    def _log_prob(self, x: Array) -> Array:
+        return log(self.alpha) - log(x) + self._log_survival(x)
+
+    def _tails(self, x: Array) -> Tails:
+        upper = self._log_survival(x)
+        return sp.log1mexp(upper), upper
+
+    def _quantile(self, odds: Array) -> Array:
+        return self.scale * jnp.exp(-sp.log_sigmoid(-odds) / self.alpha)
+
+    def _moments(self) -> tuple[Any, Any]:
+        a = self.alpha
+        mean = jnp.where(a > 1, self.scale * a / (a - 1), jnp.inf)
+        return mean, jnp.where(a > 2, mean**2 / (a * (a - 2)), jnp.inf)
+
+    def _entropy(self) -> Array:
+        return log(self.scale / self.alpha) + 1 / self.alpha + 1
+
+
+class Uniform(Family):
+    """Equal density from `low` to `high`, both included."""
+
+    low: Any
+    high: Any
+    support = derived(lambda self: Interval(self.low, self.high))
+
+    def __init__(self, low: Any = 0.0, high: Any = 1.0) -> None:
+        self._set(low=low, high=high)
+
+    def _valid(self) -> Any:
+        return both(self.low < self.high, isfinite(self.high - self.low))
+
+    def _log_prob(self, x: Array) -> Array:
+        return -log(self.high - self.low)
+
+    def _tails(self, x: Array) -> Tails:
+        under, over = x - self.low, self.high - x
+        lower, upper = (log(part / (self.high - self.low)) for part in (under, over))
+        values = sp.tails_from_odds(lower - upper)
+        return sp.refined(lower, values[0]), sp.refined(upper, values[1])
+
+    def _quantile(self, odds: Array) -> Array:
+        return self.low * sp.sigmoid(-odds) + self.high * sp.sigmoid(odds)
+
+    def _moments(self) -> tuple[Any, Any]:
+        return (self.low + self.high) / 2, (self.high - self.low) ** 2 / 12
+
+    def _entropy(self) -> Array:
+        return log(self.high - self.low)
+
+
+class Beta(Family):
+    """The density proportional to x^(alpha - 1) (1 - x)^(beta - 1).
+
+    Data may not be 0 or 1, though `log_prob` gives the limit there.
+    """
+
+    alpha: Any
+    beta: Any
+    support: Support = Interval(0.0, 1.0, closed=(False, False))
+    _positive = ("alpha", "beta")
+
+    def __init__(self, alpha: Any, beta: Any) -> None:
+        self._set(alpha=alpha, beta=beta)
+
+    def _has_density(self, x: Array) -> Array:
+        return unit_interval.contains(x)
+
+    def _log_prob(self, x: Array) -> Array:
+        a, b, log_x, log_y = self.alpha, self.beta, sp.safe_log(x), sp.safe_log1p(-x)
+        plain = sp.times(a - 1, log_x) + sp.times(b - 1, log_y) - sp.log_beta(a, b)
+        if (large := (a > _LARGE_SHAPE) & (b > _LARGE_SHAPE)) is False:
+            return plain
+        accurate = sp.log_beta_kernel(*lax.stop_gradient((a, b, x, 1 - x, log_x, log_y)))
+        return sp.refined(plain, where(large & (x > 0) & (x < 1), accurate - log_x - log_y, plain))
+
+    def _tails(self, x: Array) -> Tails:
+        return sp.tails_from_odds(beta_odds(self.alpha, self.beta, log(x) - lax.log1p(-x)))
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        shapes = jnp.stack([jnp.broadcast_to(part, shape) for part in (self.alpha, self.beta)])
+        first, second = log_gamma_draws(key, shapes, shapes.shape)
+        limits = jnp.finfo(first.dtype)
+        return jnp.clip(sp.sigmoid(first - second), limits.tiny, 1 - limits.epsneg)
+
+    def _moments(self) -> tuple[Any, Any]:
+        total = self.alpha + self.beta
+        return self.alpha / total, self.alpha / total * (self.beta / total) / (total + 1)
+
+    def _entropy(self) -> Array:
+        return sp.dirichlet_entropy(jnp.stack(jnp.broadcast_arrays(self.alpha, self.beta), -1))
