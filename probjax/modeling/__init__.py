@@ -1,0 +1,1 @@
+"""Statements, data binding, checks, the target, simulation and prediction, and the graph."""

@@ -1,0 +1,183 @@
+"""Turn what users hold into what a model function receives."""
+
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from probjax.modeling.groups import Groups, as_series, groups
+from probjax.runtime.errors import DataError, list_rows, list_some, suggest
+
+_NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+_LABELS = {"string", "bytes", "categorical", "mixed", "mixed-integer"}
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """A numeric table: an array that remembers its `columns`. `X["age"]` is one of them."""
+
+    values: Any
+    columns: tuple[Any, ...] = field(metadata={"static": True})
+
+    __array_priority__ = 200  # NumPy then leaves `array @ matrix` to the methods here.
+
+    def __jax_array__(self) -> jax.Array:
+        return jnp.asarray(self.values)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(self.values, dtype, copy=copy)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, index: Any) -> Any:
+        if not isinstance(index, str):
+            return self.values[index]
+        if index not in self.columns:
+            raise DataError(f"There is no column {index!r}. {suggest(index, self.columns)}")
+        return self.values[:, self.columns.index(index)]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in ("values", "aval"):
+            raise AttributeError(name)
+        return getattr(self.values, name)
+
+
+def _on_values(operation: Callable[..., Any], order: int) -> Callable[..., Any]:
+    return lambda *operands: operation(
+        *(x.values if isinstance(x, Matrix) else x for x in operands[::order])
+    )
+
+
+for _name in (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "pow",
+    "matmul",
+    "neg",
+    "abs",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+):
+    setattr(Matrix, f"__{_name}__", _on_values(getattr(operator, _name), 1))
+for _name in ("add", "sub", "mul", "truediv", "pow", "matmul"):
+    setattr(Matrix, f"__r{_name}__", _on_values(getattr(operator, _name), -1))
+
+
+def is_table(value: Any) -> bool:
+    """Whether this is a pandas or a Polars data frame."""
+    return hasattr(value, "columns") and not isinstance(value, Matrix)
+
+
+def table_columns(table: Any) -> dict[Any, Any]:
+    """The columns of a data frame or a mapping, by name."""
+    if not (is_table(table) or isinstance(table, Mapping)):
+        raise DataError(f"Expected a data frame or a dict of columns, not {type(table).__name__}.")
+    names = pd.Index(list(table.columns if is_table(table) else table), dtype=object)
+    if names.has_duplicates:
+        twice = list_some(map(repr, names[names.duplicated()].unique()))
+        raise DataError(f"The table has more than one column named {twice}. Rename or drop one.")
+    return {name: table[name] for name in names}
+
+
+def bind(name: str, value: Any) -> Any:
+    """A private, read-only copy of one argument, in the form that model functions receive.
+
+    Numbers become float64, int64 or bool arrays, with NaN where one is missing; labels become
+    `Groups`, and a table a `Matrix`. Anything else is passed on as it is.
+    """
+    if isinstance(value, Groups):
+        return groups(value, name=name)
+    if isinstance(value, Matrix):
+        return value
+    if is_table(value):
+        return _bind_table(name, value)
+    if isinstance(value, Mapping):
+        return {key: bind(f"{name}[{key!r}]", item) for key, item in value.items()}
+    if type(value) is tuple and not all(np.isscalar(item) for item in value):
+        return tuple(bind(f"{name}[{i}]", item) for i, item in enumerate(value))
+    if isinstance(value, tuple) and not any(isinstance(item, float) for item in value):
+        return value  # A shape, or a list of names.
+    if isinstance(value, list | tuple | range) or hasattr(value, "__array__"):
+        return _bind_array(name, value)
+    return np.nan if value is pd.NA else value
+
+
+def _bind_array(name: str, value: Any) -> Any:
+    if isinstance(value, np.ma.MaskedArray):
+        value = np.ma.filled(value.astype(float), np.nan) if np.ma.is_masked(value) else value.data
+    try:
+        shape = np.shape(value)
+    except ValueError:
+        raise DataError(
+            f"{name!r} has rows of different lengths. Put the values in one long column, "
+            "with a second column that says which group each is in."
+        ) from None
+    if shape == ():
+        return np.asarray(value).item()
+    if isinstance(value, np.ndarray | jax.Array) and value.dtype.kind in "biuf":
+        return _widened_copy(np.asarray(value))
+    column = as_series(value if len(shape) == 1 else np.asarray(value, dtype=object).ravel())
+    kind = pd.api.types.infer_dtype(column.dropna())
+    if kind in _LABELS and len(shape) == 1:
+        return groups(column, name=name)
+    if kind not in _NUMERIC:
+        example = next((x for x in column if not isinstance(x, int | float)), None)
+        raise DataError(
+            f"{name!r} holds values such as {example!r}, which are not real numbers. Convert "
+            "it to numbers (for dates, say, days since the first), or label groups with pj.groups."
+        )
+    if kind in ("integer", "boolean") and not column.hasnans:
+        return _widened_copy(column.to_numpy(bool if kind == "boolean" else int).reshape(shape))
+    return _widened_copy(column.astype("Float64").to_numpy(float, na_value=np.nan).reshape(shape))
+
+
+def _widened_copy(array: np.ndarray) -> np.ndarray:
+    dtype = {"b": np.bool_, "f": np.float64}.get(array.dtype.kind, np.int64)
+    # JAX shares a CPU array's memory, rather than copy it again, if it starts on a 64-byte line.
+    space = np.empty(array.size * np.dtype(dtype).itemsize + 64, np.uint8)
+    first = -space.ctypes.data % 64
+    copy: np.ndarray = space[first : first + len(space) - 64].view(dtype).reshape(array.shape)
+    copy[...] = array
+    copy.flags.writeable = False
+    return copy
+
+
+def _bind_table(name: str, table: Any) -> Matrix:
+    columns = {
+        label: _bind_array(f"{name}[{label!r}]", column)
+        for label, column in table_columns(table).items()
+    }
+    for column in columns.values():
+        if isinstance(column, Groups):
+            column.refuse_as_numbers()
+    values = np.array(list(columns.values()), dtype=float).reshape(len(columns), len(table))
+    return Matrix(_widened_copy(values.T), tuple(columns))
+
+
+def describe_gaps(name: str, value: Any, found: Callable[[Any], Any] = np.isnan) -> str:
+    """Where a bound argument has missing values (or others that `found` marks); "" if nowhere."""
+    for leaf in jax.tree.leaves(value):
+        floats = isinstance(leaf, float | np.ndarray) and np.result_type(leaf).kind == "f"
+        if floats and (gaps := found(leaf)).any():
+            if isinstance(value, Matrix):
+                columns = [value.columns[j] for j in np.flatnonzero(gaps.any(axis=0))]
+                return f"{name!r} (column {list_some(map(repr, columns))}) in {list_rows(gaps)}"
+            return f"{name!r} in {list_rows(gaps)}" if np.ndim(leaf) else repr(name)
+    return ""
+
+
+def describe_shapes(data: Mapping[str, Any]) -> str:
+    """The shape of each array argument, for a message."""
+    arrays = {name: x.codes if isinstance(x, Groups) else x for name, x in data.items()}
+    return ", ".join(f"{name} {x.shape}" for name, x in arrays.items() if hasattr(x, "shape"))

@@ -1,0 +1,142 @@
+"""Starting points: the user's values, or else somewhere that the priors find plausible."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, NoReturn
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probjax.distributions.supports import Real, Support
+from probjax.modeling.data import describe_gaps
+from probjax.modeling.layout import Quantity
+from probjax.modeling.target import Target
+from probjax.modeling.terms import Prior, as_array
+from probjax.modeling.tracing import Data
+from probjax.runtime.errors import DataError, ModelError, ShapeError, list_rows, require_known
+from probjax.runtime.flow import Flow, on_host
+
+# Half-widths of the boxes searched in turn. A recursion that explodes wants a small one; a
+# parameter that must exceed the data, as in Uniform(0, theta), a large one.
+_RADII = (2.0, 2.0, 0.5, 0.0, 5.0, 10.0, 20.0, 40.0)
+
+
+class Region(NamedTuple):
+    """Where to look for a start: `centre`, give or take a few `spread`s (0 where given)."""
+
+    centre: np.ndarray
+    spread: np.ndarray
+
+
+def starting_region(target: Target, start: Mapping[str, Any] | None = None) -> Region:
+    """Unconstrain the values in `start`, or in `m.param(start=)`, and guess at the rest."""
+    layout, flow, start = target.layout, Flow(target.staged), {} if start is None else start
+    if not isinstance(start, Mapping):
+        raise ModelError(f"start must map parameters' names to values, not be {start!r}.")
+    require_known(start, [quantity.name for quantity in layout.quantities], "start")
+    centres, spreads = layout.split(np.zeros(layout.size)), layout.split(np.ones(layout.size))
+    for parameter in layout.parameters:  # In order, as a prior may depend on earlier parameters.
+        name, slots = parameter.name, flow.outputs.priors[parameter.name]
+        if name in start or slots.start is not None:
+            support, declared = flow.evaluate((slots.support, slots.start), centres)
+            given = as_array(start[name], name) if name in start else declared
+            centres[name] = _unconstrain(support, given, parameter)
+            spreads[name] = np.zeros_like(spreads[name])
+            if not np.isfinite(centres[name]).all():
+                raise ModelError(
+                    f"The start of {name!r} must be strictly inside its support: "
+                    f"{jax.tree.map(lambda bound: bound[()], support).description}."
+                )
+        elif guess := _guess(flow, slots, centres, parameter):
+            centres[name], spreads[name] = guess
+    return Region(layout.join(centres), layout.join(spreads))
+
+
+def _unconstrain(support: Support, value: Any, parameter: Quantity) -> np.ndarray:
+    try:
+        value = np.broadcast_to(np.asarray(value, float), parameter.shape or (1,))
+    except ValueError:
+        raise ShapeError(
+            f"The start of {parameter.name!r} has shape {np.shape(value)}, not {parameter.shape}."
+        ) from None
+    value = value.reshape(parameter.shape)
+    inside, free = on_host(lambda s, x: (s.contains(x), s.unconstrain(x)), support, value)
+    return np.where(inside.all(), free, np.nan)
+
+
+def _guess(flow: Flow, slots: Prior, centres: Any, parameter: Quantity) -> Any:
+    """The location of a prior that has one, and its scale if that is below 1."""
+    family = getattr(slots.distribution, "base", slots.distribution)
+    fields = vars(family) if family is not None else {}
+    if not isinstance(fields.get("loc"), int) or slots.support.event_ndim > 1:
+        return None
+    loc, scale = flow.evaluate((fields["loc"], fields.get("scale")), centres)
+    shape = centres[parameter.name].shape
+    if type(family).__name__ == "LogNormal" or isinstance(slots.support, Real):
+        centre, spread = loc, np.minimum(1.0, 1.0 if scale is None else scale)
+    elif np.any(loc) and slots.support.event_ndim == 0:
+        support = flow.evaluate(slots.support, centres)
+        centre, spread = _unconstrain(support, loc, parameter), 1.0
+    else:
+        return None
+    if not (np.isfinite(centre).all() and np.all(spread > 0)):
+        return None
+    return np.broadcast_to(centre, shape), np.broadcast_to(spread, shape)
+
+
+def best_start(
+    region: Region,
+    score: Callable[[np.ndarray], np.ndarray],
+    rng: np.random.Generator,
+    tries: int = 16,
+) -> np.ndarray | None:
+    """The best of `tries` random points in the first box that holds a usable one, or None.
+
+    `score` gives the log density of each row, and NaN or -inf where it or its gradient fails.
+    """
+    for radius in _RADII if region.spread.any() else (0.0,):
+        offsets = rng.uniform(-radius, radius, (tries if radius else 1, len(region.centre)))
+        points = region.centre + region.spread * offsets
+        scores = score(points)
+        if np.isfinite(scores).any():
+            return points[np.argmax(np.where(np.isfinite(scores), scores, -np.inf))]
+    return None
+
+
+def explain_no_start(target: Target, x: np.ndarray, data: Data) -> NoReturn:
+    """Raise the error that names the term whose value or gradient is not finite at `x`."""
+    gaps = [where for name in data if (where := describe_gaps(name, data[name], np.isnan))]
+    infinite = [where for name in data if (where := describe_gaps(name, data[name], np.isinf))]
+
+    def terms(x: jax.Array) -> dict[str, jax.Array]:
+        run = target.evaluate(x)
+        return run.log_priors | run.log_likelihoods
+
+    def fail(name: str, fault: str, cure: str) -> NoReturn:
+        kind = "term" if name in target.layout.likelihoods else "prior"
+        message = f"No starting point was found: the {fault.format(f'{kind} {name!r}')}."
+        if gaps or infinite:
+            faulty = "; ".join(gaps + infinite)
+            raise DataError(f"{message} The data are missing or infinite in {faulty}.")
+        raise ModelError(f"{message} {cure} Or give start= a point where the model is valid.")
+
+    order = [*dict(target.layout.prior_of), *target.layout.likelihoods]
+    values = jax.device_get(jax.jit(terms)(x))
+    for name in order:
+        if (wrong := ~np.isfinite(values[name])).any():
+            rows = f" in {list_rows(wrong)}" if wrong.ndim else ""
+            fail(
+                name,
+                f"value of the {{}} is {values[name][wrong].flat[0]}{rows}",
+                "Look for an invalid argument (a scale or rate that can be negative, a probability "
+                "outside 0 to 1), or for data that the distribution rules out.",
+            )
+    for name in order:
+        gradient = jax.jit(jax.grad(lambda x, name=name: jnp.sum(terms(x)[name])))(x)
+        if names := target.layout.owners(np.flatnonzero(~np.isfinite(gradient))):
+            fail(
+                name,
+                f"value of the {{}} is finite, but its gradient in {', '.join(names)} is not",
+                "Look for sqrt, log or a power at 0, also in the unused branch of a jnp.where.",
+            )
+    raise ModelError("No starting point was found: the log density is not finite. Give start=.")

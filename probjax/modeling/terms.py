@@ -1,0 +1,158 @@
+"""The two kinds of term that come with a distribution: priors and observations."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probjax.distributions.base import Distribution
+from probjax.distributions.supports import Shape, Support
+from probjax.modeling.data import Matrix, bind
+from probjax.modeling.groups import Groups
+from probjax.runtime.errors import DataError, ModelError, ShapeError
+from probjax.runtime.pytree import Pytree
+
+
+def as_array(value: Any, name: str = "the value") -> Any:
+    """Anything numeric that a model function may hold, as a NumPy or JAX array."""
+    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
+        plain = value.values if isinstance(value, Matrix) else value
+    else:
+        plain = value if isinstance(value, np.ndarray | Groups) else bind(name, value)
+    if isinstance(plain, Groups):
+        plain.refuse_as_numbers()
+    traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(plain))
+    return jnp.asarray(plain) if traced else np.asarray(plain)
+
+
+def sum_by_row(log_density: Array) -> Array:
+    """One number for each row (the first axis); a scalar stays a scalar."""
+    axes = tuple(range(1, log_density.ndim))
+    return jnp.sum(log_density, axis=axes) if axes else log_density
+
+
+class Prior(Pytree):
+    """A parameter's `support` and its `distribution`, which is None for a flat prior."""
+
+    def __init__(self, distribution: Distribution | None, support: Support, start: Any) -> None:
+        self.distribution, self.support, self.start = distribution, support, start
+
+    def shapes(self) -> tuple[Shape, Shape]:
+        """The batch and event shapes that the prior implies."""
+        if self.distribution is None:
+            return np.broadcast_shapes(*map(np.shape, jax.tree.leaves(self.support))), ()
+        return tuple(self.distribution.batch_shape), tuple(self.distribution.event_shape)
+
+
+class Observation(Pytree):
+    """What `m.observe` declared. `where`, `weights` and `censored` start at the row axis."""
+
+    value: Any
+
+    def __init__(
+        self,
+        name: str,
+        distribution: Distribution,
+        value: Any,
+        where: Any = None,
+        weights: Any = None,
+        censored: Any = None,
+        shape: Shape | None = None,
+    ) -> None:
+        self.name, self.distribution = name, distribution
+        self.value, self.where, self.weights, self.censored = (
+            None if array is None else as_array(array, name)
+            for array in (value, where, weights, censored)
+        )
+        if self.value is not None and self.value.size == 0:
+            raise DataError(f"{name!r} has no rows. Check that the data were read and not lost.")
+        self.shape = shape if self.value is None else self.value.shape
+
+    def with_value(self, value: Any) -> "Observation":
+        """The same term, for other responses."""
+        parts = (self.where, self.weights, self.censored)
+        return Observation(self.name, self.distribution, value, *parts)
+
+    def included(self) -> Array | None:
+        """Which rows count, or None if all do."""
+        masks = [mask != 0 for mask in (self.where, self.weights) if mask is not None]
+        if len(masks) < 2:
+            return masks[0] if masks else None
+        ndim = max(mask.ndim for mask in masks)
+        return _pad(masks[0], ndim) & _pad(masks[1], ndim)
+
+    def usable_value(self) -> Array:
+        """The value, with a harmless one wherever a row is left out: NaN would spoil gradients."""
+        for role in ("where", "weights", "censored"):
+            shape = np.shape(getattr(self, role))
+            if shape != self.value.shape[: len(shape)]:
+                raise ShapeError(
+                    f"{role}= of {self.name!r} has shape {shape}, but needs an entry for each "
+                    f"row of the value, whose shape is {self.value.shape}."
+                )
+        value = self.value.astype(int) if self.value.dtype == bool else self.value
+        return self._replace_unless(self.included(), value)
+
+    def log_likelihood(self, value: Array | None = None) -> Array:
+        """The weighted log density of each row; 0 where one is left out."""
+        value = self.usable_value() if value is None else value
+        if self.censored is None:
+            result = self._log_prob(value)
+        else:
+            exact = self.censored == 0
+            result = self._log_prob(self._replace_unless(exact, value))
+            tail = self.distribution.log_sf(self._replace_unless(~exact, value))  # type: ignore[attr-defined]
+            result = jnp.where(self._align(exact, result), result, tail)
+        if (included := self.included()) is not None:
+            result = jnp.where(self._align(included, result), result, 0.0)
+        if self.weights is not None:
+            result = result * self._align(self.weights, result)
+        return sum_by_row(result)
+
+    def _replace_unless(self, keep: Array | None, value: Array) -> Array:
+        if keep is None:
+            return value
+        support = jax.lax.stop_gradient(self.distribution.support)
+        try:
+            stand_in = jnp.broadcast_to(support.inner_point(value.shape), value.shape)
+        except (TypeError, ValueError) as error:
+            raise self._mismatch() from error
+        return jnp.where(_pad(keep, value.ndim), value, stand_in.astype(value.dtype))
+
+    def _log_prob(self, value: Array) -> Array:
+        try:
+            result = jnp.asarray(self.distribution.log_prob(value))
+        except (TypeError, ValueError) as error:
+            if isinstance(error, DataError | ModelError) or "shapes" not in str(error):
+                raise
+            raise self._mismatch() from error
+        # A user's distribution may reduce more axes than its support admits to.
+        kept = min(result.ndim, value.ndim - self.distribution.support.event_ndim)
+        if kept < 0 or result.shape != value.shape[:kept]:
+            raise self._mismatch()
+        return result
+
+    def _align(self, array: Array, result: Array) -> Array:
+        if array.ndim > result.ndim:
+            raise ShapeError(
+                f"{self.name!r} has one density for each value, of shape {result.shape}, so "
+                f"where=, weights= and censored= cannot have shape {array.shape}."
+            )
+        return _pad(array, result.ndim)
+
+    def _mismatch(self) -> ShapeError:
+        try:
+            shape: Any = (*self.distribution.batch_shape, *self.distribution.event_shape)
+        except ValueError:
+            shape = " and ".join(str(np.shape(x)) for x in jax.tree.leaves(self.distribution))
+        return ShapeError(
+            f"The distribution of {self.name!r} has shape {shape}, but its value has shape "
+            f"{self.value.shape}. The distribution must broadcast to the value without enlarging "
+            "it: check that the columns have the same length, and drop stray axes of size 1."
+        )
+
+
+def _pad(array: Array, ndim: int) -> Array:
+    return array.reshape(array.shape + (1,) * (ndim - array.ndim))
