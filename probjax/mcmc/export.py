@@ -1,0 +1,105 @@
+"""A posterior in other forms: a file, and ArviZ's."""
+
+from typing import Any
+
+import numpy as np
+
+from probjax.mcmc.posterior import Posterior
+from probjax.modeling import identity
+from probjax.modeling.model import Model
+from probjax.modeling.pointwise import likelihood_terms, log_likelihoods, row_weights, rows_of
+from probjax.modeling.prediction import declarations, model_of
+from probjax.runtime import storage
+from probjax.runtime.problems import Problem
+
+KIND = "posterior"
+
+_DIAGNOSTICS = ("ess_bulk", "ess_tail", "r_hat")
+_ARVIZ_NAMES = {
+    "divergent": "diverging",
+    "steps": "n_steps",
+    "acceptance": "acceptance_rate",
+    "log_density": "lp",
+}
+
+
+def save(post: Posterior, path: storage.PathLike) -> None:
+    """Write the draws and all that was found about them. These keys stay for good."""
+    content = {
+        "draws": post.draws,
+        "stats": post.stats,
+        "problems": post.problems,
+        "gradient_count": post.gradient_count,
+        "info": post.info,
+        "quantities": identity.describe(post._quantities),
+        "diagnostics": dict(zip(_DIAGNOSTICS, post._mixing, strict=True)),
+        "model": identity.identify(post),
+    }
+    storage.write(path, KIND, content)
+
+
+def load(path: storage.PathLike, model: Model | None) -> Posterior:
+    """The reverse of `save`."""
+    content = storage.read(path, KIND, [Problem])
+    post = Posterior(
+        **{key: content[key] for key in ("draws", "stats", "problems", "gradient_count", "info")},
+        model=model,
+        _quantities=identity.quantities_from(content["quantities"]),
+        _mixing=np.stack([content["diagnostics"][name] for name in _DIAGNOSTICS]),
+    )
+    return identity.restore(post, content["model"])
+
+
+def to_arviz(post: Posterior, log_likelihood: bool, predictions: bool) -> Any:
+    """An `InferenceData` before ArviZ 1, and a `DataTree` since."""
+    try:
+        import arviz
+        import xarray
+    except ImportError as error:
+        raise ImportError("This needs ArviZ: pip install arviz") from error
+
+    def by_chain(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {n: x.reshape(*post.stats["steps"].shape, *x.shape[1:]) for n, x in arrays.items()}
+
+    groups: dict[str, Any] = {
+        "posterior": {name: np.array(x) for name, x in post.draws.items()},
+        "sample_stats": {_ARVIZ_NAMES.get(n, n): np.array(x) for n, x in post.stats.items()},
+    }
+    labelled = [q for q in post._quantities if q.labels is not None]
+    coords: dict[str, Any] = {f"{q.name}_dim_0": _coordinate(q.labels) for q in labelled}
+    if post.model is not None or log_likelihood or predictions:
+        model = model_of(post)
+        observed = list(declarations(model).observations)
+        terms = likelihood_terms(model, None) if log_likelihood else []
+        data = rows_of(post, list(dict.fromkeys(observed + terms))) if observed + terms else {}
+        # ArviZ would count a row that is left out as one predicted with certainty.
+        kept = {name: np.flatnonzero(row_weights(rows)) for name, rows in data.items()}
+        coords |= {f"{name}_dim_0": rows for name, rows in kept.items()}
+        groups["observed_data"] = {n: np.atleast_1d(data[n].value)[kept[n]] for n in observed}
+        if log_likelihood:
+            found = log_likelihoods(post, terms)
+            groups["log_likelihood"] = by_chain({n: found[n][:, kept[n]] for n in terms})
+        if predictions:
+            found = {n: x if x.ndim > 1 else x[:, None] for n, x in post.predict().items()}
+            groups["posterior_predictive"] = by_chain({n: found[n][:, kept[n]] for n in observed})
+
+    def labelled_array(name: str, x: np.ndarray, group: str) -> Any:
+        # Every axis is named here, since each version of ArviZ numbers the rest in its own way.
+        dims = [] if group == "observed_data" else ["chain", "draw"]
+        dims += [f"{name}_dim_{axis}" for axis in range(x.ndim - len(dims))]
+        along = {d: coords.get(d, np.arange(n)) for d, n in zip(dims, x.shape, strict=True)}
+        return xarray.DataArray(x, along, dims)
+
+    sets = {
+        group: xarray.Dataset({n: labelled_array(n, x, group) for n, x in arrays.items()})
+        for group, arrays in groups.items()
+        if arrays
+    }
+    if arviz.__version__.startswith("0."):
+        return arviz.InferenceData(**sets)
+    return xarray.DataTree.from_dict(sets)
+
+
+def _coordinate(labels: Any) -> list[Any]:
+    """Numbers as they are, and any other labels as text, which every ArviZ file can hold."""
+    return list(labels if all(isinstance(x, int | float) for x in labels) else map(str, labels))

@@ -1,0 +1,147 @@
+"""The metric: a linear map under which the posterior looks like a standard normal.
+
+It is learnt from draws and their gradients (Seyboldt, Carlson and Carpenter, arXiv:2603.18845):
+the covariance S that solves S Cov(g) S = Cov(x). For a normal posterior that is exact for any
+draws at all, which is why warm-up can be short. All of it is NumPy in float64.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+# Up to here a dense metric costs next to nothing, so compiled code always has room for one.
+SMALL = 64
+# Past this the automatic choice is diagonal or low rank: a dense metric outgrows the CPU's cache.
+_LARGEST_DENSE = 1000
+_MOST_DIRECTIONS = 16
+
+
+class Metric(NamedTuple):
+    """x = scale * (z, stretched by `stretch` along each orthonormal column of `basis`)."""
+
+    scale: np.ndarray
+    basis: np.ndarray
+    stretch: np.ndarray
+
+    def colour(self, z: np.ndarray) -> np.ndarray:
+        return self.scale * self._stretched(z, self.stretch)
+
+    def whiten(self, x: np.ndarray) -> np.ndarray:
+        return self._stretched(x / self.scale, 1 / self.stretch)
+
+    def colour_gradient(self, g: np.ndarray) -> np.ndarray:
+        return self._stretched(g, 1 / self.stretch) / self.scale
+
+    def whiten_gradient(self, g: np.ndarray) -> np.ndarray:
+        return self._stretched(g * self.scale, self.stretch)
+
+    @property
+    def kind(self) -> str:
+        size, rank = self.basis.shape
+        return "diagonal" if rank == 0 else "low rank" if 2 * rank <= size else "dense"
+
+    def factors(self) -> tuple[np.ndarray, ...]:
+        """`colour` for compiled code, in one of three shapes so that few programs are needed.
+
+        They are (scale,), (matrix,), and (scale, left, right) for scale * z + left @ right @ z.
+        """
+        size, rank = self.basis.shape
+        if size <= SMALL or rank > 2 * _MOST_DIRECTIONS:
+            return (self.colour(np.eye(size)).T.copy(),)
+        if rank == 0:
+            return (self.scale,)
+        padding = ((0, 0), (0, 2 * _MOST_DIRECTIONS - rank))
+        left = np.pad(self.scale[:, None] * self.basis * (self.stretch - 1), padding)
+        return self.scale, left, np.pad(self.basis, padding).T.copy()
+
+    def _stretched(self, z: np.ndarray, by: np.ndarray) -> np.ndarray:
+        return z + (z @ self.basis * (by - 1)) @ self.basis.T if by.size else z
+
+
+def diagonal(scale: np.ndarray) -> Metric:
+    return Metric(scale, np.zeros((len(scale), 0)), np.zeros(0))
+
+
+def deviations(draws: np.ndarray) -> np.ndarray:
+    """(chain, draw, size) as rows, about each chain's own mean: chains may be in separate modes."""
+    draws = np.asarray(draws, np.float64)
+    shifted = draws - draws[:, :1]  # Exactly 0 for a chain that has not moved.
+    return (shifted - shifted.mean(axis=1, keepdims=True)).reshape(-1, draws.shape[-1])
+
+
+def learn_metric(
+    x: np.ndarray, g: np.ndarray | None, previous: Metric, form: str, work: int | None
+) -> Metric:
+    """The metric for these `deviations` of draws, and of gradients if there are any.
+
+    A large posterior gets more than a diagonal only if the sampler is struggling, for which it
+    gives the model's `work`. The richer metric must also repay its own cost, on draws that it was
+    not learnt from.
+    """
+    with np.errstate(all="ignore"):
+        spread = np.sqrt(np.mean(x * x, axis=0))
+        scale = spread if g is None else np.sqrt(spread / np.sqrt(np.mean(g * g, axis=0)))
+        scale = np.where(np.isfinite(scale), scale, spread)  # A flat direction has no gradient.
+        if not np.all((scale > 1e-100) & (scale < 1e100)):
+            return previous
+        x, g = x / scale, None if g is None else g * scale
+        count, size = x.shape
+        if form == "diagonal" or not (g is None or np.isfinite(g).all()):
+            return diagonal(scale)
+        if form == "dense" or size <= SMALL:
+            if count < 1.2 * size + 4:
+                return diagonal(scale)
+            return Metric(scale, *_dense(x, g))
+        if g is None or work is None:
+            return diagonal(scale)
+        fit, held = slice(0, -count // 4), slice(-count // 4, None)
+        learners = [_low_rank] + [_dense] * (1.6 * size < count and size <= _LARGEST_DENSE)
+        trials = [Metric(np.ones(size), *learn(x[fit], g[fit])) for learn in learners]
+        costs = [_condition(trial, x[held], g[held]) * _slowdown(trial, work) for trial in trials]
+        if 1.5 * min(costs) > _condition(diagonal(np.ones(size)), x[held], g[held]):
+            return diagonal(scale)
+        return Metric(scale, *learners[int(costs[-1] < costs[0] / 1.5)](x, g))
+
+
+def _condition(metric: Metric, x: np.ndarray, g: np.ndarray) -> float:
+    """Widest direction times stiffest: proportional to the steps that a trajectory needs."""
+    return float(np.linalg.norm(metric.whiten(x), 2) * np.linalg.norm(metric.whiten_gradient(g), 2))
+
+
+def _slowdown(metric: Metric, work: int) -> float:
+    """The time of a step with this metric, over that with a diagonal one. Factors are measured."""
+    entries = sum(factor.size for factor in metric.factors())
+    return 1 + 0.8 * entries / (work + 20 * len(metric.scale))
+
+
+def _dense(x: np.ndarray, g: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    count, size = x.shape
+    if g is None:
+        # A random walk takes about 3 × size draws to forget where it was.
+        trust = count / (count + 3.0 * size)
+        variances, basis = np.linalg.eigh(
+            trust * x.T @ x / count + (1 - trust) * 1e-2 * np.eye(size)
+        )
+        return basis, np.sqrt(variances)
+    # With Cov(x) = RᵀR and Cov(g) = QᵀQ, S = Rᵀ U Σ⁻¹ Uᵀ R for R Qᵀ = U Σ Vᵀ. Working with these
+    # roots keeps the digits that forming the covariances would lose.
+    ridge = 1e-7 * np.sqrt(np.linalg.norm(x) * np.linalg.norm(g) / size) * np.eye(size)
+    r, q = (np.linalg.qr(np.vstack([rows, ridge]), mode="r") for rows in (x, g))
+    u, singular, _ = np.linalg.svd(r @ q.T)
+    floor = singular[0] * 1e-16
+    basis, stretch, _ = np.linalg.svd(r.T @ u / np.sqrt(np.maximum(singular, floor)))
+    return basis, np.clip(stretch, 1e-8, 1e8)
+
+
+def _low_rank(x: np.ndarray, g: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The dense solution within the few widest and stiffest directions."""
+    leading = []
+    for rows in (x, g):
+        _, vectors = np.linalg.eigh(rows @ rows.T) if len(rows) < x.shape[1] else (None, None)
+        if vectors is None:
+            leading.append(np.linalg.eigh(rows.T @ rows)[1][:, -_MOST_DIRECTIONS:])
+        else:
+            leading.append(rows.T @ vectors[:, -min(_MOST_DIRECTIONS, len(rows) // 8 + 1) :])
+    subspace = np.linalg.qr(np.hstack(leading))[0]
+    basis, stretch = _dense(x @ subspace, g @ subspace)
+    return subspace @ basis, stretch

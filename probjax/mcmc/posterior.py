@@ -1,0 +1,137 @@
+"""The result of sampling."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probjax.mcmc.diagnostics import mcse
+from probjax.modeling.layout import Quantity, scalar_names
+from probjax.modeling.model import Model
+from probjax.modeling.prediction import predict
+from probjax.runtime.errors import require_level, suggest
+from probjax.runtime.problems import Problem
+from probjax.runtime.results import Printed
+from probjax.runtime.storage import PathLike
+
+# A deep tree wastes time, and an interrupted run is short, but neither makes the draws wrong.
+_HARMLESS = ("tree_depth", "interrupted", "checkpoint")
+_COLUMNS = ["mean", "sd", "lower", "upper", "mcse", "ess_bulk", "ess_tail", "r_hat"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior(Printed):
+    """Draws from a posterior: `post[name]` is an array of shape (chain, draw, ...).
+
+    `stats` holds the sampler's own figures for each draw, and `info` says how it ran.
+    """
+
+    draws: Mapping[str, np.ndarray]
+    stats: Mapping[str, np.ndarray]
+    problems: tuple[Problem, ...]
+    gradient_count: int
+    info: Mapping[str, Any]
+    model: Model | None
+    _quantities: tuple[Quantity, ...]
+    _mixing: np.ndarray  # Bulk ESS, tail ESS and R-hat of each scalar.
+
+    def __post_init__(self) -> None:
+        for array in (*self.draws.values(), *self.stats.values()):
+            array.flags.writeable = False
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self.draws:
+            raise KeyError(f"There are no draws of {name!r}. {suggest(name, self.draws)}")
+        return self.draws[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.draws)
+
+    def _title(self) -> str:
+        chains, draws = self.stats["steps"].shape
+        return f"Posterior: {chains} chain{'s' * (chains > 1)} of {draws} draws"
+
+    @property
+    def device(self) -> str:
+        """Where the chains ran. `info["execution"]` says how."""
+        return self.info["device"]
+
+    @property
+    def converged(self) -> bool:
+        """Whether the draws passed every check that bears on their being right."""
+        return all(problem.kind in _HARMLESS for problem in self.problems)
+
+    def interval(
+        self, name: str, level: float = 0.95, method: str = "equal_tailed"
+    ) -> tuple[Any, Any]:
+        """A credible interval, (lower, upper): "equal_tailed", or the shortest one, "hdi"."""
+        level, known = require_level(level), {"equal_tailed": _equal_tailed, "hdi": _shortest}
+        if method not in known:
+            raise ValueError(f"There is no interval {method!r}. {suggest(method, known)}")
+        lower, upper = _in_batches(lambda x: known[method](_sorted(x), level), self[name])
+        return lower, upper
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """A row for each scalar, with an equal-tailed interval and the diagnostics."""
+        level = require_level(level)
+
+        def describe(x: np.ndarray) -> list[np.ndarray]:
+            sd = x.std((1, 2), ddof=1) if x[0].size > 1 else np.full(len(x), np.nan)
+            error = mcse(np.moveaxis(x, 0, -1))
+            return [x.mean((1, 2)), sd, *_equal_tailed(_sorted(x), level), error]
+
+        parts = [_in_batches(describe, x).reshape(5, -1) for x in self.draws.values() if x.size]
+        table = np.vstack([np.hstack(parts), self._mixing]).T
+        return pd.DataFrame(table, scalar_names(self._quantities), _COLUMNS)
+
+    def predict(
+        self, table: Any = None, *, draws: int | None = None, seed: int = 0, **data: Any
+    ) -> dict[str, np.ndarray]:
+        """Observed terms, redrawn, and derived quantities, of shape (draw, ...).
+
+        New data come from `table` or by keyword. By default each posterior draw is used once.
+        """
+        return predict(self, table, draws, seed, data)
+
+    def save(self, path: PathLike) -> None:
+        """Write a file for `pj.load`. It holds neither the model nor its data."""
+        from probjax.mcmc.export import save
+
+        save(self, path)
+
+    def to_arviz(self, *, log_likelihood: bool = False, predictions: bool = False) -> Any:
+        """Draws, sampler statistics and observed data; on request, more for each row."""
+        from probjax.mcmc.export import to_arviz
+
+        return to_arviz(self, log_likelihood, predictions)
+
+    def _pooled(self) -> dict[str, np.ndarray]:
+        total = self.stats["steps"].size
+        return {name: x.reshape(total, *x.shape[2:]) for name, x in self.draws.items()}
+
+
+def _in_batches(statistics: Callable[[np.ndarray], Any], draws: np.ndarray) -> np.ndarray:
+    """Stacked statistics of each scalar. Only a batch, (scalar, chain, draw), is ever copied."""
+    chains, length, *shape = draws.shape
+    columns = np.moveaxis(draws.reshape(chains, length, -1), -1, 0)
+    batches = np.array_split(columns, min(len(columns), columns.size // 2**20) or 1)
+    with np.errstate(all="ignore"):
+        found = np.hstack([statistics(np.ascontiguousarray(x, float)) for x in batches])
+    return found.reshape(len(found), *shape)
+
+
+def _sorted(x: np.ndarray) -> np.ndarray:
+    return np.sort(x.reshape(len(x), x.shape[1] * x.shape[2]))
+
+
+def _equal_tailed(ordered: np.ndarray, level: float) -> np.ndarray:
+    return np.quantile(ordered, [(1 - level) / 2, (1 + level) / 2], axis=1)
+
+
+def _shortest(ordered: np.ndarray, level: float) -> np.ndarray:
+    count, rows = ordered.shape[1], np.arange(len(ordered))
+    width = int(level * count)
+    first = np.argmin(ordered[:, width:] - ordered[:, : count - width], axis=1)
+    return np.array([ordered[rows, first], ordered[rows, first + width]])

@@ -1,0 +1,92 @@
+"""What the compiled programs of a run have in common. Warm-up and sampling share them all.
+
+Draws come in *pages*. Row 0 is where a chain stands, and each later row is a draw: its whitened
+position, its gradient, and the `COLUMNS`.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probjax.mcmc.centring import Density, Hierarchy
+from probjax.mcmc.kernel import Evaluate, Kernel, Outcome, Point, Tuning
+from probjax.runtime.compiling import as_one_kernel
+from probjax.runtime.devices import full_precision
+
+COLUMNS = ("log_density", "next_step", "energy", "acceptance", "steps", "divergent")
+LOG_DENSITY, NEXT_STEP, STEPS = -6, -5, -2  # Counted from a row's end.
+
+
+class Controls(NamedTuple):
+    """The settings of one call, passed as a vector."""
+
+    first: Any = 0  # The rows done so far.
+    last: Any = 0
+    budget: Any = 0  # Begin no further draw once a chain has spent this many steps.
+    most_steps: Any = 1
+    length: Any = 0.0
+    target_accept: Any = 0.0
+    boost: Any = 0.0  # A further move of the log step when it is plainly far too large or small.
+    probing: Any = False  # Do not move: evaluate the density at each row's "noise".
+
+    def tuning(self, step: Array) -> Tuning:
+        return Tuning(step, self.most_steps.astype(jnp.int32), self.length)
+
+    def next_step(self, step: Array, acceptance: Array, gain: Array) -> Array:
+        far_off = jnp.where(acceptance > 0.99, 1.0, jnp.where(acceptance < 0.01, -1.0, 0.0))
+        step *= jnp.exp(gain * (acceptance - self.target_accept) + self.boost * far_off)
+        return jnp.fmin(jnp.fmax(step, 1e-30), 1e30)
+
+
+def as_row(outcome: Outcome, next_step: Any) -> Array:
+    point, *figures = outcome
+    columns = jnp.array([point.log_density, next_step, *figures], float)
+    return jnp.concatenate([point.position, point.gradient, columns])
+
+
+def as_point(row: Array) -> Point:
+    size = (len(row) - len(COLUMNS)) // 2
+    return Point(row[:size], row[size : 2 * size], row[LOG_DENSITY])
+
+
+def evaluator(
+    density: Density, factors: tuple[Array, ...], origin: Any, kernel: Kernel
+) -> Evaluate:
+    """The density in whitened coordinates about `origin`. `factors` are the metric's."""
+
+    def log_density(z: Array) -> Array:
+        scale, *low_rank = factors
+        with full_precision():
+            shift = scale @ z if scale.ndim == 2 else scale * z
+            if low_rank:
+                shift += low_rank[0] @ (low_rank[1] @ z)
+        # Or XLA would work the position out again wherever the model reads it.
+        return density.log_density(jax.lax.optimization_barrier(origin + shift))
+
+    def evaluate(z: Array) -> Point:
+        if not kernel.needs_gradient:
+            return Point(z, jnp.zeros_like(z), log_density(z))
+        value, gradient = jax.value_and_grad(log_density)(z)
+        return Point(z, gradient, value)
+
+    return evaluate
+
+
+def report(
+    density: Density, points: Array, *, names: tuple[str, ...], batch: int | None
+) -> tuple[Array, dict[str, Hierarchy]]:
+    """At each row: the named quantities and the centring's log Jacobian, then its ingredients."""
+
+    def at(y: Array) -> tuple[Array, dict[str, Hierarchy]]:
+        blocks, log_jacobian, hierarchies = density.as_written(y)
+        values = density.target.evaluate(blocks, lambda run: run.values)
+        parts = [*(values[name] for name in names), log_jacobian]
+        return jnp.concatenate([jnp.ravel(part) for part in parts], dtype=float), hierarchies
+
+    # Few rows at a time, in case a derived scalar needs a large array to work it out.
+    if batch:
+        return jax.lax.map(at, points, batch_size=batch)
+    jaxpr = density.target.staged.code.jaxpr
+    return as_one_kernel(lambda rows: jax.lax.map(at, rows), jaxpr)(points)

@@ -1,0 +1,131 @@
+"""Each kernel leaves a known target invariant, and flat NUTS is the recursive algorithm."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+from probjax.mcmc.kernel import Noise, Point, Tuning, uniform
+from probjax.mcmc.nuts import NUTS_KERNEL
+from probjax.mcmc.proposals import HMC_KERNEL, METROPOLIS_KERNEL
+
+
+def density_and_gradient(x, xp=np):
+    """x[0] is the log of a Gamma(2), which is skewed, and x[1] is normal around it."""
+    gap = (x[1] - x[0]) / 0.5
+    value = 2 * x[0] - xp.exp(x[0]) - gap**2 / 2
+    return value, xp.array([2 - xp.exp(x[0]) + gap / 0.5, -gap / 0.5])
+
+
+def exact_draws(rng, count):
+    first = np.log(rng.gamma(2, size=count))
+    return np.stack([first, first + 0.5 * rng.normal(size=count)], axis=1)
+
+
+def transitions(kernel, tuning):
+    def evaluate(x):
+        value, gradient = density_and_gradient(x, jnp)
+        return Point(x, gradient, value)
+
+    def one(x, normal, seed):
+        noise = Noise(normal, seed)
+        return jax.lax.while_loop(
+            lambda state: ~state.done,
+            lambda state: kernel.advance(state, noise, tuning, evaluate),
+            kernel.begin(evaluate(x), noise, tuning),
+        ).outcome
+
+    return jax.jit(jax.vmap(one))
+
+
+def noise_for(rng, count):
+    return rng.normal(size=(count, 2)), rng.integers(2**32, size=count, dtype=np.uint32)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "step", "most_steps", "length"),
+    [
+        (NUTS_KERNEL, 0.55, 63, 0.0),
+        (NUTS_KERNEL, 0.2, 7, 0.0),
+        (HMC_KERNEL, 0.55, 63, 1.5),
+        (HMC_KERNEL, 0.55, 3, 0.0),
+        (METROPOLIS_KERNEL, 1.0, 1, 0.0),
+    ],
+)
+def test_exact_draws_stay_exact(kernel, step, most_steps, length):
+    # Steps near the limit of stability, so that a wrong correction shows.
+    rng, count = np.random.default_rng(0), 40_000
+    move = transitions(kernel, Tuning(jnp.array(step), most_steps, jnp.array(length)))
+    x = start = exact_draws(rng, count)
+    for _ in range(5):
+        x = np.asarray(move(x, *noise_for(rng, count)).point.position)
+    assert np.mean(np.any(x != start, axis=1)) > 0.8
+    assert stats.kstest(np.exp(x[:, 0]), stats.gamma(2).cdf).pvalue > 1e-3
+    assert stats.kstest((x[:, 1] - x[:, 0]) / 0.5, "norm").pvalue > 1e-3
+
+
+def recursive_nuts(x, momentum, step, max_depth, uniforms):
+    """Hoffman and Gelman's tree as lists of leaves, with multinomial draws and Stan's tests."""
+    start_energy = momentum @ momentum / 2 - density_and_gradient(x)[0]
+    made = []
+
+    def turns(leaves):
+        total = sum(p for _, p, _ in leaves)
+        return leaves[0][1] @ total <= 0 or leaves[-1][1] @ total <= 0
+
+    def merge_turns(left, right):
+        return turns(left + right) or turns(left + right[:1]) or turns(left[-1:] + right)
+
+    def build(leaf, step, depth):
+        """2**depth more leaves, or None if they diverge or turn among themselves."""
+        if depth == 0:
+            half = leaf[1] + step / 2 * density_and_gradient(leaf[0])[1]
+            value, gradient = density_and_gradient(position := leaf[0] + step * half)
+            p = half + step / 2 * gradient
+            change = start_energy - (p @ p / 2 - value)
+            made.append(np.exp(min(change, 0)))
+            return [(position, p, np.exp(change))] if change >= -1000 else None
+        left = build(leaf, step, depth - 1)
+        right = left and build(left[-1], step, depth - 1)
+        return left + right if right and not merge_turns(left, right) else None
+
+    trajectory, chosen = [(x, momentum, 1.0)], x
+    for depth in range(max_depth):
+        new = build(trajectory[-1], step, depth)
+        if new is None:
+            break
+        weights, candidate = np.cumsum([w for _, _, w in new]), None
+        for i, (position, _, weight) in enumerate(new):
+            if uniforms[3 * (2**depth + i)] * weights[i] < weight:
+                candidate = position
+        if uniforms[3 * len(made) + 1] * sum(w for _, _, w in trajectory) < weights[-1]:
+            chosen = candidate
+        if merge_turns(trajectory, new):
+            break
+        trajectory = trajectory + new
+        if uniforms[3 * len(made) + 2] < 0.5:
+            trajectory, step = trajectory[::-1], -step
+    return chosen, len(made), np.mean(made)
+
+
+@pytest.mark.parametrize("step", [0.04, 0.3, 0.9])
+def test_flat_nuts_makes_the_same_draws_as_the_recursive_one(step):
+    rng, count, max_depth = np.random.default_rng(1), 150, 6
+    x, (momenta, seeds) = exact_draws(rng, count), noise_for(rng, count)
+    tuning = Tuning(jnp.array(step), 2**max_depth - 1, jnp.zeros(()))
+    flat = transitions(NUTS_KERNEL, tuning)(x, momenta, seeds)
+    uniforms = np.asarray(jax.jit(uniform)(seeds[:, None], np.arange(3 * 2**max_depth)))
+    plain = [recursive_nuts(x[i], momenta[i], step, max_depth, uniforms[i]) for i in range(count)]
+    positions, steps, acceptances = map(np.array, zip(*plain, strict=True))
+    assert len(set(steps)) > 3
+    np.testing.assert_array_equal(flat.steps, steps)
+    np.testing.assert_allclose(flat.point.position, positions, atol=1e-9)
+    np.testing.assert_allclose(flat.acceptance, acceptances, atol=1e-9)
+
+
+def test_the_stream_of_uniforms_is_uniform_and_uncorrelated():
+    seeds = np.random.default_rng(2).integers(2**32, size=(20_000, 1), dtype=np.uint32)
+    u = np.asarray(jax.jit(uniform)(seeds, np.arange(12)))
+    assert stats.kstest(u.ravel(), "uniform").pvalue > 1e-3
+    assert np.abs(np.corrcoef(u.T) - np.eye(12)).max() < 4.5 / np.sqrt(len(u))
