@@ -1,0 +1,1 @@
+"""Estimates, their errors and their diagnosis; marginal likelihood; the bootstrap."""

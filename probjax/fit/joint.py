@@ -1,0 +1,129 @@
+"""The objective of a model with nothing integrated out: its own negative log density."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probjax.fit.objective import Objective, reported
+from probjax.modeling.target import Target, total
+from probjax.modeling.terms import Observation
+from probjax.optimize.function import Compiled, Product, hessian_rows, value_and_gradient
+from probjax.runtime.flow import Flow
+from probjax.runtime.pytree import Pytree
+
+
+class Loss(Pytree):
+    """Minus the log likelihood and, if `priors`, the log prior. A mode takes no Jacobian."""
+
+    def __init__(self, target: Target, priors: bool) -> None:
+        self.target, self.priors = target, None if priors else ()
+
+    def __call__(self, x: Array) -> Array:
+        return -self.target.log_density(x, self.priors, ())
+
+    def log_prior(self, x: Array) -> Array:
+        return self.target.log_prior(self.target.evaluate(x), self.priors, ())
+
+
+class Joint(Compiled, Objective):
+    """`Loss`, compiled."""
+
+    def __init__(self, target: Target, priors: bool) -> None:
+        Objective.__init__(self, target)
+        flow = Flow(target.staged)
+        work, size = flow.largest_array, self.layout.size
+        Compiled.__init__(self, Loss(target, priors), self.ends, work)
+        self.priors, self._tiny = priors, size <= 20 and size * work <= 50_000
+        self._scores = any(map(_has_location_and_scale, flow.outputs.observations.values()))
+
+    def run(self, job: Callable[..., Any], *args: Any) -> Any:
+        """A tiny model's time goes on compiling, so one program does all of the usual jobs."""
+        if self._tiny and job in _USUAL_JOBS:
+            x, rows, *_ = *args, np.zeros((self.width, self.layout.size))
+            try:
+                return super().run(_do_usual_jobs, x, rows)[_USUAL_JOBS.index(job)]
+            except (TypeError, NotImplementedError):  # There is no forward derivative.
+                self._tiny = False
+        return super().run(job, *args)
+
+    def hessian(self, x: np.ndarray) -> np.ndarray:
+        return self.hessian_times(x, np.eye(len(x)))
+
+    def scoring(self, x: np.ndarray) -> Product | None:
+        return self.in_batches(_gauss_newton_rows, x) if self._scores and self.forward else None
+
+    def log_likelihood(self, x: np.ndarray) -> float:
+        log_prior = self.run(Loss.log_prior, x) if self.priors else 0.0
+        return float(-self.value_and_gradient(x)[0] - log_prior)
+
+    def rebind(self, target: Target) -> "Joint":
+        return Joint(target, self.priors)
+
+    def report(self, x: np.ndarray) -> np.ndarray:
+        return self.run(_report, x)
+
+    def jacobian(self, x: np.ndarray) -> np.ndarray:
+        if self.forward:
+            return self.in_batches(_report_rows, x)(np.eye(len(x)))
+        return self.run(_report_backwards, x)
+
+
+def _report(loss: Loss, x: Array) -> Array:
+    return reported(loss.target, x)
+
+
+def _report_rows(loss: Loss, x: Array, rows: Array) -> Array:
+    return jax.vmap(lambda row: jax.jvp(lambda x: _report(loss, x), (x,), (row,))[1])(rows)
+
+
+_USUAL_JOBS = (value_and_gradient, hessian_rows, _report, _report_rows, Loss.log_prior)
+
+
+def _do_usual_jobs(loss: Loss, x: Array, rows: Array) -> tuple[Any, ...]:
+    def first_order(x: Array) -> Any:
+        return value_and_gradient(loss, x), _report(loss, x)
+
+    along = jax.vmap(lambda row: jax.jvp(first_order, (x,), (row,)), out_axes=(None, 0))
+    (slope, values), ((_, products), changes) = along(rows)
+    return slope, products, values, changes, loss.log_prior(x)
+
+
+def _report_backwards(loss: Loss, x: Array) -> Array:
+    return jax.jacrev(_report, argnums=1)(loss, x)
+
+
+def _has_location_and_scale(term: Observation) -> bool:
+    fields = vars(term.distribution)
+    return fields.get("loc") is not None and fields.get("scale") is not None
+
+
+def _gauss_newton_rows(loss: Loss, x: Array, rows: Array) -> Array:
+    """Hessian products, but each location-scale term has the Fisher information of a normal."""
+    here = loss.target.evaluate(x).observations
+
+    def stand_in(y: Array) -> Array:
+        run = loss.target.evaluate(y)
+        terms = dict(run.log_likelihoods)
+        for name, term in run.observations.items():
+            if _has_location_and_scale(term):
+                new, old = vars(term.distribution), vars(here[name].distribution)
+                shift = (new["loc"] - old["loc"]) / old["scale"]
+                stretch = jnp.log(new["scale"] / old["scale"])
+                terms[name] = -weigh(term, shift * shift / 2 + stretch * stretch)
+        return -total(terms.values()) - loss.target.log_prior(run, loss.priors, ())
+
+    return hessian_rows(stand_in, x, rows)
+
+
+def weigh(term: Observation, values: Array) -> Array:
+    """Numbers for each density of a term, times its weights, and 0 where rows are left out."""
+    shape = np.shape(term.value)
+    shape = shape[: len(shape) - term.distribution.support.event_ndim]
+    values = jnp.broadcast_to(values, shape).T  # Transposed, the row axis broadcasts.
+    if (included := term.included()) is not None:
+        values = jnp.where(included.T, values, 0.0)
+    return (values if term.weights is None else values * term.weights.T).T

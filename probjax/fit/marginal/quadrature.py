@@ -1,0 +1,65 @@
+"""Adaptive Gauss-Hermite quadrature, as a correction to Laplace's approximation.
+
+It needs each group's own part of the log density, which a model gives only in sums. But where H
+is diagonal the slope in an effect belongs to that effect's group alone, so the parts are found by
+integrating the slopes from the mode to each node, with Gauss-Legendre rules between the nodes.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial.hermite_e import hermegauss
+from numpy.polynomial.legendre import leggauss
+
+from probjax.fit.marginal.modes import Effects
+
+MOST_NODES = 100
+
+
+class Correction(NamedTuple):
+    """What to add to Laplace's objective, and its derivatives in (x, z) and in H's diagonal."""
+
+    value: float
+    gradient: np.ndarray
+    by_curvature: np.ndarray
+
+
+@functools.lru_cache(maxsize=8)
+def _rule(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each node's log weight; points; and the matrix that integrates from 0 to each node."""
+    nodes, weights = hermegauss(count)
+    ends = np.unique([*nodes, 0.0])
+    inside, shares = leggauss(max(3, 48 // count + 1))
+    halves = np.diff(ends)[:, None] / 2
+    points, lengths = (ends[:-1, None] + halves * (1 + inside)).ravel(), (halves * shares).ravel()
+    between = (points * nodes[:, None] > 0) & (np.abs(points) < np.abs(nodes[:, None]))
+    return (
+        np.log(weights / weights.sum()) + nodes**2 / 2,
+        points,
+        between * lengths * np.sign(points),
+    )
+
+
+def correction(
+    effects: Effects, x: np.ndarray, z: np.ndarray, curvature: np.ndarray, count: int
+) -> Correction:
+    """For effects at their modes `z`, where H has the diagonal `curvature`."""
+    log_weights, points, integrate = _rule(count)
+    width, free = curvature**-0.5, len(x)
+    slopes = np.array([effects.at(x, z + width * point).gradient[free:] for point in points])
+    # Far out the density underflows. Such a point, and every node beyond it, counts for nothing.
+    lost = ~np.isfinite(slopes)
+    slopes[lost] = 0.0
+    logs = log_weights[:, None] - width * (integrate @ slopes)
+    logs[np.abs(integrate) @ lost > 0] = -np.inf
+    totals = np.logaddexp.reduce(logs, axis=0)
+    by_slope = width * (integrate.T @ np.exp(logs - totals))
+
+    gradient, by_log_width = np.zeros(free + len(z)), np.sum(by_slope * slopes, axis=0)
+    for point, weights in zip(points, by_slope, strict=True):
+        if np.any(matters := np.abs(weights) > 1e-15 * width):
+            change = effects.at(x, z + width * point * matters, weights * matters).change
+            gradient += change
+            by_log_width += change[free:] * width * point
+    return Correction(-totals.sum(), gradient, -by_log_width / (2 * curvature))

@@ -1,0 +1,124 @@
+"""What a fit minimises, as the optimiser, the diagnosis and the errors see it: from the host.
+
+There are two objectives. `fit.joint` has the model's own negative log density. `fit.marginal`
+integrates some parameters out, and is made by
+
+    marginal_objective(target, integrate, *, priors, quadrature, start) -> Objective
+
+where `integrate` is a tuple of parameters' names, `priors` says whether the other parameters keep
+theirs (MAP), and `start` is a flat vector of the whole target, a first guess at the modes.
+"""
+
+from abc import abstractmethod
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probjax.distributions import supports
+from probjax.modeling.layout import Layout
+from probjax.modeling.target import Target
+from probjax.optimize.function import Function, Point
+from probjax.runtime.compiling import call
+from probjax.runtime.flow import Flow
+
+
+class Objective(Function):
+    """A negative log density, with constants, of `x`: the free parameters, unconstrained and flat.
+
+    Everything in and out is NumPy. Where the density fails the value is NaN or inf, never an
+    exception. The diagnosis asks for values far from the estimate and then comes back, so a
+    result must not depend on earlier calls.
+
+    The *reported* scalars are `target.layout.quantities`, on the natural scale, flat and joined.
+    """
+
+    def __init__(self, target: Target, integrated: tuple[str, ...] = ()) -> None:
+        whole = target.layout
+        self.target, self.integrated = target, integrated
+        self.layout: Layout = replace(
+            whole,
+            parameters=tuple(q for q in whole.parameters if q.name not in integrated),
+            blocks=tuple(q for q in whole.blocks if q.name not in integrated),
+        )
+        priors = Flow(target.staged).outputs.priors
+        ends = [_ends(priors[block.name].support, block.shape) for block in self.layout.blocks]
+        self.ends = np.concatenate([np.zeros((2, 0), bool), *ends], axis=1)
+        self._latest_hessian = (b"", np.zeros((0, 0)))
+
+    @abstractmethod
+    def hessian(self, x: np.ndarray) -> np.ndarray:
+        """The symmetric matrix of second derivatives, which is the observed information."""
+
+    @abstractmethod
+    def log_likelihood(self, x: np.ndarray) -> float:
+        """Minus the objective, less the priors of the free parameters."""
+
+    @abstractmethod
+    def rebind(self, target: Target) -> "Objective":
+        """The same objective for a target that differs only in the values of its data."""
+
+    def hessian_times(self, x: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        if self._latest_hessian[0] != x.tobytes():
+            self._latest_hessian = x.tobytes(), self.hessian(x)
+        return self._latest_hessian[1] @ directions
+
+    def head_start(self, point: Point) -> Point:
+        """A point nearer the minimum, if there is a cheaper way to one than Newton's method."""
+        return point
+
+    def explain_failure(self, x: np.ndarray) -> None:
+        """Raise a ModelError if the objective fails at `x` but the model's density does not."""
+
+    def free_part(self, whole: np.ndarray) -> np.ndarray:
+        """The entries of the target's flat vector that belong to the free parameters."""
+        return self.layout.join(self.target.layout.split(whole))
+
+    def complete(self, x: np.ndarray) -> np.ndarray:
+        """The whole target's flat vector: `x`, and the integrated parameters at their modes."""
+        return x
+
+    def complete_jacobian(self, x: np.ndarray) -> np.ndarray:
+        """The derivative of `complete`, with a column for each entry of `x`."""
+        return np.eye(len(x))
+
+    def conditional_variance(self, x: np.ndarray) -> np.ndarray | float:
+        """The variance that each reported scalar would keep even if `x` were known."""
+        return 0.0
+
+    def report(self, x: np.ndarray) -> np.ndarray:
+        """The reported scalars."""
+        return call(reported, self.target, self.complete(x))
+
+    def jacobian(self, x: np.ndarray) -> np.ndarray:
+        """The derivative of `report`, with a column for each entry of `x`."""
+        return call(push_forward, self.target, self.complete(x), self.complete_jacobian(x))
+
+
+def reported(target: Target, x: Array) -> Array:
+    """The reported scalars at a flat vector of the whole target."""
+    values = target.evaluate(x).values
+    pieces = [jnp.ravel(values[quantity.name]) for quantity in target.layout.quantities]
+    return jnp.concatenate(pieces, dtype=x.dtype)
+
+
+def push_forward(target: Target, x: Array, directions: Array) -> Array:
+    """The derivative of the reported scalars along each column of `directions`."""
+
+    def along(direction: Array) -> Array:
+        return jax.jvp(lambda x: reported(target, x), (x,), (direction,))[1]
+
+    return jax.vmap(along, in_axes=1, out_axes=1)(directions)
+
+
+def _ends(support: supports.Support, shape: supports.Shape) -> np.ndarray:
+    """`Function.ends` for one block of the flat vector."""
+    ends = np.full((2, *shape), not isinstance(support, supports.Real | supports.SumToZero))
+    if isinstance(support, supports.Interval):
+        ends[0], ends[1] = support.low is not None, support.high is not None
+    elif isinstance(support, supports.Ordered):
+        ends[1] = False
+        ends[..., 0] = _ends(support.first, shape[:-1]).reshape(2, *shape[:-1])
+    return ends.reshape(2, -1)

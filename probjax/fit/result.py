@@ -1,0 +1,148 @@
+"""What a fit returns."""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probjax.fit.reporting import find_places, joined, link, link_slope, unlink
+from probjax.modeling.layout import Quantity, scalar_names
+from probjax.modeling.model import Model
+from probjax.modeling.prediction import predict
+from probjax.optimize.search import MOST_DENSE
+from probjax.runtime.errors import ModelError, require_level
+from probjax.runtime.problems import Problem
+from probjax.runtime.results import Printed
+from probjax.runtime.storage import PathLike
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Printed):
+    """Estimates (`params`) and standard errors (`se`) by name, on the scale of the model."""
+
+    params: dict[str, Any]
+    se: dict[str, Any]
+    log_likelihood: float
+    converged: bool
+    problems: tuple[Problem, ...]
+    free: tuple[str, ...]
+    """The parameters that are neither integrated nor fixed."""
+    parameter_count: int
+    observation_count: float
+    settings: dict[str, Any]
+    """`priors`, `integrate`, `quadrature`, `information` and `device`."""
+    model: Model | None
+    _quantities: tuple[Quantity, ...]
+    _real: tuple[str, ...]  # Those on the whole line, where 0 is a value worth testing.
+    _bounds: np.ndarray  # The least and the greatest value (two rows) of each row of the summary.
+    _covariance: np.ndarray | None
+    _position: np.ndarray  # The model's flat unconstrained vector, integrated parameters included.
+    _root: np.ndarray | None  # Times its transpose, the covariance of the free part of that.
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        """The covariance of the free parameters; NaN for any that has no standard error."""
+        if self._covariance is None:
+            raise ModelError(f"No covariance is formed for more than {MOST_DENSE:,} parameters.")
+        names = scalar_names(q for q in self._quantities if q.name in self.free)
+        return pd.DataFrame(self._covariance, names, names, copy=True)
+
+    @property
+    def device(self) -> str:
+        """Where the fit ran."""
+        return self.settings["device"]
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.parameter_count - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> float:
+        return math.log(self.observation_count) * self.parameter_count - 2 * self.log_likelihood
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """A row for each scalar, with its Wald interval and, on the real line, a test of 0."""
+        estimate, se = joined(self._quantities, self.params), joined(self._quantities, self.se)
+        real = joined(
+            self._quantities,
+            {q.name: np.full(q.shape, q.name in self._real) for q in self._quantities},
+        )
+        z = np.divide(estimate, se, out=np.full(len(se), np.nan), where=real & (se > 0))
+        p = [math.erfc(abs(score) / math.sqrt(2)) for score in z]
+        lower, upper = self._wald(level)
+        columns = {"estimate": estimate, "se": se, "lower": lower, "upper": upper, "z": z, "p": p}
+        return pd.DataFrame(columns, scalar_names(self._quantities))
+
+    def interval(self, name: str, level: float = 0.95, method: str = "wald") -> tuple[Any, Any]:
+        """`(lower, upper)` for a quantity, or for one row of the summary such as "beta[0]".
+
+        `method="profile"` gives the values that a likelihood-ratio test would not reject.
+        """
+        places = find_places(self._quantities, name)
+        if method == "wald":
+            limits = np.array(self._wald(level))[:, places]
+        elif method == "profile":
+            from probjax.fit.profile import profile_limits
+
+            limits = profile_limits(self, places, require_level(level))
+        else:
+            raise ValueError(f'method must be "wald" or "profile", not {method!r}.')
+        return limits[0][()], limits[1][()]
+
+    def profile(self, name: str, values: Any = None, *, level: float = 0.99) -> pd.DataFrame:
+        """The profile likelihood of one scalar, at `values` or across its interval at `level`.
+
+        The columns are `value`, `log_likelihood` (with the log prior, after `fit_map`) and
+        `deviance`, twice the fall from the maximum.
+        """
+        from probjax.fit.profile import profile_curve
+
+        return profile_curve(self, name, values, require_level(level))
+
+    def wald_test(self, names: Any, value: Any = 0.0) -> Any:
+        """Test that a quantity, a row of the summary, or a list of these, all equal `value`."""
+        from probjax.fit.hypotheses import wald_test
+
+        return wald_test(self, names, value)
+
+    def draws(self, count: int = 1000, *, seed: int = 0) -> dict[str, np.ndarray]:
+        """Draws (draw, ...) from Laplace's approximation: a normal on the unconstrained scale.
+
+        Quantities that depend on integrated parameters are left out.
+        """
+        from probjax.fit.hypotheses import laplace_draws
+
+        return laplace_draws(self, count, seed)
+
+    def predict(
+        self, table: Any = None, *, draws: int | None = None, seed: int = 0, **data: Any
+    ) -> dict[str, np.ndarray]:
+        """Observed terms, redrawn, and derived quantities, of shape (draw, ...).
+
+        New data come from `table` or by keyword. Parameters are held at their estimates.
+        """
+        return predict(self, table, draws, seed, data)
+
+    def save(self, path: PathLike) -> None:
+        """Write a file for `pj.load`. It holds neither the model nor its data."""
+        from probjax.fit.files import save_fit
+
+        save_fit(self, path)
+
+    def _title(self) -> str:
+        size = f"{self.parameter_count} parameter{'s' * (self.parameter_count != 1)}"
+        state = "; ".join(f"{p.kind} in {', '.join(p.names)}" for p in self.problems)
+        return f"Fit of {size}, log likelihood {self.log_likelihood:.6g}, {state or 'converged'}"
+
+    def _pooled(self) -> dict[str, np.ndarray]:
+        return {name: np.asarray(value)[None] for name, value in self.params.items()}
+
+    def _wald(self, level: float) -> tuple[np.ndarray, np.ndarray]:
+        z = NormalDist().inv_cdf(0.5 + require_level(level) / 2)
+        estimate, se = joined(self._quantities, self.params), joined(self._quantities, self.se)
+        centre = link(estimate, *self._bounds)
+        reach = z * se * np.where(se > 0, link_slope(estimate, *self._bounds), 0.0)
+        return unlink(centre - reach, *self._bounds), unlink(centre + reach, *self._bounds)

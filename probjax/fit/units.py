@@ -1,0 +1,91 @@
+"""The independent units of a data set, rows or clusters, which sandwiches and bootstraps share."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from probjax.modeling.groups import groups
+from probjax.modeling.model import Model
+from probjax.modeling.target import Target
+from probjax.runtime.errors import DataError, ModelError, ShapeError, require_known
+from probjax.runtime.flow import Flow
+
+
+class Units(NamedTuple):
+    """Row `i` of a term is in unit `codes[term][i]`, which stands for `frequency` individuals.
+
+    Units of one `stratum` are exchangeable. Terms of different lengths are separate samples.
+    """
+
+    codes: dict[str, np.ndarray]
+    frequency: np.ndarray
+    stratum: np.ndarray
+
+
+def find_units(model: Model, target: Target, clusters: Any, purpose: str) -> Units:
+    """`clusters` is None, the name of one of the model's arguments, or a label for each row."""
+    flow, rows = Flow(target.staged), row_counts(target)
+    for name, count in rows.items():
+        if count is None:
+            raise ModelError(
+                f"{purpose} needs a log likelihood for each row, but {name!r} is one number. "
+                "Give m.observe or m.add the rows, not their sum."
+            )
+    if not rows:
+        raise ModelError(f"{purpose} needs data, but the model observes nothing.")
+    if isinstance(clusters, str):
+        require_known([clusters], model.data, "The choice of clusters")
+        clusters = groups(model.data[clusters], name=clusters)
+    if clusters is not None:
+        return cluster_units(clusters, rows)
+    codes, samples = {}, dict[bytes, np.ndarray]()
+    for name, count in rows.items():
+        slot = getattr(flow.outputs.observations.get(name), "weights", None)
+        weights = np.ones(count) if slot is None or slot in flow.varying else flow.evaluate(slot)
+        if weights.ndim > 1:
+            raise ModelError(f"{purpose} needs one weight a row, but {name!r} has more.")
+        weights = np.broadcast_to(weights, count).astype(float)
+        samples.setdefault(weights.tobytes(), weights)  # Like terms describe the same individuals.
+        earlier = list(samples)[: list(samples).index(weights.tobytes())]
+        codes[name] = sum(len(samples[key]) for key in earlier) + np.arange(count)
+    stratum = np.repeat(range(len(samples)), [len(weights) for weights in samples.values()])
+    return Units(codes, np.concatenate(list(samples.values())), stratum)
+
+
+def count_observations(target: Target) -> float:
+    """The sample size of BIC, weights included. NaN if the likelihood is only a total."""
+    flow, count = Flow(target.staged), 0.0
+    for name, rows in row_counts(target).items():
+        if (term := flow.outputs.observations.get(name)) is None:
+            count += rows or 0
+            continue
+        shape = term.shape[: len(term.shape) - flow.outputs.inspection.supports[name].event_ndim]
+        weights = np.ones(shape or term.shape[:1]).T  # A lone sequence counts by its length.
+        for slot in (term.where, term.weights):
+            if slot is not None and slot not in flow.varying:
+                weights = weights * flow.evaluate(slot).T
+        count += weights.sum()
+    return float(count) or math.nan
+
+
+def row_counts(target: Target) -> dict[str, Any]:
+    """How many rows each likelihood term has; None for one that is a single number."""
+    code = target.staged.code
+    shapes = jax.tree.unflatten(code.outputs, code.jaxpr.outvars).log_likelihoods
+    return {name: (*term.aval.shape, None)[0] for name, term in shapes.items()}
+
+
+def cluster_units(labels: Any, rows: dict[str, int]) -> Units:
+    """The groups that `labels` form, for terms with these numbers of rows."""
+    found = groups(labels)
+    for name, count in rows.items():
+        if count != len(found.codes):
+            raise ShapeError(
+                f"The clusters label {len(found.codes)} rows, but {name!r} has {count}."
+            )
+    if len(found) < 2:
+        raise DataError(f"{found.name!r} has only one group; clusters must be at least two.")
+    size = len(found)
+    return Units(dict.fromkeys(rows, np.asarray(found.codes)), np.ones(size), np.zeros(size, int))

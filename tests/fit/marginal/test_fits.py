@@ -1,0 +1,168 @@
+"""`integrate=` as users meet it."""
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+import probjax as pj
+from models import posteriordb
+from models.hierarchical import SCHOOLS, archers, eight_schools, simulate_archers
+
+BATCH = np.repeat(list("abcd"), 3)
+SPREAD = np.array([9, 10, 11, 8, 10, 12, 7, 10, 13, 10, 9, 11.0])
+
+
+@pj.model
+def one_way(m, batch, y=None):
+    mean, sd = m.param("mean", pj.Normal(0, 20)), m.param("sd", pj.HalfNormal(2))
+    means = m.param("means", pj.Normal(mean, sd), over=batch)
+    m.observe("y", pj.Normal(means[batch.codes], m.param("sigma", pj.HalfNormal(5))), y)
+
+
+def shifted(size):
+    """Balanced data, whose ML variance between batches is size² - 1.25 if that is positive."""
+    return SPREAD + size * np.repeat([-1, -1, 1, 1], 3)
+
+
+def exact_log_likelihood(y, mean, sd, sigma):
+    cov = sd**2 * (BATCH[:, None] == BATCH) + sigma**2 * np.eye(12)
+    return stats.multivariate_normal.logpdf(y - mean, cov=cov)
+
+
+@pytest.mark.parametrize(
+    ("function", "effects"), [(eight_schools, "theta"), (posteriordb.eight_schools, "z")]
+)
+def test_eight_schools_centred_or_not(function, effects):
+    with pytest.warns(pj.InferenceWarning, match="boundary: .* tau "):
+        fit = pj.fit_mle(function(**SCHOOLS), integrate=[effects])
+    assert fit.converged and [(p.kind, p.names) for p in fit.problems] == [("boundary", ("tau",))]
+    assert fit.params["tau"] == 0 and np.isnan(fit.se["tau"])
+    assert fit.params["mu"] == pytest.approx(7.6856167)
+    assert fit.se["mu"] == pytest.approx(4.0719192)
+    assert fit.log_likelihood == pytest.approx(-29.6742437, abs=1e-7)
+    assert fit.interval("tau", method="profile") == pytest.approx((0, 13.0175), abs=1e-4)
+    np.testing.assert_allclose(fit.params["theta"], 7.6856167, rtol=1e-6)
+    np.testing.assert_allclose(fit.se["theta"], 4.0719192, rtol=1e-6)
+
+
+def test_equal_group_means_give_a_zero_variance():
+    with pytest.warns(pj.InferenceWarning, match="boundary: .* sd "):
+        fit = pj.fit_mle(one_way(BATCH, SPREAD), integrate="means")
+    assert fit.converged and fit.params["sd"] == 0
+    assert (fit.params["mean"], fit.se["mean"]) == pytest.approx((10, 0.4564355))
+    assert fit.params["sigma"] ** 2 == pytest.approx(2.5)
+    assert fit.log_likelihood == pytest.approx(-22.5250068, abs=1e-7)
+    assert fit.aic == pytest.approx(2 * 3 + 2 * 22.5250068)
+
+
+@pytest.mark.parametrize("start", [None, {"sd": 1e-9}])
+@pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])
+def test_a_small_variance_is_found_in_any_units(start, unit):
+    y = unit * shifted(np.sqrt(1.25 + 0.05**2))  # The variance within batches is 30/8 = 3 × 1.25.
+    fit = pj.fit_mle(one_way(BATCH, y), integrate="means", start=start)
+    assert not fit.problems
+    assert fit.params["sd"] == pytest.approx(0.05 * unit, rel=1e-4)
+
+
+def test_shrunken_estimates_and_their_errors():
+    y = shifted(3.0)
+    fit = pj.fit_mle(one_way(BATCH, y), integrate="means")
+    own = y.reshape(4, 3).mean(axis=1)
+
+    def shrunk(mean, sd, sigma):
+        return mean + (own - mean) * sd**2 / (sd**2 + sigma**2 / 3)
+
+    estimate = np.array([10, np.sqrt(9 - 1.25), np.sqrt(3.75)])
+    slopes = optimize.approx_fprime(estimate, lambda x: shrunk(*x))
+    variance = 1 / (1 / 7.75 + 1 / 1.25) + np.diag(slopes @ fit.cov.to_numpy() @ slopes.T)
+    np.testing.assert_allclose(fit.params["means"], shrunk(*estimate), rtol=1e-7)
+    np.testing.assert_allclose(fit.se["means"], np.sqrt(variance), rtol=1e-5)
+    assert "means[c]" in fit.summary().index
+
+    held = one_way(BATCH, y).fix(**{name: fit.params[name] for name in fit.free})
+    given = pj.fit_mle(held, integrate="means")
+    assert given.log_likelihood == pytest.approx(exact_log_likelihood(y, *estimate))
+    np.testing.assert_allclose(given.se["means"], (1 / 7.75 + 1 / 1.25) ** -0.5, rtol=1e-6)
+
+
+def test_fit_map_keeps_the_priors_but_reports_the_likelihood():
+    y = shifted(3.0)
+    fit = pj.fit_map(one_way(BATCH, y), integrate="means")
+    exact = optimize.minimize(
+        lambda x: np.sum((x / [20, 2, 5]) ** 2) / 2 - exact_log_likelihood(y, *x), [10, 2, 2.0]
+    ).x
+    assert [fit.params[name] for name in fit.free] == pytest.approx(exact, rel=1e-4)
+    assert fit.log_likelihood == pytest.approx(exact_log_likelihood(y, *exact), abs=1e-4)
+
+
+def test_the_parametric_bootstrap_draws_new_groups():
+    fit = pj.fit_mle(one_way(BATCH, shifted(3.0)), integrate="means")
+    boot = pj.bootstrap(fit, 30, kind="parametric")
+    # Each replica's mean is normal, with the variance 9/4 that the fit implies.
+    low, high = stats.chi2.interval(0.999, 30)
+    assert not boot.failed and low < np.sum((boot["mean"] - 10) ** 2) / (9 / 4) < high
+
+
+def test_new_data_of_the_same_shape_compile_nothing(compilations):
+    pj.fit_mle(one_way(BATCH, shifted(3.0)), integrate="means")
+    compilations.clear()
+    fit = pj.fit_mle(one_way(BATCH, shifted(4.0)), integrate="means")
+    assert fit.params["sd"] == pytest.approx(np.sqrt(16 - 1.25)) and not compilations
+
+
+def test_pooling_beats_each_archers_own_estimate():
+    truth, shots = simulate_archers()
+    fit = pj.fit_mle(archers(**shots), integrate="mu")
+    codes = shots["archer"].codes
+    own = np.sqrt(np.pi / 4 * np.bincount(codes, shots["distance"] ** 2) / np.bincount(codes))
+    assert np.mean((fit.params["mu"] - truth) ** 2) < np.mean((own - truth) ** 2)
+
+
+@pj.model
+def lines(m, X, group, y):
+    beta = m.param("beta", shape=X.shape[1])
+    u = m.param("u", pj.Normal(0, m.param("sd", pj.positive)), over=group)
+    m.observe("y", pj.Normal(X @ beta + u[group.codes], 1), y)
+
+
+def test_flat_effects_that_the_data_do_not_determine_are_named():
+    X = np.column_stack([np.ones(12), np.arange(12), np.full(12, 3.0)])
+    with pytest.raises(pj.ModelError, match=r"Cannot integrate out beta\[0\], beta\[2\]: "):
+        pj.fit_mle(lines(X, BATCH, SPREAD), integrate=["beta", "u"])
+
+
+def test_quadrature_is_refused_for_effects_that_depend_on_each_other():
+    model = lines(np.vander(np.arange(12.0), 3), BATCH, SPREAD)
+    with pytest.raises(pj.ModelError, match=r"one effect a group.* beta\[0\] and beta\[1\]"):
+        pj.fit_mle(model, integrate=["beta", "u"], quadrature=9)
+    for nodes in (0, 2.5, 1000):
+        with pytest.raises(ValueError, match="quadrature"):
+            pj.fit_mle(model, integrate="u", quadrature=nodes)
+
+
+def test_no_spread_within_groups_is_unbounded():
+    with pytest.warns(pj.InferenceWarning, match="unbounded"):
+        fit = pj.fit_mle(one_way(BATCH, np.repeat([1.0, 4, 2, 7], 3)), integrate="means")
+    assert not fit.converged and fit.problems[0].names == ("sigma",)
+
+
+def test_restricted_and_full_likelihoods_are_not_compared():
+    @pj.model
+    def flat_mean(m, batch, y):
+        means = m.param("means", pj.Normal(m.param("mean"), 2.0), over=batch)
+        m.observe("y", pj.Normal(means[batch.codes], m.param("sigma", pj.positive)), y)
+
+    model = flat_mean(BATCH, shifted(3))
+    fits = [pj.fit_mle(model, integrate=names) for names in (["means"], ["means", "mean"])]
+    with pytest.raises(pj.ModelError, match="REML"):
+        pj.likelihood_ratio_test(*fits)
+
+
+def test_a_likelihood_with_corners_in_the_effects_is_refused():
+    @pj.model
+    def robust(m, batch, y):
+        means = m.param("means", pj.Normal(0, m.param("sd", pj.positive)), over=batch)
+        m.observe("y", pj.Laplace(means[batch.codes], m.param("scale", pj.positive)), y)
+
+    with pytest.raises(pj.ModelError, match="has a corner"):
+        pj.fit_mle(robust(BATCH, shifted(3) - 9.7), integrate="means")

@@ -1,0 +1,145 @@
+"""The marginal objective against closed forms, at given parameters."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import probjax as pj
+from probjax.fit.marginal import marginal_objective
+from probjax.modeling.model import target_of
+
+
+def objective_of(model, *integrate, quadrature=None):
+    target = target_of(model)
+    start = np.zeros(target.layout.size)
+    return marginal_objective(target, integrate, priors=False, quadrature=quadrature, start=start)
+
+
+def check(objective, exact, x, tolerance=1e-9):
+    """The value, gradient and Hessian are those of `exact`, a log likelihood."""
+    x = np.array(x, float)
+    steps = 1e-4 * np.eye(len(x))
+
+    def slope(x):
+        return np.array([exact(x - h) - exact(x + h) for h in steps]) / 2e-4
+
+    value, gradient = objective.value_and_gradient(x)
+    assert value == pytest.approx(-exact(x), rel=tolerance)
+    np.testing.assert_allclose(gradient, slope(x), rtol=1e-6, atol=1e3 * tolerance)
+    hessian = np.array([slope(x + h) - slope(x - h) for h in steps]) / 2e-4
+    np.testing.assert_allclose(objective.hessian(x), hessian, rtol=1e-4, atol=2e-3)
+
+
+def normal_log_likelihood(y, mean, cov):
+    return stats.multivariate_normal.logpdf(y - mean, cov=cov)
+
+
+def same(codes):
+    return codes[:, None] == codes
+
+
+def test_nested_and_crossed_effects_stay_exact_as_a_variance_vanishes():
+    @pj.model
+    def pupils(m, room, school_of_room, marker, y):
+        mu, sd = m.param("mu"), m.param("sd", pj.positive, shape=4)
+        schools = m.param("schools", pj.Normal(mu, sd[0]), shape=20)
+        rooms = m.param("rooms", pj.Normal(schools[school_of_room], sd[1]))
+        markers = m.param("markers", pj.Normal(0, sd[2]), shape=9)
+        m.observe("y", pj.Normal(rooms[room] + markers[marker], sd[3]), y)
+
+    rng = np.random.default_rng(0)
+    room, marker = rng.integers(0, 75, 150), rng.integers(0, 9, 150)  # Five rooms have no rows.
+    y = 1000 + rng.normal(size=150)
+    model = pupils(room, np.arange(80) // 4, marker, y)
+    objective = objective_of(model, "schools", "rooms", "markers")
+    parts = np.array([same(room // 4), same(room), same(marker), np.eye(150)])
+
+    def exact(x):
+        return normal_log_likelihood(y, x[0], np.tensordot(np.exp(2 * x[1:]), parts, 1))
+
+    for log_sd in (-0.5, -30.0):
+        check(objective, exact, [1000.2, -1, log_sd, -0.7, 0.1])
+    # Near zero the slope in a log sd is proportional to the variance, and must keep its digits.
+    near, nearer = (objective.at(np.array([1000, -1, s, -1, 0.0])).gradient[2] for s in (-15, -25))
+    assert nearer / near == pytest.approx(np.exp(-20), rel=1e-6)
+
+
+def test_a_chain_written_as_a_plain_term_and_its_conditional_variances():
+    @pj.model
+    def local_level(m, y):
+        step, noise = m.param("step", pj.positive), m.param("noise", pj.positive)
+        level = m.param("level", shape=len(y))
+        m.add("walk", pj.Normal(0, step).log_prob(jnp.diff(level, prepend=0)), prior_of="level")
+        m.derive("rise", level[-1] - level[0])
+        m.add("y", pj.Normal(level, noise).log_prob(y).sum())
+
+    y, time = np.random.default_rng(1).normal(size=200).cumsum(), np.arange(1, 201)
+    objective, walk = objective_of(local_level(y), "level"), np.minimum.outer(time, time)
+
+    def exact(x):
+        return normal_log_likelihood(y, 0, np.exp(2 * x[0]) * walk + np.exp(2 * x[1]) * np.eye(200))
+
+    check(objective, exact, [0.1, -0.5])
+    cov = np.linalg.inv(np.linalg.inv(walk) + np.eye(200))
+    variances = [0, 0, *np.diag(cov), cov[0, 0] + cov[-1, -1] - 2 * cov[0, -1]]
+    np.testing.assert_allclose(objective.conditional_variance(np.zeros(2)), variances, rtol=1e-9)
+    np.testing.assert_allclose(objective.report(np.zeros(2))[2:-1], cov @ y, atol=1e-9)
+
+
+def test_fully_coupled_effects_with_a_flat_mean_give_the_restricted_likelihood():
+    @pj.model
+    def process(m, t, y):
+        length, mean = m.param("length", pj.positive), m.param("mean")
+        kernel = jnp.exp(-jnp.abs(t[:, None] - t) / length)
+        m.observe("y", pj.Normal(m.param("f", pj.MultivariateNormal(mean + 0 * t, kernel)), 0.5), y)
+
+    rng = np.random.default_rng(2)
+    t, y = np.sort(rng.uniform(0, 10, 30)), rng.normal(size=30)
+
+    def exact(x):
+        cov = np.exp(-np.abs(t[:, None] - t) / np.exp(x[0])) + 0.25 * np.eye(30)
+        weights = np.linalg.solve(cov, np.ones(30))
+        width = np.sqrt(2 * np.pi / weights.sum())
+        return normal_log_likelihood(y, weights @ y / weights.sum(), cov) + np.log(width)
+
+    check(objective_of(process(t, y), "mean", "f"), exact, [0.3])
+
+
+def test_a_coupling_that_is_absent_at_the_start_is_noticed_when_it_appears():
+    @pj.model
+    def spillover(m, y):
+        share = jnp.maximum(m.param("share") - 1, 0)
+        u = m.param("u", pj.Normal(0, 1), shape=len(y))
+        m.observe("y", pj.Normal(u + share * jnp.roll(u, 1), 1), y)
+
+    y = np.random.default_rng(3).normal(size=80)
+    objective = objective_of(spillover(y), "u")
+    assert len(objective.effects.structure.rows) == 80
+
+    def exact(x):
+        design = np.eye(80) + max(x[0] - 1, 0) * np.roll(np.eye(80), 1, axis=0)
+        return normal_log_likelihood(y, 0, design @ design.T + np.eye(80))
+
+    check(objective, exact, [0.5])
+    check(objective, exact, [1.7])
+
+
+def test_gamma_effects_by_laplace_and_by_quadrature():
+    @pj.model
+    def rates(m, y):
+        a, b = m.param("a", pj.positive), m.param("b", pj.positive)
+        m.observe("y", pj.Poisson(m.param("rate", pj.Gamma(a, b), shape=len(y))), y)
+
+    y = np.array([0, 1, 4, 2, 9, 0, 3, 60])
+
+    def exact(x):
+        return stats.nbinom.logpmf(y, np.exp(x[0]), special.expit(x[1])).sum()
+
+    def by_stirling(x):  # Laplace's method on the log scale is Stirling's formula for Γ(a + y).
+        s = np.exp(x[0]) + y
+        stirling = (s - 0.5) * np.log(s) - s + np.log(2 * np.pi) / 2
+        return exact(x) + np.sum(stirling - special.gammaln(s))
+
+    check(objective_of(rates(y), "rate"), by_stirling, [1.2, -0.4])
+    check(objective_of(rates(y), "rate", quadrature=40), exact, [1.2, -0.4], tolerance=1e-8)

@@ -1,0 +1,100 @@
+"""Sparse matrices found by probing and factorised by blocks, against dense algebra."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import probjax as pj
+from probjax.fit.marginal.probing import find_entries, strands_of
+from probjax.fit.marginal.structure import Factor, Structure
+
+
+def design(name, rng):
+    """The effects that each row of data involves, and the shapes of the parameters."""
+    group, other = rng.integers(0, 150, 900), rng.integers(0, 70, 900)
+    links = np.arange(599)
+    return {
+        "scalar": ([group], [(150,)]),
+        "vector": ([3 * group, 3 * group + 1, 3 * group + 2], [(150, 3)]),
+        "transposed": ([group, 150 + group], [(2, 150)]),
+        "flattened": ([group, 154 + group], [(308,)]),
+        "separate": ([group, 150 + group], [(150,), (150,)]),
+        "nested": ([group, 150 + group // 4], [(150,), (38,)]),
+        "widely nested": ([group, 150 + group // 50], [(150,), (3,)]),
+        "crossed": ([group, 150 + other], [(150,), (70,)]),
+        "restricted": ([0 * group, 0 * group + 1, 2 + group, 152 + group], [(2,), (150,), (150,)]),
+        "chain": ([links, links + 1], [(600,)]),
+        "graph": ([group[:300], 2 * other[:300]], [(150,)]),
+        "dense": ([np.full(200, j) for j in range(100)], [(100,)]),
+        "small": ([group % 5, 5 + other % 3], [(5,), (3,), ()]),
+    }[name]
+
+
+# The most products that may be spent to find the entries, then to read them; the largest border.
+COSTS = {
+    "scalar": (3, 1, 0),
+    "vector": (9, 3, 0),
+    "transposed": (6, 2, 0),
+    "flattened": (150, 2, 0),
+    "separate": (6, 2, 0),
+    "nested": (9, 2, 0),
+    "widely nested": (6, 2, 3),
+    "crossed": (250, 70, 70),
+    "restricted": (8, 4, 2),
+    "chain": (24, 3, 64),
+    "graph": (250, 30, 75),
+    "dense": (150, 100, 100),
+    "small": (30, 9, 9),
+}
+
+
+@pytest.mark.parametrize("name", COSTS)
+def test_matches_dense_algebra_at_the_cost_that_its_structure_allows(name):
+    rng = np.random.default_rng(0)
+    indices, shapes = design(name, rng)
+    strands = strands_of(shapes)
+    size, rows = len(strands), np.zeros((len(indices[0]), len(strands)))
+    for index in indices:
+        rows[np.arange(len(index)), index] = rng.normal(size=len(index))
+    units = 10.0 ** rng.uniform(-4, 4, size)
+    plain = rows.T @ rows + np.eye(size)
+    matrix, inverse = plain * np.outer(units, units), np.linalg.inv(plain) / np.outer(units, units)
+    spent = []
+
+    def products(probes):
+        for probe in probes:
+            spent.append(1)
+            yield plain @ probe
+
+    i, j, values = find_entries(products, strands)
+    found = sparse.coo_array((values, (i, j)), plain.shape).toarray()
+    np.testing.assert_allclose(found, np.triu(plain), rtol=1e-12)
+
+    s = Structure(i, j, strands)
+    cost = (len(spent), s.labels.max() + 1, size - s.inner)
+    assert np.all(np.array(cost) <= COSTS[name]), cost
+    probes = s.labels == np.arange(cost[1])[:, None]
+    entries = (probes @ matrix)[s.colours, s.probed]
+    places = s.order[s.rows], s.order[s.columns]
+    np.testing.assert_allclose(entries, matrix[places], rtol=1e-12)
+
+    factor, vector = Factor(s, entries), rng.normal(size=size) * units
+    jacobian = sparse.random_array((40, size), density=0.1, rng=rng).toarray() * units
+    assert factor.log_determinant == pytest.approx(np.linalg.slogdet(matrix)[1])
+    np.testing.assert_allclose(factor.solve(vector), inverse @ vector, rtol=1e-8)
+    np.testing.assert_allclose(factor.inverse_entries, inverse[places], rtol=1e-7)
+    variances = factor.variances(sparse.csr_array(jacobian))
+    np.testing.assert_allclose(variances, np.diag(jacobian @ inverse @ jacobian.T), rtol=1e-8)
+
+
+def test_a_large_dense_matrix_is_refused_after_a_few_products():
+    spent = []
+
+    def products(probes):
+        for probe in probes:
+            spent.append(1)
+            yield probe + probe.sum()
+
+    with pytest.raises(pj.ModelError, match="about 5,000, and the limit is 4,000"):
+        find_entries(products, strands_of([(5000,)]))
+    assert len(spent) < 200
