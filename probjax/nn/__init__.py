@@ -1,0 +1,27 @@
+"""Neural networks: a network is a mean function, and its loss a distribution's log density."""
+
+from probjax.nn.images import Conv, MaxPool
+from probjax.nn.language import LanguageModel, Vocabulary, language_model, vocabulary
+from probjax.nn.layers import Dense, Embedding, Flatten, Layer
+from probjax.nn.networks import Residual, Sequential, cnn, mlp
+from probjax.nn.trained import Trained
+from probjax.nn.training import train
+
+__all__ = [
+    "Conv",
+    "Dense",
+    "Embedding",
+    "Flatten",
+    "LanguageModel",
+    "Layer",
+    "MaxPool",
+    "Residual",
+    "Sequential",
+    "Trained",
+    "Vocabulary",
+    "cnn",
+    "language_model",
+    "mlp",
+    "train",
+    "vocabulary",
+]

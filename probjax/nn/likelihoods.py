@@ -1,0 +1,104 @@
+"""From a network's outputs to a distribution, and from users' responses to its values."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from probjax.distributions import Bernoulli, Categorical, Distribution, Normal
+from probjax.modeling.data import as_series, bind, is_table, table_columns
+from probjax.modeling.groups import Groups
+from probjax.modeling.terms import Observation
+from probjax.nn.rows import as_rows
+from probjax.runtime.errors import DataError, ModelError, ShapeError, list_rows, list_some, suggest
+
+NAMES = ("categorical", "bernoulli", "normal")
+
+Likelihood = str | Callable[[Any], Distribution]
+Labels = tuple[Any, ...] | None
+
+
+def require_likelihood(likelihood: Any) -> Likelihood:
+    """The argument, if it is a function or one of `NAMES`."""
+    name = str(likelihood).strip().lower()
+    if not (callable(likelihood) or name in NAMES):
+        raise ValueError(f"likelihood={likelihood!r} is unknown. {suggest(name, NAMES)}")
+    return likelihood if callable(likelihood) else name
+
+
+def distribution(likelihood: Likelihood, outputs: Any, scalar: bool, scale: Any = 1.0) -> Any:
+    """The distribution of the responses, which are one number a row if `scalar`."""
+    if callable(likelihood):
+        if not isinstance(result := likelihood(outputs), Distribution):
+            raise ModelError(
+                "likelihood must return a probjax distribution, such as "
+                f"pj.Poisson(log_rate=outputs[:, 0]), not {type(result).__name__}."
+            )
+        return result
+    if likelihood == "categorical":
+        return Categorical(logits=outputs)
+    outputs = outputs[:, 0] if scalar and outputs.shape[1:] == (1,) else outputs
+    return Bernoulli(logits=outputs) if likelihood == "bernoulli" else Normal(outputs, scale)
+
+
+def row_losses(likelihood: Likelihood, outputs: Array, y: Array) -> Array:
+    """Minus the log density of each row, in the network's precision."""
+    y = y if likelihood == "categorical" else y.astype(outputs.dtype) if y.dtype.kind == "f" else y
+    return -Observation("y", distribution(likelihood, outputs, y.ndim == 1), y).log_likelihood()
+
+
+def as_responses(
+    name: str, y: Any, likelihood: Likelihood, labels: Labels = None
+) -> tuple[np.ndarray, Labels]:
+    """The responses as numbers, and their labels if they were text. `labels` fixes the coding."""
+    if is_table(y) and len(y.columns) == 1:
+        [y] = table_columns(y).values()
+    if likelihood == "categorical" and np.shape(y)[1:] == (1,):
+        y = np.asarray(y)[:, 0]
+    if labels is not None and not isinstance(y, Groups):
+        y = as_series(y).astype("category")
+    y = bind(name, y) if np.ndim(y.codes if isinstance(y, Groups) else y) == 1 else y
+    if not isinstance(y, Groups) or likelihood == "normal":
+        return as_rows(name, y), None
+    codes = {label: code for code, label in enumerate(labels or y.labels)}
+    if unseen := [repr(label) for label in y.labels if label not in codes]:
+        raise DataError(f"{name} has labels that the training data lack: {list_some(unseen)}.")
+    return np.array([codes[label] for label in y.labels])[y.codes], tuple(codes)
+
+
+def check_responses(
+    name: str, y: np.ndarray, labels: Labels, likelihood: str, shape: tuple[int, ...]
+) -> None:
+    """Refuse responses that a named likelihood cannot give, from outputs of `shape` a row."""
+    categorical = likelihood == "categorical"
+    if categorical and (not shape or shape[-1] < 2):
+        raise ShapeError(
+            'likelihood="categorical" needs an output for each class, but the network has one. '
+            'Use likelihood="bernoulli" for two classes, or "normal" for a regression.'
+        )
+    if y.shape[1:] not in ([shape[:-1]] if categorical else [shape, shape * (shape != (1,))]):
+        cure = " For one-hot rows, pass y.argmax(axis=1)." * (y.shape[1:] == shape)
+        raise ShapeError(
+            f"{name} has shape {y.shape}, which does not fit the network's outputs, of shape "
+            f"{(len(y), *shape)}, under likelihood={likelihood!r}.{cure}"
+        )
+    count = shape[-1] if categorical else 2
+    if labels is not None and len(labels) != count:
+        raise ShapeError(
+            f"{name} has {len(labels)} labels ({list_some(map(repr, labels))}), but this network "
+            f"and likelihood tell {count} classes apart."
+        )
+    if likelihood != "normal" and (wrong := ~np.isin(y, np.arange(count))).any():
+        raise DataError(
+            f"With {count} classes, each label in {name} must be a whole number from 0 to "
+            f"{count - 1}, but it is {list_some(np.unique(y[wrong]).tolist(), 3)} in "
+            f"{list_rows(wrong)}. For labels that are other numbers, pass pj.groups(y)."
+        )
+
+
+def most_probable(likelihood: Likelihood, outputs: Any, scalar: bool) -> Any:
+    """The code of each row's most probable class."""
+    if likelihood == "categorical":
+        return outputs.argmax(-1)
+    return (outputs[:, 0] if scalar and outputs.ndim == 2 else outputs) > 0

@@ -1,0 +1,125 @@
+"""What is to be learnt: a network, a likelihood and checked data, as functions of the weights."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from probjax.modeling.data import is_table
+from probjax.modeling.networks import is_weight, split_weights, takes_batches
+from probjax.nn import likelihoods
+from probjax.nn.layers import Foreign, as_layer
+from probjax.nn.rows import as_rows, in_batches
+from probjax.runtime.errors import DataError, ShapeError, list_rows
+
+Rows = tuple[np.ndarray, np.ndarray]
+
+
+class Task:
+    """Raises for any fault in the data. `validation` is None, `(X, y)` or a share of the rows."""
+
+    def __init__(self, network: Any, X: Any, y: Any, likelihood: Any, validation: Any, seed: int):
+        split_weights(network)
+        self.layer, self.likelihood = as_layer(network), likelihoods.require_likelihood(likelihood)
+        self.weights, self._rebuild = split_weights(self.layer)
+        self.columns = tuple(X.columns) if is_table(X) else None
+        self.labels: likelihoods.Labels = None
+        self.training = self._checked("{}", X, y)
+        self.validation: Rows | None = None
+        if isinstance(validation, tuple | list) and len(validation) == 2:
+            self.validation = self._checked("the validation {}", *validation)
+        elif validation is not None:
+            self.training, self.validation = _hold_out(self.training, validation, seed)
+
+    def loss(self, weights: Any, batch: Any) -> Array:
+        """Minus the log-likelihood of each row."""
+        return likelihoods.row_losses(self.likelihood, self._rebuild(weights)(batch[0]), batch[1])
+
+    def squared_weights(self, weights: Any) -> Any:
+        """Their sum, less the biases: vectors, and anything of that name."""
+        network = jax.tree.map(
+            lambda node: node.module if isinstance(node, Foreign) else node,
+            self._rebuild(weights),
+            is_leaf=lambda node: isinstance(node, Foreign),
+        )
+        return sum(
+            (leaf**2).sum()
+            for path, leaf in jax.tree.leaves_with_path(network)
+            if is_weight(leaf) and leaf.ndim > 1 and "bias" not in jax.tree_util.keystr(path[-1:])
+        )
+
+    def validator(self) -> Callable[[Any], dict[str, float]]:
+        """The function from weights to their mean scores on the validation rows."""
+
+        def scores(weights: Any, X: Array, y: Array) -> dict[str, Array]:
+            outputs = self._rebuild(weights)(X)
+            found = {"validation_loss": likelihoods.row_losses(self.likelihood, outputs, y)}
+            if self.likelihood in ("categorical", "bernoulli"):
+                guess = likelihoods.most_probable(self.likelihood, outputs, y.ndim == 1)
+                found["validation_accuracy"] = guess == y
+            return found
+
+        if (rows := self.validation) is None:
+            return lambda weights: {}
+        run = in_batches(scores, self.weights, *rows)
+        return lambda weights: {
+            name: float(run_scores.mean(dtype=float))
+            for name, run_scores in sorted(run(weights, *rows).items(), reverse=True)
+        }
+
+    def network(self, weights: Any) -> Any:
+        """The network with these weights, of the user's own type if that takes batches."""
+        layer = self._rebuild(jax.device_put(weights))
+        X = self.training[0][:1]
+        X = X.astype(self.weights[0].dtype) if is_weight(X) else X
+        unwrap = isinstance(layer, Foreign) and takes_batches(layer.module, X)
+        return layer.module if unwrap else layer
+
+    def scale(self, weights: Any) -> Any:
+        """The normal likelihood's maximum-likelihood scale for each output."""
+        if self.likelihood != "normal":
+            return None
+        X, y = self.training
+        errors = self._rebuild(weights)(X).reshape(y.shape) - y.astype(float)
+        return np.sqrt(np.mean(errors**2, axis=0))
+
+    def _checked(self, role: str, X: Any, y: Any) -> Rows:
+        X_name, y_name, first = role.format("X"), role.format("y"), role == "{}"
+        X = as_rows(X_name, X, self.columns)
+        y, labels = likelihoods.as_responses(y_name, y, self.likelihood, self.labels)
+        if not first and labels != self.labels:
+            raise DataError(f"{y_name} holds text or categories, but y holds numbers.")
+        self.labels = labels
+        if len(X) != len(y):
+            raise ShapeError(f"{X_name} has {len(X)} rows, but {y_name} has {len(y)}.")
+        self.layer._check(X)
+        probe = jax.ShapeDtypeStruct((len(X), *X.shape[1:]), X.dtype)
+        outputs = jax.eval_shape(lambda X: self.layer(X), probe)
+        if outputs.shape[:1] != (len(X),) or (X.ndim == 1 and not takes_batches(self.layer, X)):
+            raise ShapeError(f"{X_name} has shape {X.shape}, but needs a row for each case.")
+        if isinstance(self.likelihood, str):
+            likelihoods.check_responses(y_name, y, labels, self.likelihood, outputs.shape[1:])
+            return X, y.astype(np.int32 if self.likelihood == "categorical" else outputs.dtype)
+        jax.eval_shape(self.loss, self.weights, (probe, y))
+        inside = in_batches(self._in_support, self.weights, X, y)(self.weights, X, y)
+        if not inside.all():
+            raise DataError(f"The likelihood rules out {y_name} in {list_rows(~inside)}.")
+        return X, y
+
+    def _in_support(self, weights: Any, X: Array, y: Array) -> Array:
+        outputs = self._rebuild(weights)(X)
+        return likelihoods.distribution(self.likelihood, outputs, False).support.contains(y)
+
+
+def _hold_out(data: Rows, share: Any, seed: int) -> tuple[Rows, Rows]:
+    X, y = data
+    count = round(share * len(X)) if isinstance(share, float | np.floating) else 0
+    if not 0 < count < len(X):
+        raise ValueError(
+            "validation must be a pair (X, y), or a share such as 0.2 that leaves some of the "
+            f"{len(X)} rows on each side, not {share!r:.60}."
+        )
+    held = np.random.default_rng(seed).permutation(len(X)) < count
+    return (X[~held], y[~held]), (X[held], y[held])

@@ -1,0 +1,38 @@
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import probjax as pj
+from probjax import nn
+from probjax.nn.loading import load_network
+
+IMAGES = np.arange(4 * 36).reshape(4, 6, 6) % 5
+LABELS = ["cat", "dog", "dog", "cat"]
+
+
+def every_layer():
+    image = [nn.Embedding(5, 2), nn.Conv(2, 3, padding="valid"), jax.nn.relu, nn.MaxPool()]
+    return nn.Sequential(*image, nn.Flatten(), nn.Residual(jax.nn.tanh), nn.Dense(12, 2))
+
+
+def test_built_in_layers_reload_with_nothing_else(tmp_path):
+    trained = nn.train(every_layer(), IMAGES, LABELS, epochs=2)
+    trained.save(tmp_path / "net")
+    loaded = load_network(tmp_path / "net")
+    assert jax.tree.structure(loaded.network) == jax.tree.structure(trained.network)
+    np.testing.assert_array_equal(loaded.predict(IMAGES).logits, trained.network(IMAGES))
+    pd.testing.assert_frame_equal(loaded.history, trained.history)
+
+
+def test_an_activation_of_ones_own_needs_a_template(tmp_path):
+    def network(seed):
+        return nn.mlp(1, [3], 1, activation=lambda x: x * x, seed=seed)
+
+    x = np.linspace(0, 1, 5)
+    trained = nn.train(network(0), x, x**2, likelihood="normal", epochs=2)
+    trained.save(tmp_path / "net")
+    with pytest.raises(pj.ModelError, match="model=network"):
+        load_network(tmp_path / "net")
+    ours, theirs = load_network(tmp_path / "net", network(1)).predict(x), trained.predict(x)
+    assert (ours.loc == theirs.loc).all() and ours.scale == theirs.scale
