@@ -1,0 +1,1 @@
+"""Cross-validation, leave-one-out, predictive checks and calibration."""

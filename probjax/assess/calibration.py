@@ -1,0 +1,145 @@
+"""Simulation-based calibration (Talts, Betancourt, Simpson, Vehtari and Gelman 2018)."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probjax.mcmc.sample import sample
+from probjax.modeling.layout import Quantity, scalar_names
+from probjax.modeling.model import Model
+from probjax.modeling.prediction import declarations
+from probjax.modeling.statements import Recorder, labels_of
+from probjax.runtime.errors import ModelError, list_some, require_count, require_level
+from probjax.runtime.problems import InferenceWarning, Problem, warn_of
+from probjax.runtime.progress import progress_bar
+from probjax.runtime.results import Saved
+
+_RANKED_DRAWS = 99  # Thinned to these, draws are close to independent.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration(Saved):
+    """The `ranks` (simulation, scalar) of true values among `draws` posterior draws.
+
+    If all is well they are uniform. `untrusted` counts the runs that did not converge.
+    """
+
+    kind = "calibration"
+
+    names: tuple[str, ...]
+    ranks: np.ndarray
+    draws: int
+    p_values: np.ndarray
+    untrusted: int
+    problems: tuple[Problem, ...]
+
+    @property
+    def passed(self) -> bool:
+        """Whether the ranks of every scalar could be uniform."""
+        return not self.problems
+
+    def summary(self) -> pd.DataFrame:
+        """Each scalar's mean rank and 90% coverage (want 0.5 and 0.9), and its test's p-value."""
+        share = (self.ranks + 0.5) / (self.draws + 1)
+        covered = np.abs(share - 0.5) < 0.45
+        table = {"mean_rank": share.mean(0), "coverage": covered.mean(0), "p": self.p_values}
+        return pd.DataFrame(table, list(self.names))
+
+    def _title(self) -> str:
+        return (
+            f"Calibration {'passed' if self.passed else 'failed'} in {len(self.ranks)} "
+            f"simulations, {self.untrusted} of which did not converge"
+        )
+
+
+def calibrate(
+    model: Model,
+    simulations: int = 100,
+    *,
+    generator: Model | None = None,
+    level: float = 0.99,
+    seed: int = 0,
+    progress: bool | None = None,
+    **options: Any,
+) -> Calibration:
+    """Draw parameters and data from the prior, sample, and see where the true values fall.
+
+    They come from `generator`, if given: a model with the same observed terms, whose parameters
+    are matched by name. A right model passes with probability `level` or more. `options` go to
+    `pj.sample`.
+    """
+    simulations, level = require_count(simulations, "simulations", 10), require_level(level)
+    m, rng = declarations(model), np.random.default_rng(seed)
+    for name in m.added.keys() - m.prior_of.keys():
+        raise ModelError(f"No data can be simulated for m.add({name!r}, ...). Use m.observe.")
+    for name in (name for name, term in m.observations.items() if term.weights is not None):
+        raise ModelError(f"{name!r} has weights. To calibrate, give each observation its own row.")
+    truth = (generator or model).simulate(simulations, seed=seed)
+    shared = [u for u in m.unknowns.values() if u.name in truth]
+    if not shared or m.observations.keys() - truth.keys():
+        raise ModelError("The generator must share the model's observed terms, and a parameter.")
+    for unknown in (u for u in shared if truth[u.name].shape[1:] != u.shape):
+        raise ModelError(f"{unknown.name!r} has another shape in the generator.")
+
+    ranks, untrusted, count = [], 0, 0
+    with progress_bar(simulations, "calibrating", progress) as bar, warnings.catch_warnings():
+        warnings.simplefilter("ignore", InferenceWarning)
+        for i in range(simulations):
+            simulated = _with_responses(model, {name: truth[name][i] for name in m.observations})
+            post = sample(simulated, seed=int(rng.integers(2**31)), progress=False, **options)
+            if any(problem.kind == "interrupted" for problem in post.problems):
+                raise KeyboardInterrupt
+            draws, total = post._pooled(), post.stats["steps"].size
+            count = min(total, _RANKED_DRAWS)
+            thinned = np.arange(count) * total // count
+            below = [np.sum(draws[u.name][thinned] < truth[u.name][i], 0) for u in shared]
+            # Ties, as in the constant entries of a Cholesky factor, are broken at random.
+            ties = [np.sum(draws[u.name][thinned] == truth[u.name][i], 0) for u in shared]
+            ranks.append(rng.integers(_flat(below), _flat(below) + _flat(ties), endpoint=True))
+            untrusted += not post.converged
+            bar.update()
+
+    names = scalar_names(Quantity(u.name, u.shape, labels_of(u.over)) for u in shared)
+    p_values = _test_uniform((ranks + rng.random(np.shape(ranks))) / (count + 1))
+    problems = []
+    if failed := [names[j] for j in np.flatnonzero(p_values < (1 - level) / len(names))]:
+        message = (
+            f"The true values of {list_some(failed)} do not fall evenly among their posterior "
+            "draws. The model's density disagrees with how the data were drawn, or the sampler "
+            f"fails on it ({untrusted} runs did not converge). See pj.plot.calibration."
+        )
+        owners = tuple(dict.fromkeys(name.split("[")[0] for name in failed))
+        problems.append(Problem("miscalibrated", owners, message))
+    warn_of(problems)
+    return Calibration(tuple(names), np.array(ranks), count, p_values, untrusted, tuple(problems))
+
+
+def _flat(arrays: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.ravel(array) for array in arrays])
+
+
+def _test_uniform(shares: np.ndarray) -> np.ndarray:
+    """Kolmogorov's test sees a bias; on the distance from the middle, it sees a wrong width."""
+    from scipy import stats
+
+    tests = [stats.ks_1samp(x, stats.uniform.cdf).pvalue for x in (shares, np.abs(2 * shares - 1))]
+    return np.minimum(1.0, 2 * np.minimum(*tests))
+
+
+def _with_responses(model: Model, responses: Mapping[str, np.ndarray]) -> Model:
+    """The model, with these in place of its observed values, wherever it got those from."""
+
+    def function(m: Recorder, /, _responses: Any, **data: Any) -> None:
+        observe = m.observe
+
+        def replaced(name: str, distribution: Any, value: Any, **options: Any) -> Any:
+            return observe(name, distribution, _responses[name], **options | {"censored": None})
+
+        m.observe = replaced  # type: ignore[method-assign]
+        model.function(m, **data)
+
+    return replace(model, function=function, data={**model.data, "_responses": dict(responses)})

@@ -1,0 +1,122 @@
+"""Deal rows into folds, or into training, validation and test sets."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probjax.modeling.data import Matrix, table_columns
+from probjax.modeling.groups import Groups, groups
+from probjax.runtime.errors import DataError, require_count, suggest
+
+
+def split(
+    *data: Any,
+    test: float = 0.2,
+    validation: float = 0.0,
+    stratify: Any = None,
+    by: Any = None,
+    seed: int = 0,
+) -> tuple[Any, ...]:
+    """Shuffle rows into `(train, test)`, or `(train, validation, test)`.
+
+    `test` and `validation` are shares of the rows. With several arrays or tables, each part is a
+    tuple of them. Each class of `stratify` gets its share of every part; each group of `by` stays
+    whole. Either is a column, or the name of one in the first table.
+    """
+    if not (0 < test < 1 and 0 <= validation < 1 - test):
+        raise ValueError(
+            "test and validation are shares of the rows, such as 0.2, that leave some to train "
+            f"on; they are {test!r} and {validation!r}."
+        )
+    rows = count_rows(*data)
+    unit, stratum = _units(data[0], rows, stratify, by)
+    rng = np.random.default_rng(seed)
+    order = _shuffled_by_stratum(stratum, rng)
+    sizes = np.bincount(stratum)
+    # Spread each stratum evenly along the queue, so that any stretch of it is a fair sample.
+    place = (np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)) + 0.5
+    queue = order[np.lexsort((rng.random(len(order)), place / np.repeat(sizes, sizes)))]
+    shares = [1 - test - validation, 1 - test] if validation else [1 - test]
+    parts = np.split(queue, np.round(np.multiply(shares, len(queue))).astype(int))
+    if not all(map(len, parts)):
+        raise DataError(f"{len(queue)} rows or groups are too few to split: a part would be empty.")
+    taken = [tuple(take_rows(x, np.flatnonzero(np.isin(unit, p))) for x in data) for p in parts]
+    return tuple(part if len(data) > 1 else part[0] for part in taken)
+
+
+def assign_folds(X: Any, folds: Any, stratify: Any, by: Any, seed: int) -> np.ndarray:
+    """Each row's fold, counted from 0."""
+    rows = count_rows(X)
+    if not isinstance(folds, str) and (isinstance(folds, Groups) or np.ndim(folds)):
+        if stratify is not None or by is not None:
+            raise ValueError("folds gives each row's fold, so stratify and by cannot be used.")
+        fold = _codes(X, folds, rows, "folds")
+    elif isinstance(folds, str):
+        if folds != "leave_one_out":
+            raise ValueError(f"folds is a count, a label a row or 'leave_one_out', not {folds!r}.")
+        fold = _units(X, rows, None, by)[0]
+    else:
+        count = require_count(folds, "folds", 2)
+        unit, stratum = _units(X, rows, stratify, by)
+        if count > len(stratum):
+            what = "rows" if by is None else "groups"
+            raise DataError(f"{count} folds need {count} {what}, but there are {len(stratum)}.")
+        order = _shuffled_by_stratum(stratum, np.random.default_rng(seed))
+        fold = (np.argsort(order) % count)[unit]
+    if not fold.any():
+        raise DataError("There is only one fold, which leaves no rows to train on.")
+    return fold
+
+
+def count_rows(*data: Any) -> int:
+    """The number of rows, which all these arrays, columns and tables must share."""
+    columns = [c for x in data for c in (x.values() if isinstance(x, Mapping) else [x])]
+    counts = [len(c.codes if isinstance(c, Groups) else c) for c in columns]
+    if len(set(counts)) != 1 or not counts[0]:
+        raise DataError(f"The data must have one, positive number of rows, but have {counts}.")
+    return counts[0]
+
+
+def take_rows(data: Any, rows: np.ndarray) -> Any:
+    """Rows by position, in the form that they came in."""
+    if isinstance(data, Mapping):
+        return {name: take_rows(column, rows) for name, column in data.items()}
+    if isinstance(data, Groups):
+        used, codes = np.unique(data.codes[rows], return_inverse=True)
+        return Groups(codes, tuple(data.labels[code] for code in used), data.name)
+    if isinstance(data, Matrix):
+        return Matrix(data.values[rows], data.columns)
+    if isinstance(data, pd.DataFrame | pd.Series):
+        return data.iloc[rows]
+    return [data[row] for row in rows] if isinstance(data, Sequence) else data[rows]
+
+
+def _units(X: Any, rows: int, stratify: Any, by: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's unit (itself, or its group), and each unit's stratum."""
+    unit = np.arange(rows) if by is None else _codes(X, by, rows, "by")
+    stratum = np.zeros(unit.max() + 1, int)
+    if stratify is not None:
+        classes = _codes(X, stratify, rows, "stratify")
+        stratum[unit] = classes
+        if (stratum[unit] != classes).any():
+            raise DataError("stratify varies within the groups of by. Give only one of the two.")
+    return unit, stratum
+
+
+def _shuffled_by_stratum(stratum: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    order = rng.permutation(len(stratum))
+    return order[np.argsort(stratum[order], kind="stable")]
+
+
+def _codes(X: Any, column: Any, rows: int, role: str) -> np.ndarray:
+    if isinstance(column, str):
+        columns = table_columns(X)
+        if column not in columns:
+            raise DataError(f"{role} names no column: {column!r}. {suggest(column, columns)}")
+        column = columns[column]
+    codes = np.asarray(groups(column, name=role).codes)
+    if len(codes) != rows:
+        raise DataError(f"{role} has {len(codes)} labels, but the data have {rows} rows.")
+    return codes

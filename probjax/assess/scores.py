@@ -1,0 +1,177 @@
+"""How well a result predicts held-out rows: `score(result, X, y)`.
+
+The result is a learner's, a trained network, a `Fit` or a `Posterior`. For the last two, `X` is a
+table that holds the response too, and `y` may be left out.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from probjax.distributions import Distribution, Normal
+from probjax.modeling.data import Matrix, bind, is_table, table_columns
+from probjax.modeling.groups import Groups
+from probjax.modeling.newdata import length
+from probjax.modeling.pointwise import (
+    likelihood_terms,
+    log_likelihoods,
+    observed_term,
+    row_weights,
+    rows_of,
+)
+from probjax.modeling.prediction import expectations, model_of, rerun
+from probjax.runtime.errors import DataError, ShapeError, list_rows
+
+__all__ = ["accuracy", "cross_entropy", "log_density", "mse", "r_squared"]
+
+
+def mse(result: Any, X: Any, y: Any = None) -> float:
+    """The mean squared error of the predicted means."""
+    predicted, actual, weights = _means(result, X, y)
+    return float(np.average((actual - predicted) ** 2, weights=weights))
+
+
+def r_squared(result: Any, X: Any, y: Any = None) -> float:
+    """One less the ratio of the squared error to that of these rows' own mean."""
+    predicted, actual, weights = _means(result, X, y)
+    spread = np.average((actual - np.average(actual, 0, weights)) ** 2, weights=weights)
+    if not spread > 0:
+        raise DataError("R² needs rows whose responses differ. With such small folds, use mse.")
+    return float(1 - np.average((actual - predicted) ** 2, weights=weights) / spread)
+
+
+def accuracy(result: Any, X: Any, y: Any = None) -> float:
+    """The share of rows whose most probable class is the right one."""
+    if _has_model(result):
+        table, name = _table(result, X, y), observed_term(model_of(result), None)
+        rows = rows_of(result, [name], table)[name]
+
+        def report(m: Any, words: Any) -> dict[str, Any]:
+            return {name: _class_probabilities(m.observations[name].distribution)}
+
+        predicted = rerun(result, report, table)[name].mean(axis=0).argmax(axis=-1)
+        return float(np.average(predicted == rows.value, weights=rows.weights))
+    result, X = _chosen(result, X)
+    named = getattr(result, "likelihood", None) in ("categorical", "bernoulli")
+    predicted = result.classify(X) if named else result.predict(X)
+    if isinstance(predicted, Distribution):
+        predicted = np.argmax(np.asarray(_class_probabilities(predicted)), axis=-1)
+        if getattr(result, "labels", None) is not None:  # A network's classes, by name.
+            predicted = np.array(result.labels, object)[predicted]
+    predicted = np.asarray(predicted)
+    if predicted.dtype.kind == "f" and np.any(predicted % 1) and not _classes(result):
+        raise TypeError(f"A {type(result).__name__} predicts amounts, not classes. Use mse.")
+    predicted, actual = _paired(predicted.astype(object), _labels(y))
+    if len({any(isinstance(x, str) for x in set(side.flat)) for side in (predicted, actual)}) > 1:
+        raise DataError(
+            f"The predictions are labels such as {predicted.flat[0]!r}, but y has "
+            f"{actual.flat[0]!r}. Give y in the form that the learner was fitted to."
+        )
+    return float(np.mean(predicted == actual))
+
+
+def cross_entropy(result: Any, X: Any, y: Any = None) -> float:
+    """Minus the mean log probability of the right class."""
+    return -log_density(result, X, y)
+
+
+def log_density(result: Any, X: Any, y: Any = None) -> float:
+    """The mean log predictive density, or probability, of a row."""
+    if _has_model(result):
+        table, names = _table(result, X, y), likelihood_terms(model_of(result), None)
+        terms, rows = log_likelihoods(result, names, table), rows_of(result, names, table)
+        weights = np.concatenate([row_weights(rows[name]) for name in names])
+        each = np.concatenate([terms[name] for name in names], axis=1)[:, weights > 0]
+        weights = weights[weights > 0]
+        densities = special.logsumexp(each / weights, axis=0) - np.log(len(each))
+        return float(np.average(densities, weights=weights))
+    result, X = _chosen(result, X)
+    if hasattr(result, "log_density"):
+        return float(np.mean(result.log_density(X)))
+    if _classes(result):
+        probabilities = np.asarray(result.probabilities(X))
+        place = pd.Index(list(result.classes), dtype=object).get_indexer(_labels(y))
+        chosen = np.where(place < 0, 0.0, probabilities[np.arange(len(place)), place])
+        with np.errstate(divide="ignore"):
+            return float(np.mean(np.log(chosen)))
+    predicted = result.predict(X)
+    predicted = Normal(predicted, result.sigma) if hasattr(result, "sigma") else predicted
+    if not isinstance(predicted, Distribution):
+        raise TypeError(f"A {type(result).__name__} predicts no distribution. Score it by mse.")
+    if getattr(result, "labels", None) is not None:  # A network's classes, by name.
+        y = pd.Index(list(result.labels), dtype=object).get_indexer(_labels(y))
+    shape = (*predicted.batch_shape, *predicted.event_shape)
+    actual = _paired(np.broadcast_to(0.0, shape), _numbers(y))[1]
+    return float(np.sum(predicted.log_prob(actual)) / len(actual))
+
+
+def _has_model(result: Any) -> bool:
+    return hasattr(result, "_pooled")
+
+
+def _chosen(result: Any, X: Any) -> tuple[Any, Any]:
+    """A selection is scored as the fit that it chose."""
+    return (result.fit, result._rows(X)) if hasattr(result, "_rows") else (result, X)
+
+
+def _classes(result: Any) -> tuple[Any, ...]:
+    classes = getattr(result, "classes", None)
+    return () if classes is None or not hasattr(result, "probabilities") else tuple(classes)
+
+
+def _table(result: Any, X: Any, y: Any) -> dict[str, Any]:
+    """The model's row arguments. Those that a table does not name are `X` and `y`, in order."""
+    data = model_of(result).data
+    table = table_columns(X) if is_table(X) or isinstance(X, dict) else {}
+    free = [name for name, value in data.items() if length(value) and name not in table]
+    if not table:
+        return dict(zip(free, [X] if y is None else [X, y], strict=False))
+    free = [name for name in free if not isinstance(data[name], Matrix)]
+    return table | ({free[0]: y} if y is not None and len(free) == 1 else {})
+
+
+def _means(result: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    if _has_model(result):
+        table, name = _table(result, X, y), observed_term(model_of(result), None)
+        rows: Any = rows_of(result, [name], table)[name]
+        kept = rows.weights > 0
+        predicted = rerun(result, expectations, table)[name].mean(axis=0)
+        return predicted[kept], rows.value[kept], rows.weights[kept]
+    result, X = _chosen(result, X)
+    if any(isinstance(label, str) for label in _classes(result)):
+        raise TypeError("Text labels have no mean. Score them by accuracy or cross_entropy.")
+    classes = np.array(_classes(result), float)
+    predicted = result.probabilities(X) @ classes if len(classes) else result.predict(X)
+    predicted = predicted.mean if isinstance(predicted, Distribution) else predicted  # type: ignore[attr-defined]
+    return *_paired(np.asarray(predicted, float), _numbers(y)), None
+
+
+def _class_probabilities(distribution: Any) -> Any:
+    support = distribution.support
+    if not support.discrete or support.event_ndim or not np.isscalar(distribution.support.high):
+        raise TypeError(f"accuracy needs classes, which a {type(distribution).__name__} has not.")
+    return jnp.stack([jnp.exp(distribution.log_prob(k)) for k in range(int(support.high) + 1)], -1)
+
+
+def _numbers(y: Any) -> np.ndarray:
+    _labels(y)
+    return np.asarray(bind("y", y), float)
+
+
+def _labels(y: Any) -> np.ndarray:
+    if y is None:
+        raise DataError("This score needs the responses, y.")
+    labels = np.array(y.labels, object)[y.codes] if isinstance(y, Groups) else np.asarray(y, object)
+    if (missing := pd.isna(labels)).any():
+        raise DataError(f"y is missing in {list_rows(missing)}. Drop those rows.")
+    return labels
+
+
+def _paired(predicted: np.ndarray, actual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The two in one shape: (n, 1) against (n,) would broadcast to every pair of rows."""
+    if np.squeeze(predicted).shape != np.squeeze(actual).shape:
+        raise ShapeError(f"The predictions have shape {predicted.shape}, but y {actual.shape}.")
+    return predicted, actual.reshape(predicted.shape)

@@ -1,0 +1,103 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import stats
+from sklearn import linear_model, metrics, model_selection
+
+import probjax as pj
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(40, 2))
+Y = X @ [1.0, -2.0] + RNG.normal(size=40)
+
+
+@pytest.mark.parametrize(
+    ("score", "metric"), [("mse", metrics.mean_squared_error), ("r_squared", metrics.r2_score)]
+)
+def test_scores_agree_with_scikit_learn(score, metric):
+    found = pj.cross_validate(pj.learn.least_squares, X, Y, score=score, folds=4)
+    folds, scoring = model_selection.PredefinedSplit(found.folds), metrics.make_scorer(metric)
+    peer = linear_model.LinearRegression()
+    expected = model_selection.cross_val_score(peer, X, Y, cv=folds, scoring=scoring)
+    np.testing.assert_allclose(found.scores, expected)
+    assert found.se == pytest.approx(stats.sem(expected))
+
+
+def test_scores_of_classes():
+    labels = np.where(Y > 0, "up", "down")
+    fit = pj.learn.logistic(X, labels, penalty=1.0)
+    expected = metrics.log_loss(labels, fit.probabilities(X))
+    assert pj.scores.cross_entropy(fit, X, labels) == pytest.approx(expected)
+    assert pj.scores.accuracy(fit, X, labels) == metrics.accuracy_score(labels, fit.predict(X))
+
+
+def test_a_model_is_scored_on_a_table():
+    @pj.model
+    def mean(m, y):
+        m.observe("y", pj.Normal(m.param("mu"), 1), y)
+
+    def learner(table):
+        return pj.fit_mle(mean.from_table(table))
+
+    def both(fit, table):
+        return pj.scores.mse(fit, table), pj.scores.log_density(fit, table)
+
+    found = pj.cross_validate(
+        learner, pl.DataFrame({"y": Y[:4]}), score=both, folds="leave_one_out"
+    )
+    errors = (Y[:4] - Y[:4].mean()) * 4 / 3
+    np.testing.assert_allclose(found.scores.T, [errors**2, stats.norm.logpdf(errors)], rtol=1e-6)
+
+
+def test_folds_share_out_classes_and_keep_groups_whole():
+    def folds(y, **options):
+        return pj.cross_validate(lambda *_: 0, X, y, score=lambda *_: 0, folds=4, **options).folds
+
+    labels, family = np.repeat(["a", "b"], [8, 32]), np.arange(40) // 5
+    assert (pd.crosstab(folds(labels), labels) == [2, 8]).all(axis=None)
+    assert (pd.Series(folds(Y, by=family)).groupby(family).nunique() == 1).all()
+    with pytest.raises(pj.DataError, match="4 groups"):
+        folds(Y, by=labels)
+    with pytest.raises(pj.DataError, match="number of rows"):
+        folds(Y[1:])
+
+
+def test_classes_stored_as_floats_are_stratified():
+    y = np.repeat([0.0, 1.0], [8, 32])
+    run = pj.cross_validate(pj.learn.nearest_neighbors, X, y, score="accuracy", folds=4)
+    assert (pd.crosstab(run.folds, y) == [2, 8]).all(axis=None)
+
+
+def test_split():
+    table = pd.DataFrame({"kind": np.repeat(["a", "b"], [10, 30])}, index=np.arange(40)[::-1])
+    parts = pj.split(table, test=0.2, validation=0.3, stratify="kind")
+    assert [part.kind.value_counts().tolist() for part in parts] == [[15, 5], [9, 3], [6, 2]]
+    assert sorted(pd.concat(parts).index) == list(range(40))
+
+
+def test_scores_use_a_learners_distribution():
+    fit, high = pj.learn.least_squares(X, Y), 1.0 * (Y > 0)
+    expected = stats.norm.logpdf(Y, fit.predict(X), fit.sigma).mean()
+    assert pj.scores.log_density(fit, X, Y) == pytest.approx(expected)
+    chosen = pj.learn.tune(pj.learn.logistic, X, high, penalty=[1, 2], folds=2)
+    chances = chosen.fit.probabilities(X)[:, 1]
+    assert pj.scores.mse(chosen, X, high) == pytest.approx(metrics.brier_score_loss(high, chances))
+    loss = pj.scores.cross_entropy(chosen, X, high)
+    assert loss == pytest.approx(metrics.log_loss(high, chances))
+
+
+def test_a_network_is_scored_under_any_likelihood():
+    labels = np.where(Y > 0, "up", "down")
+    for likelihood in ("bernoulli", lambda out: pj.Bernoulli(logits=out[:, 0])):
+        trained = pj.nn.train(pj.nn.mlp(2, [], 1), X, labels, likelihood=likelihood, epochs=1)
+        logits = trained.network(X)[:, 0]
+        assert pj.scores.accuracy(trained, X, labels) == np.mean((logits > 0) == (Y > 0))
+        assert trained.predict(X[0]).logits == pytest.approx(logits[:1], rel=1e-5)
+
+
+def test_scores_that_would_mean_nothing_are_refused():
+    with pytest.raises(TypeError, match="amounts"):
+        pj.scores.accuracy(pj.learn.least_squares(X, Y), X, Y)
+    with pytest.raises(pj.DataError, match="form that the learner"):
+        pj.scores.accuracy(pj.learn.logistic(X, Y > 0, 1.0), X, np.where(Y > 0, "1", "0"))
