@@ -1,0 +1,118 @@
+"""New columns from old, and the correlations between columns."""
+
+import itertools
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probjax.learn.base import features, has_columns, is_constant, pick_columns
+from probjax.learn.design import independent_columns
+from probjax.modeling.data import bind, table_columns
+from probjax.modeling.groups import Groups, groups
+from probjax.runtime.errors import DataError, list_some, require_count, suggest
+
+_MOST_CELLS = 500_000_000
+
+
+def standardize(X: Any, like: Any = None) -> Any:
+    """X less its column means, over their standard deviations (divisor n); constants become 0.
+
+    For test rows, give the training rows as `like`: their means and deviations are used instead.
+    """
+    inputs = features(X if like is None else like, standardize=True)[1]
+    values = inputs.read(X)
+    if inputs.named and has_columns(X):
+        return _table(values, inputs.columns, X)
+    return values.reshape(np.shape(X)) if np.ndim(X) == 1 else values
+
+
+def polynomial_features(X: Any, degree: int = 2, *, interactions: bool = True) -> pd.DataFrame:
+    """The powers of the columns up to `degree`, and their products: "a", "b", "a^2", "a b", ..."""
+    values, inputs = features(X)
+    (n, p), degree = values.shape, require_count(degree, "degree")
+    _require_room(n, math.comb(p + degree, p) - 1 if interactions else p * degree)
+    terms = [
+        Counter(term)
+        for d in range(1, degree + 1)
+        for term in (
+            itertools.combinations_with_replacement(range(p), d)
+            if interactions
+            else [(j,) * d for j in range(p)]
+        )
+    ]
+    products = [math.prod(values[:, j] ** power for j, power in term.items()) for term in terms]
+    names = [
+        " ".join(f"{inputs.columns[j]}" + f"^{power}" * (power > 1) for j, power in term.items())
+        for term in terms
+    ]
+    return _table(np.transpose(products), names, X)
+
+
+def one_hot(X: Any, *, columns: Any = (), drop_first: bool = False, like: Any = None) -> Any:
+    """A table with an indicator, "color[red]", for each label of its text and categorical columns.
+
+    `columns` names others to code too, such as integers. Unpenalised regressions need
+    `drop_first`. For test rows, give the training rows as `like`, to get the same indicators.
+    """
+    known = _as_columns(X if like is None else like)
+    given = pick_columns(_as_columns(X), known)
+    chosen = pick_columns(known, [columns] if np.isscalar(columns) else columns)
+    names, parts = [], []
+    for name, column in known.items():
+        coded = name in chosen or not has_columns(X)
+        seen = groups(column, name=str(name)) if coded else bind(str(name), column)
+        if not isinstance(seen, Groups):
+            names.append(name)
+            parts.append(features({name: given[name]})[0])
+            continue
+        new = seen if like is None else groups(given[name], name=str(name))
+        codes = pd.Index(seen.labels).get_indexer(list(new.labels))
+        if codes.min() < 0:
+            label = new.labels[codes.argmin()]
+            raise DataError(f"{name!r} has the new label {label!r}. {suggest(label, seen.labels)}")
+        _require_room(len(new.codes), len(seen))
+        names += [f"{name}[{label}]" for label in seen.labels[drop_first:]]
+        parts.append(codes[new.codes, None] == np.arange(int(drop_first), len(seen)))
+    return _table(np.hstack(parts, dtype=float), names, X)
+
+
+def correlation(X: Any) -> pd.DataFrame:
+    """Pearson's correlation of each pair of columns."""
+    values, inputs = features(X, standardize=True)
+    if (constant := is_constant(inputs.restore(values))).any():
+        names = list_some(repr(inputs.columns[j]) for j in np.flatnonzero(constant))
+        raise DataError(f"A constant column has no correlation. Drop {names}.")
+    return pd.DataFrame(values.T @ values / len(values), *[list(inputs.columns)] * 2).clip(-1, 1)
+
+
+def partial_correlation(X: Any) -> pd.DataFrame:
+    """The correlation of each pair of columns, once both are regressed on all the others."""
+    values, inputs = features(X)
+    design = independent_columns(values, inputs.columns, cure="Use fewer columns.")
+    for problem in design.problems:
+        raise DataError(problem.message)
+    precision = design.inverse[1:] @ design.inverse[1:].T
+    partial = -precision / np.sqrt(np.outer(np.diag(precision), np.diag(precision)))
+    np.fill_diagonal(partial, 1.0)
+    return pd.DataFrame(partial, *[list(inputs.columns)] * 2)
+
+
+def _as_columns(X: Any) -> dict[Any, Any]:
+    if has_columns(X):
+        return table_columns(X)
+    if np.ndim(X) == 2:
+        return {f"x{j}": column for j, column in enumerate(np.asarray(X).T)}
+    return {getattr(X, "name", None) or "x0": X}
+
+
+def _table(values: np.ndarray, names: Any, source: Any) -> pd.DataFrame:
+    index = source.index if isinstance(source, pd.DataFrame | pd.Series) else None
+    return pd.DataFrame(values, index, list(names))
+
+
+def _require_room(rows: int, columns: int) -> None:
+    if max(rows, 1000) * columns > _MOST_CELLS:
+        raise DataError(f"The result would have {rows:,} rows and {columns:,} columns: too many.")
