@@ -1,0 +1,46 @@
+"""Pictures of results. Each function takes a result and returns Matplotlib axes."""
+
+from probjax.plot.checks import (
+    calibration,
+    comparison,
+    curve,
+    learning_curves,
+    predictive_check,
+    profile,
+    residuals,
+)
+from probjax.plot.diagram import graph
+from probjax.plot.draws import forest, marginals, pairs, ranks, shrinkage, trace
+from probjax.plot.learners import (
+    clusters,
+    coefficient_path,
+    component_images,
+    decision_regions,
+    density,
+    optimizer_path,
+    validation_curve,
+)
+
+__all__ = [
+    "calibration",
+    "clusters",
+    "coefficient_path",
+    "comparison",
+    "component_images",
+    "curve",
+    "decision_regions",
+    "density",
+    "forest",
+    "graph",
+    "learning_curves",
+    "marginals",
+    "optimizer_path",
+    "pairs",
+    "predictive_check",
+    "profile",
+    "ranks",
+    "residuals",
+    "shrinkage",
+    "trace",
+    "validation_curve",
+]

@@ -1,0 +1,37 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def pytest_configure():
+    # Scripts that the tests start find the checkout's packages, and open no window.
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
+    os.environ["MPLBACKEND"] = "Agg"
+    jax.config.update("jax_num_cpu_devices", 3)
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    """The folder of public data sets with known answers."""
+    folder = os.environ.get("PROBJAX_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("PROBJAX_REFERENCE_DATA does not name the folder of reference data")
+    return Path(folder)
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one entry whenever JAX lowers a program for compiling."""
+    seen = []
+
+    def listen(event, duration, **details):
+        if event == "/jax/core/compile/jaxpr_to_mlir_module_duration":
+            seen.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)

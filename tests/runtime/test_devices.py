@@ -1,0 +1,162 @@
+"""Several devices, and several processes, give the answer of one."""
+
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import probjax as pj
+from probjax.modeling.model import target_of
+from probjax.runtime import devices
+from probjax.runtime.staging import equations
+
+CLUSTER = Path(__file__).parents[2] / "examples" / "cluster.py"
+THREE = [f"cpu:{number}" for number in range(3)]
+
+
+@pj.model
+def lagged(m, group, x, y):
+    """Its rows depend on each other, through a lag and a mean, and do not divide by three."""
+    level = m.param("level", pj.Normal(0, 3), over=group)
+    mean = level[group.codes] + m.param("slope") * (x - x.mean()) + m.param("lag") * jnp.roll(y, 1)
+    m.observe("y", pj.Normal(mean, m.param("sigma", pj.positive)), y)
+
+
+RNG = np.random.default_rng(0)
+X, Y = RNG.normal(size=(2, 100))
+MODEL = lagged(RNG.choice(["a", "b"], 100), X, Y)
+
+
+def test_each_device_holds_only_its_share_of_the_rows():
+    place = devices.find_place(THREE, None)
+    placed = jax.tree.leaves(place.put(target_of(MODEL), split_rows=True))
+    shares = [[len(s.data) for s in x.addressable_shards] for x in placed if x.size >= 100]
+    assert shares == [[34, 34, 34]] * 3
+
+
+@pytest.mark.parametrize("information", ["observed", "sandwich"])
+def test_a_fit_on_shared_rows(information):
+    one, three = (pj.fit_mle(MODEL, information=information, device=d) for d in ("cpu", THREE))
+    assert (one.device, three.device) == ("cpu:0", "cpu:0, cpu:1, cpu:2")
+    np.testing.assert_allclose(three.summary(), one.summary(), rtol=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore::probjax.InferenceWarning")
+def test_draws_do_not_depend_on_what_the_devices_share():
+    # With a fixed step, since tuning would magnify differences in rounding.
+    settings = {"method": pj.NUTS(step=0.05), "warmup": 0, "draws": 20, "vectorize": True}
+    one = pj.sample(MODEL, device="cpu:1", **settings)
+    assert one.device == "cpu:1" and np.ptp(one["slope"], axis=1).all()
+    for shard in ("chains", "rows"):
+        three = pj.sample(MODEL, device=THREE, shard=shard, **settings)
+        assert f"the {shard} shared" in three.info["execution"]
+        np.testing.assert_allclose(three["level"], one["level"], atol=1e-7)
+
+
+def test_training_on_shared_batches():
+    network = pj.nn.mlp(1, [4], 1)
+    one, three = (
+        pj.nn.train(network, X[:, None], Y, likelihood="normal", batch_size=32, device=device)
+        for device in ("cpu", THREE)
+    )
+    assert three.device == "cpu:0, cpu:1, cpu:2"
+    np.testing.assert_allclose(three.network(X[:, None]), one.network(X[:, None]), atol=1e-5)
+
+
+def test_a_bootstrap_runs_where_it_is_told():
+    fit = pj.fit_mle(MODEL)
+    first, second = (pj.bootstrap(fit, 10, device=device) for device in ("cpu", "cpu:2"))
+    assert second.device == "cpu:2"
+    np.testing.assert_allclose(second["slope"], first["slope"])
+
+
+@pytest.mark.parametrize(
+    ("job", "message"),
+    [
+        (lambda: pj.fit_mle(MODEL, device="tpu"), "no device 'tpu' here; JAX sees"),
+        (lambda: pj.sample(MODEL, device="cpu:7"), "no device 'cpu:7'"),
+        (lambda: pj.sample(MODEL, device=[]), "must name one device"),
+        (lambda: pj.sample(MODEL, device=THREE, vectorize=False), "always vectorized"),
+        (lambda: pj.fit_mle(MODEL, integrate="level", device=THREE), "runs on one device"),
+    ],
+)
+def test_impossible_places_are_refused(job, message):
+    with pytest.raises(ValueError, match=message):
+        job()
+
+
+@pytest.fixture
+def pretend_gpu(monkeypatch):
+    """The second CPU device plays JAX's default, a GPU."""
+    cpu, gpu, _ = jax.devices("cpu")
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(jax, "local_devices", lambda backend=None: [cpu if backend else gpu])
+    return cpu, gpu
+
+
+def test_only_a_large_job_goes_to_a_gpu_unasked(pretend_gpu):
+    cpu, gpu = pretend_gpu
+    assert devices.find_place(None, lambda: 1e3).devices == (cpu,)
+    assert devices.find_place(None, lambda: 1e8).devices == (gpu,)
+    with jax.default_device(gpu):
+        assert devices.find_place(None, lambda: 1e3).devices == (gpu,)
+
+
+def test_single_precision_products_keep_all_their_digits_on_a_gpu(pretend_gpu):
+    def line(m, X):
+        m.add("fit", -jnp.sum((X @ m.param("beta", shape=2)) ** 2))
+
+    with jax.enable_x64(False):
+        jaxpr = target_of(pj.model(line)(np.eye(2))).staged.code.jaxpr
+    [product] = [step for step in equations(jaxpr) if step.primitive.name == "dot_general"]
+    assert set(product.params["precision"]) == {jax.lax.Precision.HIGHEST}
+
+
+def run_in_two_processes(arguments, folder):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = "{}:{}".format(*probe.getsockname())
+    command = [sys.executable, *arguments, "--coordinator", address, "--processes", "2", "--number"]
+    processes = [subprocess.Popen([*command, number], cwd=folder) for number in "01"]
+    try:
+        assert [process.wait(600) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def test_two_processes_agree_with_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    names, results = ("fit", "posterior", "network"), []
+    for launch in (run_in_two_processes, lambda a, f: subprocess.run([sys.executable, *a], cwd=f)):
+        launch([CLUSTER], tmp_path)
+        results.append([pj.load(tmp_path / f"{name}.probjax") for name in names])
+    (fit, post, trained), (one_fit, one_post, one_trained) = results
+    assert [result.device.count("cpu") for result in (*results[0], one_fit)] == [2, 2, 2, 1]
+    np.testing.assert_allclose(fit.summary(), one_fit.summary(), rtol=1e-6)
+    np.testing.assert_allclose(trained.history, one_trained.history, rtol=1e-5)
+    ours, theirs = post.summary(), one_post.summary()
+    assert np.all(np.abs(ours["mean"] - theirs["mean"]) < 4 * np.hypot(ours.mcse, theirs.mcse))
+
+
+CHAINS_AND_OTHER_DATA = """
+import sys, warnings, jax, numpy as np, pytest, probjax as pj
+address, number = sys.argv[2], int(sys.argv[-1])
+jax.distributed.initialize(address, 2, number, coordinator_bind_address=address)
+normal = pj.model(lambda m, y: m.observe("y", pj.Normal(m.param("mu"), 1), y))
+post = pj.sample(normal([1.0, 3.0]), device="all", chains=3, checkpoint="run")
+assert abs(post["mu"].mean() - 2) < 4 * pj.mcse(post["mu"]) and post["mu"].shape == (3, 1000)
+with pytest.raises(pj.DataError, match="different data"):
+    pj.fit_mle(normal([1.0, float(number)]), device="all")
+"""
+
+
+def test_two_processes_share_chains_and_must_hold_the_same_data(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    run_in_two_processes(["-c", CHAINS_AND_OTHER_DATA], tmp_path)
+    assert (tmp_path / "run").exists()
