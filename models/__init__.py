@@ -1,0 +1,1 @@
+"""A gallery of model functions, shared by the examples, tests and benchmarks."""
