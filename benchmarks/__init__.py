@@ -1,0 +1,1 @@
+"""Benchmarks of probjax against its peers."""

@@ -1,0 +1,1 @@
+"""Effective draws a second on ten posteriors. Run `python -m benchmarks.sampling --help`."""

@@ -1,0 +1,32 @@
+"""Means, standard deviations, their Monte Carlo errors and bulk ESS, all by ArviZ."""
+
+import numpy as np
+from arviz_stats.base import array_stats
+
+from benchmarks.sampling.posteriors import Draws
+
+# name -> "mean", "sd", "mcse_mean", "mcse_sd" or "ess_bulk" -> a number, or a list for a vector
+Moments = dict[str, dict[str, float | list[float]]]
+
+
+def summarise(draws: Draws) -> Moments:
+    axes = {"chain_axis": 0, "draw_axis": 1}
+    round_off = np.vectorize(lambda value: float(f"{value:.7g}"))
+    moments = {}
+    for name, x in draws.items():
+        columns = {
+            "mean": x.mean(axis=(0, 1)),
+            "sd": x.std(axis=(0, 1), ddof=1),
+            "mcse_mean": array_stats.mcse(x, method="mean", **axes),
+            # From the squared deviations' own variance and ESS. The normal-theory sd / sqrt(2 ESS)
+            # is far too small for heavy tails and for antithetic chains.
+            "mcse_sd": array_stats.mcse(x, method="sd", **axes),
+            "ess_bulk": array_stats.ess(x, method="bulk", **axes),
+        }
+        moments[name] = {key: round_off(value).tolist() for key, value in columns.items()}
+    return moments
+
+
+def column(moments: Moments, key: str) -> np.ndarray:
+    """One statistic of every scalar, in an order that depends only on the names."""
+    return np.concatenate([np.ravel(moments[name][key]) for name in sorted(moments)])
