@@ -50,9 +50,6 @@ class Joint(Compiled, Objective):
                 self._tiny = False
         return super().run(job, *args)
 
-    def hessian(self, x: np.ndarray) -> np.ndarray:
-        return self.hessian_times(x, np.eye(len(x)))
-
     def scoring(self, x: np.ndarray) -> Product | None:
         return self.in_batches(_gauss_newton_rows, x) if self._scores and self.forward else None
 

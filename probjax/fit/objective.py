@@ -12,7 +12,6 @@ theirs (MAP), and `start` is a flat vector of the whole target, a first guess at
 from abc import abstractmethod
 from dataclasses import replace
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -21,7 +20,6 @@ from probjax.distributions import supports
 from probjax.modeling.layout import Layout
 from probjax.modeling.target import Target
 from probjax.optimize.function import Function, Point
-from probjax.runtime.compiling import call
 from probjax.runtime.flow import Flow
 
 
@@ -46,11 +44,6 @@ class Objective(Function):
         priors = Flow(target.staged).outputs.priors
         ends = [_ends(priors[block.name].support, block.shape) for block in self.layout.blocks]
         self.ends = np.concatenate([np.zeros((2, 0), bool), *ends], axis=1)
-        self._latest_hessian = (b"", np.zeros((0, 0)))
-
-    @abstractmethod
-    def hessian(self, x: np.ndarray) -> np.ndarray:
-        """The symmetric matrix of second derivatives, which is the observed information."""
 
     @abstractmethod
     def log_likelihood(self, x: np.ndarray) -> float:
@@ -60,10 +53,13 @@ class Objective(Function):
     def rebind(self, target: Target) -> "Objective":
         """The same objective for a target that differs only in the values of its data."""
 
-    def hessian_times(self, x: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        if self._latest_hessian[0] != x.tobytes():
-            self._latest_hessian = x.tobytes(), self.hessian(x)
-        return self._latest_hessian[1] @ directions
+    @abstractmethod
+    def report(self, x: np.ndarray) -> np.ndarray:
+        """The reported scalars."""
+
+    @abstractmethod
+    def jacobian(self, x: np.ndarray) -> np.ndarray:
+        """The derivative of `report`, with a column for each entry of `x`."""
 
     def head_start(self, point: Point) -> Point:
         """A point nearer the minimum, if there is a cheaper way to one than Newton's method."""
@@ -80,21 +76,9 @@ class Objective(Function):
         """The whole target's flat vector: `x`, and the integrated parameters at their modes."""
         return x
 
-    def complete_jacobian(self, x: np.ndarray) -> np.ndarray:
-        """The derivative of `complete`, with a column for each entry of `x`."""
-        return np.eye(len(x))
-
     def conditional_variance(self, x: np.ndarray) -> np.ndarray | float:
         """The variance that each reported scalar would keep even if `x` were known."""
         return 0.0
-
-    def report(self, x: np.ndarray) -> np.ndarray:
-        """The reported scalars."""
-        return call(reported, self.target, self.complete(x))
-
-    def jacobian(self, x: np.ndarray) -> np.ndarray:
-        """The derivative of `report`, with a column for each entry of `x`."""
-        return call(push_forward, self.target, self.complete(x), self.complete_jacobian(x))
 
 
 def reported(target: Target, x: Array) -> Array:
@@ -102,15 +86,6 @@ def reported(target: Target, x: Array) -> Array:
     values = target.evaluate(x).values
     pieces = [jnp.ravel(values[quantity.name]) for quantity in target.layout.quantities]
     return jnp.concatenate(pieces, dtype=x.dtype)
-
-
-def push_forward(target: Target, x: Array, directions: Array) -> Array:
-    """The derivative of the reported scalars along each column of `directions`."""
-
-    def along(direction: Array) -> Array:
-        return jax.jvp(lambda x: reported(target, x), (x,), (direction,))[1]
-
-    return jax.vmap(along, in_axes=1, out_axes=1)(directions)
 
 
 def _ends(support: supports.Support, shape: supports.Shape) -> np.ndarray:

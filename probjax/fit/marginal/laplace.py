@@ -90,6 +90,7 @@ class Marginal(Objective):
         self._best: Solution | None = None
         self._last: Solution | None = None
         self._bend: Bend | None = None
+        self._latest_hessian = (b"", np.zeros((0, 0)))
         self._wasted = 0
         self._memory: dict[str, tuple[bytes, Any]] = {}
         integrand, blocks = self.effects.integrand, target.layout.split(np.array(start, float))
@@ -229,7 +230,13 @@ class Marginal(Objective):
         root = model.vectors / np.sqrt(np.abs(model.values) + 1e-8)
         return [point, *bfgs(self, point, root, steps, tolerance=1e-13)][-1]
 
+    def hessian_times(self, x: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        if self._latest_hessian[0] != x.tobytes():
+            self._latest_hessian = x.tobytes(), self.hessian(x)
+        return self._latest_hessian[1] @ directions
+
     def hessian(self, x: np.ndarray) -> np.ndarray:
+        """The symmetric matrix of second derivatives, which is the observed information."""
         # So close to the last, the difference would be lost in the differences' own error.
         if not (self._bend and np.all(np.abs(x - self._bend.x) <= 3e-3 * self._bend.steps)):
             if not (found := self._solve(x)):
@@ -307,9 +314,6 @@ class Marginal(Objective):
 
     def log_likelihood(self, x: np.ndarray) -> float:
         return float(self._remembered(self._values, x, self._size + 1)[-1])
-
-    def complete_jacobian(self, x: np.ndarray) -> np.ndarray:
-        return self._remembered(self._slopes, x, (self._size, len(x)))[: self.target.layout.size]
 
     def jacobian(self, x: np.ndarray) -> np.ndarray:
         return self._remembered(self._slopes, x, (self._size, len(x)))[self.target.layout.size :]
