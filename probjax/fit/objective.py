@@ -10,14 +10,12 @@ theirs (MAP), and `start` is a flat vector of the whole target, a first guess at
 """
 
 from abc import abstractmethod
-from dataclasses import replace
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from probjax.distributions import supports
-from probjax.modeling.layout import Layout
 from probjax.modeling.target import Target
 from probjax.optimize.function import Function, Point
 from probjax.runtime.flow import Flow
@@ -34,13 +32,8 @@ class Objective(Function):
     """
 
     def __init__(self, target: Target, integrated: tuple[str, ...] = ()) -> None:
-        whole = target.layout
         self.target, self.integrated = target, integrated
-        self.layout: Layout = replace(
-            whole,
-            parameters=tuple(q for q in whole.parameters if q.name not in integrated),
-            blocks=tuple(q for q in whole.blocks if q.name not in integrated),
-        )
+        self.layout = target.layout.without(integrated)
         priors = Flow(target.staged).outputs.priors
         ends = [_ends(priors[block.name].support, block.shape) for block in self.layout.blocks]
         self.ends = np.concatenate([np.zeros((2, 0), bool), *ends], axis=1)

@@ -7,7 +7,7 @@ import numpy as np
 
 from probjax.distributions import supports
 from probjax.fit.objective import Objective
-from probjax.modeling.layout import Quantity, scalar_names
+from probjax.modeling.layout import Quantity, scalar_names, scalar_owners
 from probjax.modeling.target import Target
 from probjax.optimize.search import Solution
 from probjax.optimize.verdict import put_into_words, spoiled
@@ -40,7 +40,7 @@ def report(objective: Objective, solution: Solution, priors: bool) -> Report:
     """Apply the delta method, and blank the errors of whatever the findings touch."""
     x, layout = solution.point.x, objective.target.layout
     estimates = np.array(objective.report(x), float)
-    owners = np.repeat([q.name for q in layout.quantities], [q.size for q in layout.quantities])
+    owners = scalar_owners(layout.quantities)
     free, se = np.isin(owners, objective.layout.names), np.full(len(estimates), np.nan)
     covariance, masks = None, {kind: np.zeros(len(se), bool) for kind in sorted(solution.kinds)}
     if solution.root is not None:

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, TypeVar, dataclass_transform
 import numpy as np
 import pandas as pd
 
-from probjax.modeling.data import Matrix, bind, describe_gaps, is_table, table_columns
+from probjax.modeling.data import Matrix, bind, describe_gaps, is_table, pick_columns, table_columns
 from probjax.modeling.groups import Groups, groups
 from probjax.runtime import storage
-from probjax.runtime.errors import DataError, require_count, suggest
+from probjax.runtime.errors import DataError, require_count
 from probjax.runtime.problems import Problem
 from probjax.runtime.results import Saved
 
@@ -95,15 +95,6 @@ class Learned(Result):
 def has_columns(X: Any) -> bool:
     """Whether X is a data frame or a dict of columns."""
     return is_table(X) or isinstance(X, Mapping)
-
-
-def pick_columns(table: Any, names: Any) -> dict[Any, Any]:
-    """The named columns of a table, in that order."""
-    columns = table_columns(table)
-    for name in names:
-        if name not in columns:
-            raise DataError(f"X has no column {name!r}. {suggest(name, columns)}")
-    return {name: columns[name] for name in names}
 
 
 def as_matrix(X: Any, name: str = "X") -> tuple[np.ndarray, tuple[Any, ...] | None]:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probjax.learn.base import features, has_columns, is_constant, pick_columns
+from probjax.learn.base import features, has_columns, is_constant
 from probjax.learn.design import independent_columns
-from probjax.modeling.data import bind, table_columns
+from probjax.modeling.data import bind, pick_columns, table_columns
 from probjax.modeling.groups import Groups, groups
 from probjax.runtime.errors import DataError, list_some, require_count, suggest
 

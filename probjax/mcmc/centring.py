@@ -15,7 +15,6 @@ import numpy as np
 from jax import Array
 
 from probjax.distributions import MultivariateNormal
-from probjax.distributions.supports import Ordered, OrderedWithin
 from probjax.modeling.target import Target
 from probjax.runtime.flow import Flow
 
@@ -79,11 +78,8 @@ def as_written(target: Target, flow: Flow, automatic: bool) -> Density:
 
     def is_hierarchical(name: str) -> bool:
         prior = flow.outputs.priors[name]
-        family = prior.distribution
-        # Each built-in family with a `loc` is of location and scale on its unconstrained scale.
-        located = type(family).__module__.startswith("probjax.") and "loc" in vars(family)
-        unordered = not isinstance(prior.support, Ordered | OrderedWithin)
-        return located and unordered and not flow.varying.isdisjoint(jax.tree.leaves(family))
+        arguments = jax.tree.leaves(prior.distribution)
+        return prior.is_location_scale and not flow.varying.isdisjoint(arguments)
 
     centring = {
         block.name: Centring(np.ones(block.shape), np.zeros(block.shape))

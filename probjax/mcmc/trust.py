@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probjax.mcmc.settings import NUTS, Method, Metropolis
-from probjax.modeling.layout import Quantity, scalar_names
+from probjax.modeling.layout import Quantity, scalar_names, scalar_owners
 from probjax.runtime.errors import list_some
 from probjax.runtime.problems import Problem
 
@@ -25,9 +25,6 @@ class Evidence(NamedTuple):
     least_ess: float
     method: Method
     improper: Sequence[str]
-
-    def owners(self) -> np.ndarray:
-        return np.repeat([q.name for q in self.quantities], [q.size for q in self.quantities])
 
 
 def find_problems(run: Evidence) -> tuple[Problem, ...]:
@@ -80,7 +77,8 @@ def _set_apart(run: Evidence, divergent: np.ndarray) -> list[tuple[str, str]]:
 
 def _mixing(run: Evidence) -> Iterator[Problem]:
     bulk, tail, r_hat = run.mixing
-    owners, labels = run.owners(), np.array(scalar_names(run.quantities), dtype=object)
+    owners = scalar_owners(run.quantities)
+    labels = np.array(scalar_names(run.quantities), dtype=object)
     long_enough = run.stats["steps"].shape[1] >= 4
     # An element may be constant by design (a corner of a Cholesky factor), a whole parameter not.
     frozen = [name for name in run.parameters if np.isnan(r_hat[owners == name]).all()]
@@ -119,7 +117,7 @@ def _mixing(run: Evidence) -> Iterator[Problem]:
 def _tree_depth(run: Evidence) -> Iterator[Problem]:
     share = np.mean(run.stats["cut_short"])
     if isinstance(run.method, NUTS) and share > 0.05 and not run.improper:
-        owners = run.owners()
+        owners = scalar_owners(run.quantities)
         slowest = np.where(np.isin(owners, run.parameters), run.mixing[0], np.nan)
         yield Problem(
             "tree_depth",

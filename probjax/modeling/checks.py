@@ -207,7 +207,7 @@ def _check_label_order(flow: Flow, sources: Sources) -> None:
 
 def find_jumps(flow: Flow, layout: Layout) -> tuple[Problem, ...]:
     """The problem of parameters that the observed terms see only in steps, as a change point."""
-    marks, run = dict(zip(flow.free, sorted(layout.names), strict=True)), flow.outputs
+    marks, run = layout.marks(flow.free), flow.outputs
     felt, sloped = (
         {name for term in run.observations for name in sources[run.log_likelihoods[term]]}
         for sources in (flow.sources(marks), flow.sources(marks, smooth=True))

@@ -90,6 +90,15 @@ def table_columns(table: Any) -> dict[Any, Any]:
     return {name: table[name] for name in names}
 
 
+def pick_columns(table: Any, names: Any, role: str = "X") -> dict[Any, Any]:
+    """The named columns of a table, in that order. A message calls the table `role`."""
+    columns = table_columns(table)
+    for name in names:
+        if name not in columns:
+            raise DataError(f"{role} has no column {name!r}. {suggest(name, columns)}")
+    return {name: columns[name] for name in names}
+
+
 def bind(name: str, value: Any) -> Any:
     """A private, read-only copy of one argument, in the form that model functions receive.
 

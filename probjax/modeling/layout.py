@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -37,6 +37,11 @@ class Quantity:
 def scalar_names(quantities: Iterable[Quantity]) -> list[str]:
     """The row labels of a summary of these quantities."""
     return [name for quantity in quantities for name in quantity.scalar_names()]
+
+
+def scalar_owners(quantities: Collection[Quantity]) -> np.ndarray:
+    """For each row of that summary, the name of its quantity."""
+    return np.repeat([q.name for q in quantities], [q.size for q in quantities])
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,18 @@ class Layout:
         ends = itertools.accumulate(block.size for block in self.blocks)
         return {b.name: slice(end - b.size, end) for b, end in zip(self.blocks, ends, strict=True)}
 
+    def without(self, names: Collection[str]) -> "Layout":
+        """The layout whose flat vector leaves these parameters out."""
+        return replace(
+            self,
+            parameters=tuple(q for q in self.parameters if q.name not in names),
+            blocks=tuple(q for q in self.blocks if q.name not in names),
+        )
+
+    def marks(self, slots: Iterable[int]) -> dict[int, str]:
+        """The parameter in each free slot of a target's `Flow`. JAX sorts a dict by its keys."""
+        return dict(zip(slots, sorted(self.names), strict=True))
+
     def split(self, x: Any) -> dict[str, Any]:
         """The blocks of a flat vector, NumPy or JAX. Any leading axes are kept."""
         if isinstance(x, np.ndarray):
@@ -91,5 +108,5 @@ class Layout:
 
     def owners(self, coordinates: Iterable[int]) -> tuple[str, ...]:
         """The parameters that these positions of the flat vector belong to, each once."""
-        owner = np.repeat(self.names, [block.size for block in self.blocks])
+        owner = scalar_owners(self.blocks)
         return tuple(dict.fromkeys(str(owner[i]) for i in coordinates))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax.distributions.supports import Ordered, OrderedWithin, Shape
+from probjax.distributions.supports import Shape
 from probjax.modeling.checks import check_indices
 from probjax.modeling.data import describe_gaps
 from probjax.modeling.model import Model, stage_model
@@ -71,7 +71,7 @@ def simulate(model: Model, draws: int, params: Arrays | None, seed: int) -> dict
         return draw_parameter(unknown, words)
 
     def report(m: Recorder, words: Array) -> dict[str, Any]:
-        checked = (u for u in m.unknowns.values() if u.name in given or _is_ordered(u))
+        checked = (u for u in m.unknowns.values() if u.name in given or u.prior.is_ordered)
         inside = {u.name: jnp.all(u.prior.support.contains(m.values[u.name])) for u in checked}
         return m.values | {_INSIDE: inside}
 
@@ -177,7 +177,7 @@ def draw_parameter(unknown: Unknown, words: Array) -> Array:
     """A draw from a proper prior."""
     prior, key = unknown.prior, _key(words, unknown.name)
     distribution: Any = prior.distribution
-    if not _is_ordered(unknown):
+    if not prior.is_ordered:
         return jnp.asarray(distribution.sample_like(key, unknown.shape), float)
     batch, event = prior.shapes()
     exchangeable = not event and batch[-1:] in ((), (1,))
@@ -232,10 +232,6 @@ def _run_batch(staged: Staged, words: Array, given: Arrays, *, names: tuple[str,
 def _key(words: Array, name: str) -> Array:
     """A key for one statement."""
     return cheap_key(words ^ np.uint32(zlib.crc32(name.encode())))
-
-
-def _is_ordered(unknown: Unknown) -> bool:
-    return isinstance(unknown.prior.support, Ordered | OrderedWithin)
 
 
 def _cannot_draw(name: str, reason: str) -> ModelError:

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from probjax.distributions.base import Distribution
-from probjax.distributions.supports import Shape, Support
+from probjax.distributions.supports import Ordered, OrderedWithin, Shape, Support
 from probjax.modeling.data import Matrix, bind
 from probjax.modeling.groups import Groups
 from probjax.runtime.errors import DataError, ModelError, ShapeError
@@ -38,6 +38,16 @@ class Prior(Pytree):
 
     def __init__(self, distribution: Distribution | None, support: Support, start: Any) -> None:
         self.distribution, self.support, self.start = distribution, support, start
+
+    @property
+    def is_ordered(self) -> bool:
+        return isinstance(self.support, Ordered | OrderedWithin)
+
+    @property
+    def is_location_scale(self) -> bool:
+        """Whether it is so on the unconstrained scale, as each built-in family with a `loc` is."""
+        built_in = type(self.distribution).__module__.startswith("probjax.")
+        return built_in and "loc" in vars(self.distribution) and not self.is_ordered
 
     def shapes(self) -> tuple[Shape, Shape]:
         """The batch and event shapes that the prior implies."""

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from probjax.modeling.data import Matrix, bind, describe_gaps, is_table, table_columns
+from probjax.modeling.data import Matrix, bind, describe_gaps, is_table, pick_columns
 from probjax.modeling.groups import Groups
 from probjax.runtime.compiling import compiled
-from probjax.runtime.errors import DataError, list_rows, suggest
+from probjax.runtime.errors import DataError, list_rows
 from probjax.runtime.staging import Staged, stage
 
 # Batches of about this many inputs keep a small network's activations in the cache.
@@ -24,11 +24,7 @@ def as_rows(name: str, value: Any, columns: tuple[Any, ...] | None = None) -> np
     An array is neither copied nor widened, since it may be large or mapped from a file.
     """
     if columns is not None and is_table(value):
-        present = table_columns(value)
-        for column in columns:
-            if column not in present:
-                raise DataError(f"{name} has no column {column!r}. {suggest(column, present)}")
-        value = value[list(columns)]
+        value = value[list(pick_columns(value, columns, name))]
     plain = isinstance(value, np.ndarray | jax.Array) and value.dtype.kind in "biuf"
     if not plain or np.ma.isMaskedArray(value):
         value = bind(name, list(value) if isinstance(value, tuple) else value)

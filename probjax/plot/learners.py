@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from probjax.learn.base import as_matrix, has_columns, labels, pick_columns
+from probjax.learn.base import as_matrix, has_columns, labels
+from probjax.modeling.data import pick_columns
 from probjax.plot.canvas import ALERT, COLORS, MAIN, MUTED, legend, literal, new_axes, new_grid
 from probjax.runtime.compiling import call
 from probjax.runtime.errors import DataError

@@ -7,7 +7,6 @@ Hessian of the centred form loses every digit.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -15,7 +14,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax.distributions import MultivariateNormal, Normal
-from probjax.distributions.supports import Ordered, OrderedWithin
 from probjax.fit.objective import reported
 from probjax.modeling.layout import Layout
 from probjax.modeling.target import Target, total
@@ -29,13 +27,8 @@ class Integrand(Pytree):
     """The negative log joint density. `priors` says whether the free parameters keep theirs."""
 
     def __init__(self, target: Target, free: Layout, priors: bool) -> None:
-        whole = target.layout
         self.target, self.free, self.priors = target, free, priors
-        self.effects = replace(
-            whole,
-            parameters=tuple(q for q in whole.parameters if q.name not in free.names),
-            blocks=tuple(q for q in whole.blocks if q.name not in free.names),
-        )
+        self.effects = target.layout.without(free.names)
         self.standardised = _location_scale_effects(target, self.effects.names)
 
     def __call__(self, x: Array, z: Array) -> Array:
@@ -70,17 +63,15 @@ class Integrand(Pytree):
 def _location_scale_effects(target: Target, effects: tuple[str, ...]) -> tuple[str, ...]:
     """Those whose scale is estimated, and involves no effect: that would move the mode."""
     flow = Flow(target.staged)
-    sources = flow.sources(dict(zip(flow.free, sorted(target.layout.names), strict=True)))
+    sources = flow.sources(target.layout.marks(flow.free))
 
     def qualifies(name: str) -> bool:
         prior = flow.outputs.priors[name]
-        family = prior.distribution
-        if not type(family).__module__.startswith("probjax.") or "loc" not in vars(family):
+        if not prior.is_location_scale:
             return False
-        others = jax.tree.leaves([value for key, value in vars(family).items() if key != "loc"])
-        behind = set().union(*(sources.get(slot, ()) for slot in others))
-        unordered = not isinstance(prior.support, Ordered | OrderedWithin)
-        return unordered and bool(behind) and behind.isdisjoint(effects)
+        others = [value for key, value in vars(prior.distribution).items() if key != "loc"]
+        behind = set().union(*(sources.get(slot, ()) for slot in jax.tree.leaves(others)))
+        return bool(behind) and behind.isdisjoint(effects)
 
     return tuple(filter(qualifies, effects))
 

@@ -68,7 +68,7 @@ def marginal_objective(
     if jax.dtypes.canonicalize_dtype(float) != np.float64:
         raise ModelError("integrate= needs 64-bit floats. Unset JAX_ENABLE_X64, or set it to 1.")
     flow = Flow(target.staged)
-    sources = flow.sources(dict(zip(flow.free, sorted(target.layout.names), strict=True)))
+    sources = flow.sources(target.layout.marks(flow.free))
     for name, term in flow.outputs.observations.items():
         family = term.distribution
         if isinstance(family, Laplace) and set(sources.get(family.loc, ())) & set(integrate):
