@@ -35,7 +35,8 @@ class Regression(Linear):
             raise ValueError("The lasso has no standard errors. Sample its `.model` instead.")
         spread = np.sum((self._root[0] + self._inputs.read(X) @ self._root[1:]) ** 2, axis=1)
         reach = t_quantile(level, self.df) * np.sqrt(spread + noise * self.sigma**2)
-        return self.predict(X) - reach, self.predict(X) + reach
+        mean = self.predict(X)
+        return mean - reach, mean + reach
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """A row for each coefficient; with t tests and intervals, unless it was penalised."""

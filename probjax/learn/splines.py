@@ -45,7 +45,8 @@ class Spline(base.Learned):
         """`(lower, upper)` for a new response at each row, or without `noise` for its mean."""
         spread = np.sum((self.basis(X) @ self._root) ** 2, axis=1) + noise * self.sigma**2
         reach = t_quantile(level, len(self.y) - self.df) * np.sqrt(spread)
-        return self.predict(X) - reach, self.predict(X) + reach
+        mean = self.predict(X)
+        return mean - reach, mean + reach
 
     def terms(self, X: Any) -> pd.DataFrame:
         """Each column's curve at these rows, less its mean over the training rows."""

@@ -276,9 +276,8 @@ class Marginal(Objective):
         return np.concatenate([whole, reported, [-at.value - log_prior]])
 
     def _slopes(self, at: Solution) -> np.ndarray:
-        changes = (self.effects.outputs(at.x, at.mode.z, *move)[1] for move in self._moves(at))
-        columns = [np.concatenate(change[:2]) for change in changes]
-        return np.reshape(columns, (len(at.x), self._size)).T
+        columns = [self.effects.outputs(at.x, at.mode.z, *move)[1][1] for move in self._moves(at)]
+        return np.reshape(columns, (len(at.x), self._reported_size)).T
 
     def _variances(self, at: Solution) -> np.ndarray:
         """J H⁻¹ Jᵀ, where J is found as the corner of the symmetric matrix [[0, Jᵀ], [J, 0]]."""
@@ -303,20 +302,23 @@ class Marginal(Objective):
         return at.mode.factor.variances(sparse.csr_array((values, (rows - size, columns)), shape))
 
     @functools.cached_property
-    def _size(self) -> int:
-        return self.target.layout.size + sum(q.size for q in self.target.layout.quantities)
+    def _reported_size(self) -> int:
+        return sum(q.size for q in self.target.layout.quantities)
+
+    def _all_values(self, x: np.ndarray) -> np.ndarray:
+        return self._remembered(self._values, x, self.target.layout.size + self._reported_size + 1)
 
     def complete(self, x: np.ndarray) -> np.ndarray:
-        return self._remembered(self._values, x, self._size + 1)[: self.target.layout.size]
+        return self._all_values(x)[: self.target.layout.size]
 
     def report(self, x: np.ndarray) -> np.ndarray:
-        return self._remembered(self._values, x, self._size + 1)[self.target.layout.size : -1]
+        return self._all_values(x)[self.target.layout.size : -1]
 
     def log_likelihood(self, x: np.ndarray) -> float:
-        return float(self._remembered(self._values, x, self._size + 1)[-1])
+        return float(self._all_values(x)[-1])
 
     def jacobian(self, x: np.ndarray) -> np.ndarray:
-        return self._remembered(self._slopes, x, (self._size, len(x)))[self.target.layout.size :]
+        return self._remembered(self._slopes, x, (self._reported_size, len(x)))
 
     def conditional_variance(self, x: np.ndarray) -> np.ndarray:
-        return self._remembered(self._variances, x, self._size - self.target.layout.size)
+        return self._remembered(self._variances, x, self._reported_size)
