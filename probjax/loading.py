@@ -7,17 +7,19 @@ from probjax.assess.calibration import Calibration
 from probjax.assess.checking import PredictiveCheck
 from probjax.assess.comparison import Loo
 from probjax.assess.validation import CrossValidation
-from probjax.fit.files import load_bootstrap, load_fit
+from probjax.fit.resampling import Bootstrap
+from probjax.fit.result import Fit
 from probjax.learn.base import Result
 from probjax.mcmc import export
+from probjax.mcmc.posterior import Posterior
 from probjax.modeling.graph import Graph
 from probjax.nn.loading import load_network
 from probjax.runtime import storage
 
 _READERS: dict[str, Callable[[storage.PathLike, Any], Any]] = {
-    export.KIND: export.load,
-    "fit": load_fit,
-    "bootstrap": load_bootstrap,
+    export.KIND: Posterior._read,
+    "fit": Fit._read,
+    "bootstrap": Bootstrap._read,
     "network": load_network,
     "learner": Result._read,
     **{cls.kind: cls._read for cls in (Calibration, CrossValidation, Graph, Loo, PredictiveCheck)},

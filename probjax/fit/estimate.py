@@ -1,7 +1,6 @@
 """`fit_mle` and `fit_map`: from a model to a checked estimate with errors."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from probjax.distributions.supports import Real
 from probjax.fit.information import expected_root, require_expectations, sandwich_root
 from probjax.fit.joint import Joint
 from probjax.fit.objective import Objective
+from probjax.fit.rebuilding import build_objective
 from probjax.fit.reporting import bounds, by_name, report
 from probjax.fit.result import Fit
 from probjax.fit.starts import revive, sorted_start, starting_points
@@ -73,33 +73,6 @@ def fit_map(
 ) -> Fit:
     """The posterior mode on the scale that the model is written in. See `fit_mle`."""
     return _fit(priors=True, **locals())
-
-
-def build_objective(target: Target, settings: Mapping[str, Any], x: np.ndarray) -> Objective:
-    """What a fit with these settings minimises. `x` is a guess at the target's flat vector."""
-    if not settings["integrate"]:
-        return Joint(target, settings["priors"])
-    from probjax.fit.marginal import marginal_objective
-
-    return marginal_objective(
-        target,
-        tuple(settings["integrate"]),
-        priors=settings["priors"],
-        quadrature=settings["quadrature"],
-        start=x,
-    )
-
-
-@contextmanager
-def revisit(fit: Fit, purpose: str, device: Any = None) -> Iterator[tuple[Objective, np.ndarray]]:
-    """A fit's objective and its estimate, for more work on one device."""
-    if fit.model is None:
-        raise ModelError(f"{purpose} needs the model. Load the fit with pj.load(path, model).")
-    target = target_of(fit.model)
-    place = find_place(device, lambda: Flow(target.staged).work, several=False)
-    with running_on(place), np.errstate(all="ignore"):
-        objective = build_objective(target, fit.settings, fit._position)
-        yield objective, objective.free_part(fit._position)
 
 
 def _fit(model: Model, *, start: Any, starts: int, seed: int, device: Any, **options: Any) -> Fit:

@@ -1,13 +1,15 @@
 """Fits and bootstraps in files. The keys named here stay for good."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
-from probjax.fit.resampling import Bootstrap
-from probjax.fit.result import Fit
+from probjax.fit.record import FitRecord
 from probjax.modeling import identity
 from probjax.modeling.model import Model
 from probjax.runtime import storage
 from probjax.runtime.problems import Problem
+
+_Fit = TypeVar("_Fit", bound=FitRecord)
 
 _FIT_KEYS = (
     *("params", "se", "log_likelihood", "converged", "problems", "free", "real", "bounds"),
@@ -17,31 +19,32 @@ _BOOTSTRAP_KEYS = ("replicas", "estimates", "failed", "problems", "device")
 _PRIVATE = {key: f"_{key}" for key in ("real", "bounds", "covariance", "position", "root")}
 
 
-def save_fit(fit: Fit, path: storage.PathLike) -> None:
+def save_fit(fit: FitRecord, path: storage.PathLike) -> None:
     """Write the estimates, their errors, and what it takes to revisit them."""
-    storage.write(path, "fit", _content(fit, _FIT_KEYS) | {"model": identity.identify(fit)})
+    content = _content(vars(fit), _FIT_KEYS)
+    storage.write(path, "fit", content | {"model": identity.identify(fit)})
 
 
-def load_fit(path: storage.PathLike, model: Model | None) -> Fit:
-    """The reverse of `save_fit`."""
+def load_fit(cls: type[_Fit], path: storage.PathLike, model: Model | None) -> _Fit:
+    """The reverse of `save_fit`, as an instance of `cls`."""
     content = _read(path, "fit")
     saved_model = content.pop("model")
-    return identity.restore(Fit(**content, model=model), saved_model)
+    return identity.restore(cls(**content, model=model), saved_model)
 
 
-def save_bootstrap(boot: Bootstrap, path: storage.PathLike) -> None:
-    """Write the replicas."""
-    storage.write(path, "bootstrap", _content(boot, _BOOTSTRAP_KEYS))
+def write_bootstrap(fields: Mapping[str, Any], path: storage.PathLike) -> None:
+    """Write a bootstrap's fields, less its model."""
+    storage.write(path, "bootstrap", _content(fields, _BOOTSTRAP_KEYS))
 
 
-def load_bootstrap(path: storage.PathLike, model: Model | None) -> Bootstrap:
-    """The reverse of `save_bootstrap`. Nothing that a bootstrap does needs its model."""
-    return Bootstrap(**_read(path, "bootstrap"), model=None)
+def read_bootstrap(path: storage.PathLike) -> dict[str, Any]:
+    """The reverse of `write_bootstrap`."""
+    return _read(path, "bootstrap")
 
 
-def _content(result: Fit | Bootstrap, keys: tuple[str, ...]) -> dict[str, Any]:
-    fields = {key: getattr(result, _PRIVATE.get(key, key)) for key in keys}
-    return fields | {"quantities": identity.describe(result._quantities)}
+def _content(fields: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    content = {key: fields[_PRIVATE.get(key, key)] for key in keys}
+    return content | {"quantities": identity.describe(fields["_quantities"])}
 
 
 def _read(path: storage.PathLike, kind: str) -> dict[str, Any]:

@@ -7,10 +7,10 @@ import jax
 import numpy as np
 from jax import Array
 
-from probjax.fit.estimate import revisit
 from probjax.fit.objective import Objective, reported
+from probjax.fit.rebuilding import revisit
+from probjax.fit.record import FitRecord
 from probjax.fit.reporting import by_name, find_places, joined
-from probjax.fit.result import Fit
 from probjax.modeling.model import Model, target_of
 from probjax.modeling.target import Target
 from probjax.runtime.compiling import call
@@ -26,12 +26,12 @@ class ChiSquaredTest(NamedTuple):
     p_value: float
 
 
-def likelihood_ratio_test(smaller: Fit, larger: Fit) -> ChiSquaredTest:
+def likelihood_ratio_test(smaller: FitRecord, larger: FitRecord) -> ChiSquaredTest:
     """Test a model against one that contains it, both fitted to the same data by `fit_mle`.
 
     If the smaller holds a parameter at a bound, such as a variance at 0, the p-value is too large.
     """
-    if not (isinstance(smaller, Fit) and isinstance(larger, Fit)):
+    if not (isinstance(smaller, FitRecord) and isinstance(larger, FitRecord)):
         raise ModelError("A likelihood-ratio test compares two results of fit_mle.")
     smaller, larger = sorted((smaller, larger), key=lambda fit: fit.parameter_count)
     if smaller.settings["priors"] or larger.settings["priors"]:
@@ -68,7 +68,7 @@ def _flat_effects(model: Model, integrated: Sequence[str]) -> int:
     return sum(block.size for block in layout.blocks if block.name in flat)
 
 
-def wald_test(fit: Fit, names: str | Sequence[str], value: Any) -> ChiSquaredTest:
+def wald_test(fit: FitRecord, names: str | Sequence[str], value: Any) -> ChiSquaredTest:
     """See `Fit.wald_test`."""
     names = [names] if isinstance(names, str) else list(names)
     places = np.array(
@@ -95,7 +95,7 @@ def wald_test(fit: Fit, names: str | Sequence[str], value: Any) -> ChiSquaredTes
     return _chi_squared(weights @ weights, rank)
 
 
-def laplace_draws(fit: Fit, count: int, seed: int) -> dict[str, np.ndarray]:
+def laplace_draws(fit: FitRecord, count: int, seed: int) -> dict[str, np.ndarray]:
     """See `Fit.draws`."""
     if fit._root is None or fit.problems:
         raise ModelError(

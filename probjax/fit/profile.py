@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from probjax.distributions.supports import Interval, Real
-from probjax.fit.estimate import revisit
 from probjax.fit.objective import Objective
+from probjax.fit.rebuilding import revisit
+from probjax.fit.record import FitRecord
 from probjax.fit.reporting import find_places, joined, link, link_slope, unlink
-from probjax.fit.result import Fit
 from probjax.modeling.layout import scalar_names
 from probjax.optimize.damped import newton
 from probjax.optimize.function import Function, Restricted
@@ -22,14 +22,14 @@ from probjax.runtime.flow import Flow
 from probjax.runtime.problems import warn
 
 
-def profile_limits(fit: Fit, places: np.ndarray, level: float) -> np.ndarray:
+def profile_limits(fit: FitRecord, places: np.ndarray, level: float) -> np.ndarray:
     """The lower and the upper limits (first axis) for these rows of the summary."""
     with revisit(fit, "A profile") as (objective, x):
         limits = [_Profile(fit, objective, x, place).limits(level) for place in places.flat]
     return np.transpose(limits).reshape(2, *places.shape)
 
 
-def profile_curve(fit: Fit, name: str, values: Any, level: float) -> pd.DataFrame:
+def profile_curve(fit: FitRecord, name: str, values: Any, level: float) -> pd.DataFrame:
     """See `Fit.profile`."""
     if (places := find_places(fit._quantities, name)).size != 1:
         example = scalar_names(fit._quantities)[places.flat[0]]
@@ -54,7 +54,7 @@ def profile_curve(fit: Fit, name: str, values: Any, level: float) -> pd.DataFram
 class _Profile:
     """One scalar's profile, as a function of `link(scalar)`, which has no bounds."""
 
-    def __init__(self, fit: Fit, objective: Objective, x: np.ndarray, place: int) -> None:
+    def __init__(self, fit: FitRecord, objective: Objective, x: np.ndarray, place: int) -> None:
         self.name = scalar_names(fit._quantities)[place]
         if fit._root is None or any(p.kind in ("unbounded", "not_converged") for p in fit.problems):
             raise ModelError(
@@ -171,7 +171,7 @@ def _refit(function: Function, x: np.ndarray) -> tuple[np.ndarray, bool]:
     return solution.point.x, not solution.kinds & {"unbounded", "not_converged"}
 
 
-def _own_coordinate(fit: Fit, objective: Objective, place: int) -> int | None:
+def _own_coordinate(fit: FitRecord, objective: Objective, place: int) -> int | None:
     """The coordinate that is the linked scalar itself, if there is one."""
     flow = Flow(objective.target.staged)
     for name, block in objective.layout.slices.items():

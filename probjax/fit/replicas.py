@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax.fit.estimate import build_objective
 from probjax.fit.joint import Joint, Loss
 from probjax.fit.objective import Objective, reported
+from probjax.fit.rebuilding import build_objective
+from probjax.fit.record import FitRecord
 from probjax.fit.reporting import by_name
-from probjax.fit.result import Fit
 from probjax.fit.units import Units
 from probjax.modeling.model import Model, stage_model
 from probjax.modeling.simulation import simulate
@@ -110,7 +110,7 @@ def simulating(
 
 
 def refit(
-    fit: Fit, objective: Objective, x: np.ndarray, scheme: Scheme, count: int
+    fit: FitRecord, objective: Objective, x: np.ndarray, scheme: Scheme, count: int
 ) -> Iterator[np.ndarray | set[str]]:
     """For each replica, its reported scalars, or the kinds of problem that it failed with.
 

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from probjax.fit.estimate import revisit
+from probjax.fit.files import read_bootstrap, write_bootstrap
 from probjax.fit.hypotheses import determined_names
+from probjax.fit.rebuilding import revisit
 from probjax.fit.replicas import refit, resample, reweighting, simulating
 from probjax.fit.reporting import by_name, find_places, joined
 from probjax.fit.result import Fit
@@ -72,9 +73,11 @@ class Bootstrap(Printed):
 
     def save(self, path: PathLike) -> None:
         """Write a file for `pj.load`."""
-        from probjax.fit.files import save_bootstrap
+        write_bootstrap(vars(self), path)
 
-        save_bootstrap(self, path)
+    @classmethod
+    def _read(cls, path: PathLike, model: Model | None) -> Self:
+        return cls(**read_bootstrap(path), model=None)  # Nothing that it does needs a model.
 
     def _title(self) -> str:
         count = len(next(iter(self.replicas.values())))

@@ -3,44 +3,27 @@
 import math
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from probjax.fit.files import load_fit, save_fit
+from probjax.fit.hypotheses import laplace_draws, wald_test
+from probjax.fit.profile import profile_curve, profile_limits
+from probjax.fit.record import FitRecord
 from probjax.fit.reporting import find_places, joined, link, link_slope, unlink
-from probjax.modeling.layout import Quantity, scalar_names
+from probjax.modeling.layout import scalar_names
 from probjax.modeling.model import Model
 from probjax.modeling.prediction import predict
 from probjax.optimize.search import MOST_DENSE
 from probjax.runtime.errors import ModelError, require_level
-from probjax.runtime.problems import Problem
-from probjax.runtime.results import Printed
 from probjax.runtime.storage import PathLike
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Printed):
+class Fit(FitRecord):
     """Estimates (`params`) and standard errors (`se`) by name, on the scale of the model."""
-
-    params: dict[str, Any]
-    se: dict[str, Any]
-    log_likelihood: float
-    converged: bool
-    problems: tuple[Problem, ...]
-    free: tuple[str, ...]
-    """The parameters that are neither integrated nor fixed."""
-    parameter_count: int
-    observation_count: float
-    settings: dict[str, Any]
-    """`priors`, `integrate`, `quadrature`, `information` and `device`."""
-    model: Model | None
-    _quantities: tuple[Quantity, ...]
-    _real: tuple[str, ...]  # Those on the whole line, where 0 is a value worth testing.
-    _bounds: np.ndarray  # The least and the greatest value (two rows) of each row of the summary.
-    _covariance: np.ndarray | None
-    _position: np.ndarray  # The model's flat unconstrained vector, integrated parameters included.
-    _root: np.ndarray | None  # Times its transpose, the covariance of the free part of that.
 
     @property
     def cov(self) -> pd.DataFrame:
@@ -85,8 +68,6 @@ class Fit(Printed):
         if method == "wald":
             limits = np.array(self._wald(level))[:, places]
         elif method == "profile":
-            from probjax.fit.profile import profile_limits
-
             limits = profile_limits(self, places, require_level(level))
         else:
             raise ValueError(f'method must be "wald" or "profile", not {method!r}.')
@@ -98,14 +79,10 @@ class Fit(Printed):
         The columns are `value`, `log_likelihood` (with the log prior, after `fit_map`) and
         `deviance`, twice the fall from the maximum.
         """
-        from probjax.fit.profile import profile_curve
-
         return profile_curve(self, name, values, require_level(level))
 
     def wald_test(self, names: Any, value: Any = 0.0) -> Any:
         """Test that a quantity, a row of the summary, or a list of these, all equal `value`."""
-        from probjax.fit.hypotheses import wald_test
-
         return wald_test(self, names, value)
 
     def draws(self, count: int = 1000, *, seed: int = 0) -> dict[str, np.ndarray]:
@@ -113,8 +90,6 @@ class Fit(Printed):
 
         Quantities that depend on integrated parameters are left out.
         """
-        from probjax.fit.hypotheses import laplace_draws
-
         return laplace_draws(self, count, seed)
 
     def predict(
@@ -128,17 +103,11 @@ class Fit(Printed):
 
     def save(self, path: PathLike) -> None:
         """Write a file for `pj.load`. It holds neither the model nor its data."""
-        from probjax.fit.files import save_fit
-
         save_fit(self, path)
 
-    def _title(self) -> str:
-        size = f"{self.parameter_count} parameter{'s' * (self.parameter_count != 1)}"
-        state = "; ".join(f"{p.kind} in {', '.join(p.names)}" for p in self.problems)
-        return f"Fit of {size}, log likelihood {self.log_likelihood:.6g}, {state or 'converged'}"
-
-    def _pooled(self) -> dict[str, np.ndarray]:
-        return {name: np.asarray(value)[None] for name, value in self.params.items()}
+    @classmethod
+    def _read(cls, path: PathLike, model: Model | None) -> Self:
+        return load_fit(cls, path, model)
 
     def _wald(self, level: float) -> tuple[np.ndarray, np.ndarray]:
         z = NormalDist().inv_cdf(0.5 + require_level(level) / 2)

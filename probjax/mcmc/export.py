@@ -1,10 +1,11 @@
 """A posterior in other forms: a file, and ArviZ's."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
-from probjax.mcmc.posterior import Posterior
+from probjax.mcmc.record import PosteriorRecord
 from probjax.modeling import identity
 from probjax.modeling.model import Model
 from probjax.modeling.pointwise import likelihood_terms, log_likelihoods, row_weights, rows_of
@@ -13,6 +14,8 @@ from probjax.runtime import storage
 from probjax.runtime.problems import Problem
 
 KIND = "posterior"
+
+_Posterior = TypeVar("_Posterior", bound=PosteriorRecord)
 
 _DIAGNOSTICS = ("ess_bulk", "ess_tail", "r_hat")
 _ARVIZ_NAMES = {
@@ -23,7 +26,7 @@ _ARVIZ_NAMES = {
 }
 
 
-def save(post: Posterior, path: storage.PathLike) -> None:
+def save(post: PosteriorRecord, path: storage.PathLike) -> None:
     """Write the draws and all that was found about them. These keys stay for good."""
     content = {
         "draws": post.draws,
@@ -38,10 +41,10 @@ def save(post: Posterior, path: storage.PathLike) -> None:
     storage.write(path, KIND, content)
 
 
-def load(path: storage.PathLike, model: Model | None) -> Posterior:
-    """The reverse of `save`."""
+def load(cls: type[_Posterior], path: storage.PathLike, model: Model | None) -> _Posterior:
+    """The reverse of `save`, as an instance of `cls`."""
     content = storage.read(path, KIND, [Problem])
-    post = Posterior(
+    post = cls(
         **{key: content[key] for key in ("draws", "stats", "problems", "gradient_count", "info")},
         model=model,
         _quantities=identity.quantities_from(content["quantities"]),
@@ -50,8 +53,13 @@ def load(path: storage.PathLike, model: Model | None) -> Posterior:
     return identity.restore(post, content["model"])
 
 
-def to_arviz(post: Posterior, log_likelihood: bool, predictions: bool) -> Any:
-    """An `InferenceData` before ArviZ 1, and a `DataTree` since."""
+def to_arviz(
+    post: PosteriorRecord, log_likelihood: bool, predict: Callable[[], dict[str, np.ndarray]] | None
+) -> Any:
+    """An `InferenceData` before ArviZ 1, and a `DataTree` since.
+
+    `predict` draws the posterior predictive group, if that is wanted.
+    """
     try:
         import arviz
         import xarray
@@ -67,7 +75,7 @@ def to_arviz(post: Posterior, log_likelihood: bool, predictions: bool) -> Any:
     }
     labelled = [q for q in post._quantities if q.labels is not None]
     coords: dict[str, Any] = {f"{q.name}_dim_0": _coordinate(q.labels) for q in labelled}
-    if post.model is not None or log_likelihood or predictions:
+    if post.model is not None or log_likelihood or predict is not None:
         model = model_of(post)
         observed = list(declarations(model).observations)
         terms = likelihood_terms(model, None) if log_likelihood else []
@@ -79,8 +87,8 @@ def to_arviz(post: Posterior, log_likelihood: bool, predictions: bool) -> Any:
         if log_likelihood:
             found = log_likelihoods(post, terms)
             groups["log_likelihood"] = by_chain({n: found[n][:, kept[n]] for n in terms})
-        if predictions:
-            found = {n: x if x.ndim > 1 else x[:, None] for n, x in post.predict().items()}
+        if predict is not None:
+            found = {n: x if x.ndim > 1 else x[:, None] for n, x in predict().items()}
             groups["posterior_predictive"] = by_chain({n: found[n][:, kept[n]] for n in observed})
 
     def labelled_array(name: str, x: np.ndarray, group: str) -> Any:

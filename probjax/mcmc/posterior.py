@@ -1,19 +1,19 @@
 """The result of sampling."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from probjax.mcmc import export
 from probjax.mcmc.diagnostics import mcse
-from probjax.modeling.layout import Quantity, scalar_names
+from probjax.mcmc.record import PosteriorRecord
+from probjax.modeling.layout import scalar_names
 from probjax.modeling.model import Model
 from probjax.modeling.prediction import predict
 from probjax.runtime.errors import require_level, suggest
-from probjax.runtime.problems import Problem
-from probjax.runtime.results import Printed
 from probjax.runtime.storage import PathLike
 
 # A deep tree wastes time, and an interrupted run is short, but neither makes the draws wrong.
@@ -22,24 +22,11 @@ _COLUMNS = ["mean", "sd", "lower", "upper", "mcse", "ess_bulk", "ess_tail", "r_h
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior(Printed):
+class Posterior(PosteriorRecord):
     """Draws from a posterior: `post[name]` is an array of shape (chain, draw, ...).
 
     `stats` holds the sampler's own figures for each draw, and `info` says how it ran.
     """
-
-    draws: Mapping[str, np.ndarray]
-    stats: Mapping[str, np.ndarray]
-    problems: tuple[Problem, ...]
-    gradient_count: int
-    info: Mapping[str, Any]
-    model: Model | None
-    _quantities: tuple[Quantity, ...]
-    _mixing: np.ndarray  # Bulk ESS, tail ESS and R-hat of each scalar.
-
-    def __post_init__(self) -> None:
-        for array in (*self.draws.values(), *self.stats.values()):
-            array.flags.writeable = False
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self.draws:
@@ -48,10 +35,6 @@ class Posterior(Printed):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.draws)
-
-    def _title(self) -> str:
-        chains, draws = self.stats["steps"].shape
-        return f"Posterior: {chains} chain{'s' * (chains > 1)} of {draws} draws"
 
     @property
     def device(self) -> str:
@@ -97,19 +80,15 @@ class Posterior(Printed):
 
     def save(self, path: PathLike) -> None:
         """Write a file for `pj.load`. It holds neither the model nor its data."""
-        from probjax.mcmc.export import save
-
-        save(self, path)
+        export.save(self, path)
 
     def to_arviz(self, *, log_likelihood: bool = False, predictions: bool = False) -> Any:
         """Draws, sampler statistics and observed data; on request, more for each row."""
-        from probjax.mcmc.export import to_arviz
+        return export.to_arviz(self, log_likelihood, self.predict if predictions else None)
 
-        return to_arviz(self, log_likelihood, predictions)
-
-    def _pooled(self) -> dict[str, np.ndarray]:
-        total = self.stats["steps"].size
-        return {name: x.reshape(total, *x.shape[2:]) for name, x in self.draws.items()}
+    @classmethod
+    def _read(cls, path: PathLike, model: Model | None) -> Self:
+        return export.load(cls, path, model)
 
 
 def _in_batches(statistics: Callable[[np.ndarray], Any], draws: np.ndarray) -> np.ndarray:

@@ -1,0 +1,46 @@
+"""Build the objective that a fit minimises, for the fit itself or for later work on it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from probjax.fit.joint import Joint
+from probjax.fit.objective import Objective
+from probjax.fit.record import FitRecord
+from probjax.modeling.model import target_of
+from probjax.modeling.target import Target
+from probjax.runtime.devices import find_place, running_on
+from probjax.runtime.errors import ModelError
+from probjax.runtime.flow import Flow
+
+
+def build_objective(target: Target, settings: Mapping[str, Any], x: np.ndarray) -> Objective:
+    """What a fit with these settings minimises. `x` is a guess at the target's flat vector."""
+    if not settings["integrate"]:
+        return Joint(target, settings["priors"])
+    # Imported here because it loads SciPy's sparse matrices, which most fits do not need.
+    from probjax.fit.marginal import marginal_objective
+
+    return marginal_objective(
+        target,
+        tuple(settings["integrate"]),
+        priors=settings["priors"],
+        quadrature=settings["quadrature"],
+        start=x,
+    )
+
+
+@contextmanager
+def revisit(
+    fit: FitRecord, purpose: str, device: Any = None
+) -> Iterator[tuple[Objective, np.ndarray]]:
+    """A fit's objective and its estimate, for more work on one device."""
+    if fit.model is None:
+        raise ModelError(f"{purpose} needs the model. Load the fit with pj.load(path, model).")
+    target = target_of(fit.model)
+    place = find_place(device, lambda: Flow(target.staged).work, several=False)
+    with running_on(place), np.errstate(all="ignore"):
+        objective = build_objective(target, fit.settings, fit._position)
+        yield objective, objective.free_part(fit._position)

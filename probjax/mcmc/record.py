@@ -1,0 +1,38 @@
+"""What a run found. The modules that work on draws take this; `Posterior` offers them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from probjax.modeling.layout import Quantity
+from probjax.modeling.model import Model
+from probjax.runtime.problems import Problem
+from probjax.runtime.results import Printed
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PosteriorRecord(Printed):
+    """The fields of a `Posterior`."""
+
+    draws: Mapping[str, np.ndarray]
+    stats: Mapping[str, np.ndarray]
+    problems: tuple[Problem, ...]
+    gradient_count: int
+    info: Mapping[str, Any]
+    model: Model | None
+    _quantities: tuple[Quantity, ...]
+    _mixing: np.ndarray  # Bulk ESS, tail ESS and R-hat of each scalar.
+
+    def __post_init__(self) -> None:
+        for array in (*self.draws.values(), *self.stats.values()):
+            array.flags.writeable = False
+
+    def _title(self) -> str:
+        chains, draws = self.stats["steps"].shape
+        return f"Posterior: {chains} chain{'s' * (chains > 1)} of {draws} draws"
+
+    def _pooled(self) -> dict[str, np.ndarray]:
+        total = self.stats["steps"].size
+        return {name: x.reshape(total, *x.shape[2:]) for name, x in self.draws.items()}
