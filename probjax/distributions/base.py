@@ -1,6 +1,7 @@
 """What every distribution is."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from probjax.distributions.arrays import Shape, as_parameter, in_one_precision, precision
+from probjax.distributions.composed_supports import Repeated
+from probjax.distributions.declarations import LocationScale, TypicalStart
 from probjax.distributions.numerical import integrate_moments, search_quantile
 from probjax.distributions.special import Tails, log1mexp, safe_log, safe_log1p
 from probjax.distributions.supports import Support
@@ -41,23 +45,95 @@ def compiled(method: Callable[..., Any]) -> Any:
     @functools.wraps(method)
     def call(self: Any, *args: Any, **static: Any) -> Any:
         # A user's class may read globals, which a cached program would not see change.
-        return (program if _is_built_in(self) else run)(self, *args, **static)
+        return (program if is_built_in(self) else run)(self, *args, **static)
 
     return call
 
 
-def _is_built_in(distribution: Any) -> bool:
-    parts = (part for part in vars(distribution).values() if isinstance(part, Distribution))
-    return type(distribution).__module__.startswith(__package__) and all(map(_is_built_in, parts))
+def _is_our_class(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] == "probjax"
+
+
+def is_built_in(distribution: "Distribution") -> bool:
+    """Whether there is no user code in a distribution or its parts.
+
+    Args:
+        distribution: Any distribution. Its leaves may be placeholders.
+
+    Returns:
+        False for a user's class, a user's subclass of a family, or anything made from one.
+    """
+    if not _is_our_class(type(distribution)):
+        return False
+    fields = vars(distribution).values()
+    items = (x for field in fields for x in (field if isinstance(field, tuple | list) else [field]))
+    return all(is_built_in(item) for item in items if isinstance(item, Distribution))
+
+
+class _SupportOfEvents:
+    """A user's `support`, repeated over the axes of `event_shape` that it does not cover.
+
+    It stands in for a class attribute, an instance attribute or a property alike.
+    """
+
+    def __init__(self, declared: object) -> None:
+        self.declared = declared
+
+    def __get__(self, instance: "Distribution | None", owner: type) -> object:
+        if instance is None:
+            return self if self.declared is None else self.declared
+        if "support" in vars(instance) and not inspect.isdatadescriptor(self.declared):
+            support = vars(instance)["support"]
+        elif self.declared is None:
+            raise AttributeError(f"{owner.__name__} needs a `support`, such as pj.real.")
+        elif bind := getattr(type(self.declared), "__get__", None):
+            support = bind(self.declared, instance, owner)
+        else:
+            support = self.declared
+        while instance._event_ndim and support.event_ndim < instance._event_ndim:
+            support = Repeated(support)
+        return support
+
+    def __set__(self, instance: "Distribution", support: Support) -> None:
+        if assign := getattr(type(self.declared), "__set__", None):
+            assign(self.declared, instance, support)
+        else:
+            vars(instance)["support"] = support
 
 
 class Distribution(Pytree):
     """A batch of distributions. A subclass needs only `log_prob` and `support`.
 
     A scalar one that also defines `cdf`, `log_cdf` or `log_sf` gets every other method from it.
+    One of vectors or matrices declares `event_shape`; its `support` may be that of one element.
     """
 
     support: Support
+    _event_ndim = 0  # The length of a user's `event_shape`, if their support has fewer axes.
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if _is_our_class(cls):
+            return
+        found = [vars(base)["support"] for base in cls.__mro__ if "support" in vars(base)]
+        declared = [s.declared if isinstance(s, _SupportOfEvents) else s for s in found]
+        # A base class that left the support open must not hide that of a later one.
+        first = next((support for support in declared if support is not None), None)
+        cls.support = _SupportOfEvents(first)  # type: ignore[assignment]
+
+    def _after_init(self) -> None:
+        # Counted now, since `event_shape` may read leaves that are later only placeholders.
+        if _is_our_class(type(self)):
+            return
+        if "event_shape" not in vars(self) and type(self).event_shape is Distribution.event_shape:
+            return
+        try:
+            ndim = np.size(self.event_shape)
+            is_wider = ndim > self.support.event_ndim
+        except (AttributeError, NotImplementedError):  # Whatever needs them will say so.
+            return
+        if is_wider:
+            self._event_ndim = ndim
 
     def log_prob(self, x: Any) -> Array:
         """The log density or mass at `x`: -inf outside the support."""
@@ -114,14 +190,16 @@ class Distribution(Pytree):
 
     def entropy(self, *, draws: int = 10_000, seed: int = 0) -> Array:
         """-E log p(X): from a formula if the family has one, or else the average over draws."""
-        if hasattr(self, "_entropy"):
-            return self._exact_entropy()
+        if (exact := self._exact_entropy()) is not None:
+            return exact
         return -self._average(self.log_prob, self.batch_shape, draws, seed)
 
     @derived
     def batch_shape(self) -> Shape:
         """The axes along which the parameters differ."""
         shape = self._parameter_shape()
+        if self._event_ndim and shape[-self._event_ndim :] != tuple(self.event_shape):
+            return shape  # The elements of an event share their parameters.
         return shape[: len(shape) - self.support.event_ndim]
 
     @derived
@@ -129,6 +207,51 @@ class Distribution(Pytree):
         """The shape of one value."""
         ndim = self.support.event_ndim
         return self._parameter_shape()[-ndim:] if ndim else ()
+
+    # What a family declares about itself. The default is always "no". These six only pass
+    # parameters on, so they also work where the leaves are slot numbers, as in `Flow.outputs`.
+
+    def _location_scale(self) -> LocationScale | None:
+        """The location and scale of the unconstrained value, if it has exactly these."""
+        return None
+
+    def _typical_start(self) -> TypicalStart | None:
+        """Where a search might begin. It is only a hint: no answer rests on it."""
+        return None
+
+    def _corner(self) -> ArrayLike | None:
+        """The parameter at which the density has a corner instead of a smooth peak."""
+        return None
+
+    def _trial_count(self) -> ArrayLike | None:
+        """The number of trials, in a family that counts their outcomes."""
+        return None
+
+    def _has_hidden_states(self) -> bool:
+        """Whether a state is summed out. If so, `_state_logs` is defined."""
+        return False
+
+    def _has_elementwise_parameters(self) -> bool:
+        """Whether every leaf has batch axes only, so that indexing the leaves indexes the batch."""
+        return False
+
+    # These compute, so they need the parameters' values.
+
+    def _standardized(self) -> "Distribution":
+        """The member with location 0 and scale 1, where `_location_scale` gives a scale."""
+        raise NotImplementedError
+
+    def _scale_factor(self) -> Array:
+        """The lower-triangular L of `loc + L z`, where `_location_scale` gives no scale."""
+        raise NotImplementedError
+
+    def _state_logs(self, x: Array) -> Array:
+        """The log density of `x` in each hidden state, along a new last axis."""
+        raise NotImplementedError
+
+    def _entropy(self) -> Array | None:
+        """The entropy, if there is a formula for it."""
+        return None
 
     # What follows is for the built-in families to override.
 
@@ -165,6 +288,11 @@ class Distribution(Pytree):
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         """Draws for a batch of this shape."""
+        if self._event_ndim:
+            raise NotImplementedError(
+                f"{type(self).__name__} must define sample(key, shape=()): its event_shape is "
+                f"{self.event_shape}, and only a support of single numbers has quantiles to invert."
+            )
         dtype = precision(self)
         u = jax.random.uniform(key, shape, dtype) + jnp.finfo(dtype).eps / 2  # Never 0 or 1.
         return self._quantile(jnp.log(u) - jnp.log1p(-u))
@@ -234,8 +362,9 @@ class Distribution(Pytree):
         return tuple(self._or_nan(m, self.event_shape).astype(dtype) for m in self._moments())
 
     @compiled
-    def _exact_entropy(self: Any) -> Array:
-        return self._or_nan(self._entropy())
+    def _exact_entropy(self) -> Array | None:
+        entropy = self._entropy()
+        return None if entropy is None else self._or_nan(entropy)
 
 
 def as_shape(shape: Any) -> Shape:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from probjax.distributions import special as sp
 from probjax.distributions.arrays import Shape, every
@@ -34,6 +35,9 @@ class _Choice(Family):
     @derived
     def _log_p(self) -> Array:
         return self.logits if self._given("p") else sp.log_softmax(jnp.asarray(self.logits))
+
+    def _has_elementwise_parameters(self) -> bool:
+        return False
 
     def _valid(self) -> Any:
         return is_probabilities(self.p) if self._given("p") else True
@@ -119,6 +123,9 @@ class Multinomial(_Choice):
     def __init__(self, n: Any, p: Any = None, *, logits: Any = None) -> None:
         self._set(n=n, **self._one_of(p=p, logits=logits))
         self._require_axes(p=1, logits=1)
+
+    def _trial_count(self) -> ArrayLike:
+        return self.n
 
     def _parameter_shape(self) -> Shape:
         chances = self.p if self._given("p") else self.logits

@@ -115,12 +115,28 @@ class Sequence(Support):
         return self.step.inner_point(shape)
 
 
+class Repeated(Sequence):
+    """Arrays with one more event axis than `step`, whose entries along it are each in that set."""
+
+    @property
+    def description(self) -> str:  # type: ignore[override]
+        return f"an array in which every entry is {self.step.description}"
+
+
+def of_one_entry(support: Support) -> Support:
+    """The support as a user's distribution declared it, before it was `Repeated`."""
+    return of_one_entry(support.step) if isinstance(support, Repeated) else support
+
+
 def across_states(support: Support) -> Support:
     """The smallest set of the same kind that holds those along the last batch axis."""
+    # The bounds of a repeated support may differ along the event, whose axes follow the state's.
+    axis = -1 - (support.event_ndim - of_one_entry(support).event_ndim)
 
     def widest(path: Any, bound: Any) -> Any:
-        if not np.ndim(bound):
+        if np.ndim(bound) < -axis:
             return bound
-        return bound.min(-1) if getattr(path[-1], "name", "") in ("low", "above") else bound.max(-1)
+        is_lower = getattr(path[-1], "name", "") in ("low", "above")
+        return bound.min(axis) if is_lower else bound.max(axis)
 
     return jax.tree.map_with_path(widest, support)

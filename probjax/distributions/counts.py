@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from probjax.distributions import special as sp
 from probjax.distributions.arrays import Shape, floor, isfinite, log, log1p, minimum
@@ -54,6 +55,9 @@ class Bernoulli(Chance):
     def __init__(self, p: Any = None, *, logits: Any = None) -> None:
         self._set(**self._one_of(p=p, logits=logits))
 
+    def _trial_count(self) -> ArrayLike:
+        return self.n
+
     def _log_prob(self, x: Array) -> Array:
         if self._given("p"):
             return jnp.where(x == 1, *self._log_chances())
@@ -77,6 +81,9 @@ class Binomial(Chance):
 
     def __init__(self, n: Any, p: Any = None, *, logits: Any = None) -> None:
         self._set(n=n, **self._one_of(p=p, logits=logits))
+
+    def _trial_count(self) -> ArrayLike:
+        return self.n
 
     def _valid(self) -> Any:
         return both(is_whole(self.n), super()._valid())
@@ -232,6 +239,9 @@ class BetaBinomial(Family):
 
     def __init__(self, n: Any, alpha: Any, beta: Any) -> None:
         self._set(n=n, alpha=alpha, beta=beta)
+
+    def _trial_count(self) -> ArrayLike:
+        return self.n
 
     def _valid(self) -> Any:
         return both(is_whole(self.n), super()._valid())

@@ -50,8 +50,11 @@ def has_closed_form_kl(p: Distribution, q: Distribution) -> bool:
         return False
     if isinstance(p, Categorical):
         return p._parameter_shape()[-1] == q._parameter_shape()[-1]
-    trials = getattr(p, "n", 1.0), getattr(q, "n", 1.0)
-    return any(isinstance(n, jax.core.Tracer) for n in trials) or bool(np.equal(*trials).all())
+    first, second = p._trial_count(), q._trial_count()
+    if first is None or second is None:
+        return True
+    is_traced = isinstance(first, jax.core.Tracer) or isinstance(second, jax.core.Tracer)
+    return is_traced or bool(np.equal(first, second).all())
 
 
 @compiled

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from probjax.distributions.arrays import as_parameter, precision, where
-from probjax.distributions.base import Distribution, compiled
+from probjax.distributions.base import Distribution, compiled, is_built_in
 from probjax.distributions.special import Tails
 from probjax.runtime.errors import ModelError
 
@@ -32,6 +32,14 @@ class Family(Distribution):
 
     def _has_density(self, x: Array) -> Array:
         return self.support.contains(x)
+
+    def _has_elementwise_parameters(self) -> bool:
+        return is_built_in(self) and not self.support.event_ndim
+
+    def _keeps_meaning_of(self, family: type["Family"], *parameters: str) -> bool:
+        """Whether a subclass leaves the family's density, support and these leaves as they are."""
+        same_density = type(self).log_prob is family.log_prob and self.support is family.support
+        return same_density and all(name in self._dynamic for name in parameters)
 
     def _valid(self) -> Any:
         valid = True

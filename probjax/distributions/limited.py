@@ -10,9 +10,10 @@ from jax import Array, lax
 
 from probjax.distributions import special as sp
 from probjax.distributions.arrays import Shape, as_limit, ceil, floor, minimum, precision, where
-from probjax.distributions.base import Distribution, derived
+from probjax.distributions.base import Distribution, derived, is_built_in
 from probjax.distributions.composed_supports import WithAtoms
 from probjax.distributions.counts import Bernoulli, Chance
+from probjax.distributions.declarations import TypicalStart
 from probjax.distributions.family import Family, both
 from probjax.distributions.special import Tails
 from probjax.runtime.errors import ModelError
@@ -21,7 +22,10 @@ from probjax.runtime.errors import ModelError
 def _require_scalar_base(owner: Any, base: Any) -> Distribution:
     if not isinstance(base, Distribution) or base.support.event_ndim:
         name, given = type(owner).__name__, type(base).__name__
-        raise ModelError(f"The base of {name} must be a distribution of numbers, not a {given}.")
+        raise ModelError(
+            f"The base of {name} must be a distribution of numbers, not a {given}: its support "
+            "must be a set of single numbers, and its event_shape ()."
+        )
     return base
 
 
@@ -40,6 +44,9 @@ class _Limited(Family):
                 limit is not None and np.any(sign * np.array(limit) < 0)
             ):
                 self._set(**{name: limit})
+
+    def _has_elementwise_parameters(self) -> bool:
+        return is_built_in(self) and self.base._has_elementwise_parameters()
 
     def _parameter_shape(self) -> Shape:
         return np.broadcast_shapes(self.base.batch_shape, np.shape(self.low), np.shape(self.high))
@@ -69,6 +76,11 @@ class Truncated(_Limited):
     """`base`, given that it lies from `low` to `high` inclusive."""
 
     support = derived(lambda self: self.base.support.between(self.low, self.high))
+
+    def _typical_start(self) -> TypicalStart | None:
+        if isinstance(self.base, Truncated) or type(self).log_prob is not Family.log_prob:
+            return None
+        return self.base._typical_start()
 
     def _log_mass(self, low: Any, high: Any, start: Any, end: Any, exact: bool = True) -> Any:
         """The base's log probability between two points, given its tails at them."""
@@ -190,6 +202,9 @@ class ZeroInflated(Chance):
     def __init__(self, base: Distribution, p: Any = None, *, logits: Any = None) -> None:
         self.base = _require_scalar_base(self, base)
         self._set(**self._one_of(p=p, logits=logits))
+
+    def _has_elementwise_parameters(self) -> bool:
+        return is_built_in(self) and self.base._has_elementwise_parameters()
 
     def _parameter_shape(self) -> Shape:
         chance = self.p if self._given("p") else self.logits

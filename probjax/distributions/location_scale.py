@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import digamma
+from jax.typing import ArrayLike
 
 from probjax.distributions import special as sp
 from probjax.distributions.arrays import Shape, log, minimum, reciprocal, sqrt
-from probjax.distributions.base import Distribution
+from probjax.distributions.base import Distribution, is_built_in
+from probjax.distributions.declarations import LocationScale, TypicalStart
 from probjax.distributions.draws import log_gamma_draws
 from probjax.distributions.family import Family
 from probjax.distributions.incomplete import beta_odds
@@ -34,6 +36,17 @@ class _LocationScale(Family):
 
     def __init__(self, loc: Any = 0.0, scale: Any = 1.0) -> None:
         self._set(loc=loc, scale=scale)
+
+    def _location_scale(self) -> LocationScale | None:
+        return LocationScale(self.loc, self.scale) if is_built_in(self) else None
+
+    def _standardized(self) -> Distribution:
+        return type(self)()
+
+    def _typical_start(self) -> TypicalStart | None:
+        if not self._keeps_meaning_of(_LocationScale, "loc", "scale"):
+            return None
+        return TypicalStart(self.loc, self.scale)
 
     def _kernel(self, z: Array) -> Array:
         raise NotImplementedError
@@ -91,6 +104,12 @@ class StudentT(_LocationScale):
 
     def __init__(self, df: Any, loc: Any = 0.0, scale: Any = 1.0) -> None:
         self._set(df=df, loc=loc, scale=scale)
+
+    def _location_scale(self) -> LocationScale | None:
+        return LocationScale(self.loc, self.scale, (self.df,)) if is_built_in(self) else None
+
+    def _standardized(self) -> Distribution:
+        return StudentT(self.df)
 
     @property
     def _df(self) -> Any:
@@ -165,6 +184,9 @@ class Laplace(_LocationScale):
 
     _log_constant = -LOG_2
     _standard_moments = (0.0, 2.0)
+
+    def _corner(self) -> ArrayLike | None:
+        return self.loc if self._keeps_meaning_of(Laplace, "loc") else None
 
     def _kernel(self, z: Array) -> Array:
         return -jnp.abs(z)

@@ -30,6 +30,12 @@ class _Hidden(Family):
         """The log density, from that of the value in each state."""
         raise NotImplementedError
 
+    def _has_hidden_states(self) -> bool:
+        return True
+
+    def _has_elementwise_parameters(self) -> bool:
+        return False
+
     def _require_states(self, name: str, count: int) -> None:
         if not isinstance(self._parts, Distribution):
             raise ModelError(
@@ -37,10 +43,17 @@ class _Hidden(Family):
                 f"Normal([0, 5], [1, 2]), not a {type(self._parts).__name__}."
             )
         if self._parts.batch_shape[-1:] != (count,):
-            raise ShapeError(
+            message = (
                 f"There are {count} states, so the last batch axis of {name} must have that size, "
                 f"but its batch shape is {self._parts.batch_shape}."
             )
+            if self._parts._event_ndim:
+                message += (
+                    f" Its event_shape, {self._parts.event_shape}, has axes that its support "
+                    "lacks, and parameters that end in that shape are read as one event's. If "
+                    "they are not, define batch_shape."
+                )
+            raise ShapeError(message)
 
     def _parts_valid(self, axes: int) -> Any:
         valid = self._parts._valid()
@@ -99,7 +112,7 @@ class Mixture(_Hidden):
 
     def _log_prob(self, x: Array) -> Array:
         count, parts = self.weights.shape[-1], self.components
-        if count > _FEW_STATES or not _is_elementwise(parts):
+        if count > _FEW_STATES or not parts._has_elementwise_parameters():
             return self._marginalize(self._state_logs(x))
         # Rows vectorise well only if no array has the short state axis last.
         states = range(count)
@@ -118,13 +131,6 @@ class Mixture(_Hidden):
 
     def _moments(self) -> tuple[Any, Any]:
         return _mixed_moments(self.weights, self.components)
-
-
-def _is_elementwise(parts: Any) -> bool:
-    """Whether every parameter has batch axes only."""
-    if not isinstance(parts, Family) or isinstance(parts, Categorical | _Hidden):
-        return False
-    return _is_elementwise(parts.base) if hasattr(parts, "base") else not parts.support.event_ndim
 
 
 def _of_state(parameter: Any, state: int) -> Any:

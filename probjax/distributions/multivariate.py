@@ -9,8 +9,9 @@ from jax import Array, lax
 
 from probjax.distributions import special as sp
 from probjax.distributions.arrays import Shape, every, lgamma, log, precision
-from probjax.distributions.base import derived
+from probjax.distributions.base import derived, is_built_in
 from probjax.distributions.composed_supports import RealVector
+from probjax.distributions.declarations import LocationScale, TypicalStart
 from probjax.distributions.draws import log_gamma_draws
 from probjax.distributions.family import Family
 from probjax.distributions.supports import correlation_cholesky, simplex, slack
@@ -46,6 +47,17 @@ class MultivariateNormal(Family):
                 f"MultivariateNormal needs a square matrix with a row for each element of loc, "
                 f"but their shapes are {self._matrix.shape} and {np.shape(self.loc)}."
             )
+
+    def _location_scale(self) -> LocationScale | None:
+        return LocationScale(self.loc, None, (self._matrix,)) if is_built_in(self) else None
+
+    def _scale_factor(self) -> Array:
+        return self.chol
+
+    def _typical_start(self) -> TypicalStart | None:
+        if not self._keeps_meaning_of(MultivariateNormal, "loc"):
+            return None
+        return TypicalStart(self.loc, None)
 
     def _parameter_shape(self) -> Shape:
         return np.broadcast_shapes(np.shape(self.loc), self._matrix.shape[:-1])

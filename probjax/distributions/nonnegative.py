@@ -9,7 +9,8 @@ from jax.scipy.special import digamma
 
 from probjax.distributions import special as sp
 from probjax.distributions.arrays import Shape, isfinite, lgamma, log, reciprocal, where
-from probjax.distributions.base import derived
+from probjax.distributions.base import Distribution, derived, is_built_in
+from probjax.distributions.declarations import LocationScale, TypicalStart
 from probjax.distributions.draws import log_gamma_draws
 from probjax.distributions.family import Family, both
 from probjax.distributions.incomplete import beta_odds, gamma_odds
@@ -31,6 +32,17 @@ class LogNormal(Family):
 
     def __init__(self, loc: Any = 0.0, scale: Any = 1.0) -> None:
         self._set(loc=loc, scale=scale)
+
+    def _location_scale(self) -> LocationScale | None:
+        return LocationScale(self.loc, self.scale) if is_built_in(self) else None
+
+    def _standardized(self) -> Distribution:
+        return LogNormal()
+
+    def _typical_start(self) -> TypicalStart | None:
+        if not self._keeps_meaning_of(LogNormal, "loc", "scale"):
+            return None
+        return TypicalStart(self.loc, self.scale, unconstrained=True)
 
     @property
     def _normal(self) -> Normal:

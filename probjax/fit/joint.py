@@ -38,7 +38,7 @@ class Joint(Compiled, Objective):
         work, size = flow.largest_array, self.layout.size
         Compiled.__init__(self, Loss(target, priors), self.ends, work)
         self.priors, self._tiny = priors, size <= 20 and size * work <= 50_000
-        self._scores = any(map(_has_location_and_scale, flow.outputs.observations.values()))
+        self._scores = any(map(_location_and_scale, flow.outputs.observations.values()))
 
     def run(self, job: Callable[..., Any], *args: Any) -> Any:
         """A tiny model's time goes on compiling, so one program does all of the usual jobs."""
@@ -93,9 +93,12 @@ def _report_backwards(loss: Loss, x: Array) -> Array:
     return jax.jacrev(_report, argnums=1)(loss, x)
 
 
-def _has_location_and_scale(term: Observation) -> bool:
-    fields = vars(term.distribution)
-    return fields.get("loc") is not None and fields.get("scale") is not None
+def _location_and_scale(term: Observation) -> tuple[Array, Array] | None:
+    """Those of a term whose elements are independent, if it declares them."""
+    declared = term.distribution._location_scale()
+    if declared is None or declared.scale is None:
+        return None
+    return declared.loc, declared.scale
 
 
 def _gauss_newton_rows(loss: Loss, x: Array, rows: Array) -> Array:
@@ -106,10 +109,13 @@ def _gauss_newton_rows(loss: Loss, x: Array, rows: Array) -> Array:
         run = loss.target.evaluate(y)
         terms = dict(run.log_likelihoods)
         for name, term in run.observations.items():
-            if _has_location_and_scale(term):
-                new, old = vars(term.distribution), vars(here[name].distribution)
-                shift = (new["loc"] - old["loc"]) / old["scale"]
-                stretch = jnp.log(new["scale"] / old["scale"])
+            new = _location_and_scale(term)
+            old = _location_and_scale(here[name])
+            if new is not None and old is not None:
+                new_loc, new_scale = new
+                old_loc, old_scale = old
+                shift = (new_loc - old_loc) / old_scale
+                stretch = jnp.log(new_scale / old_scale)
                 terms[name] = -weigh(term, shift * shift / 2 + stretch * stretch)
         return -total(terms.values()) - loss.target.log_prior(run, loss.priors, ())
 

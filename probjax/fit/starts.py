@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax.distributions import HiddenMarkov, Mixture
 from probjax.fit.joint import Joint, Loss, weigh
 from probjax.fit.objective import Objective
 from probjax.modeling.model import Model
@@ -81,7 +80,7 @@ def sorted_start(objective: Objective, first: Point) -> Point | None:
 
 
 def _has_states(term: Observation) -> bool:
-    return isinstance(term.distribution, Mixture | HiddenMarkov)
+    return term.distribution._has_hidden_states()
 
 
 class _SortedLoss(Loss):
@@ -93,7 +92,7 @@ class _SortedLoss(Loss):
 
 def _as_sorted(term: Observation) -> Array:
     value = term.usable_value()
-    logs = term.distribution._state_logs(value)  # type: ignore[attr-defined]
+    logs = term.distribution._state_logs(value)
     *shape, states = logs.shape
     keys = jnp.reshape(value, (*shape, -1))[..., :1].astype(logs.dtype)
     if (included := term.included()) is not None:

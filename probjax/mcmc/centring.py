@@ -14,7 +14,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax.distributions import MultivariateNormal
 from probjax.modeling.target import Target
 from probjax.runtime.flow import Flow
 
@@ -56,13 +55,15 @@ class Density(NamedTuple):
             # A prior depends only on earlier blocks, which by now are as written.
             prior = self.target.evaluate(blocks, lambda run: run.priors[name].distribution)  # noqa: B023
             weight, typical = self.centring[name]
-            joint = isinstance(prior, MultivariateNormal)
-            scale = jnp.diagonal(prior.chol, axis1=-2, axis2=-1) if joint else prior.scale
+            loc, scale, _ = prior._location_scale()
+            joint = scale is None
+            if joint:
+                scale = jnp.diagonal(prior._scale_factor(), axis1=-2, axis2=-1)
             log_scale = jnp.broadcast_to(jnp.log(scale), weight.shape)
             log_stretch = (1 - weight) * (log_scale - typical)
-            loc, stretch = prior.loc, jnp.exp(log_stretch)
+            stretch = jnp.exp(log_stretch)
             if joint:
-                lean = jnp.tril(prior.chol, -1) / scale[..., None, :]
+                lean = jnp.tril(prior._scale_factor(), -1) / scale[..., None, :]
                 system = jnp.eye(scale.shape[-1]) + (weight * stretch)[..., None] * lean
                 known = (stretch * (blocks[name] - weight * loc))[..., None]
                 own = jax.lax.linalg.triangular_solve(system, known, left_side=True, lower=True)
@@ -79,7 +80,7 @@ def as_written(target: Target, flow: Flow, automatic: bool) -> Density:
     def is_hierarchical(name: str) -> bool:
         prior = flow.outputs.priors[name]
         arguments = jax.tree.leaves(prior.distribution)
-        return prior.is_location_scale and not flow.varying.isdisjoint(arguments)
+        return prior.location_scale is not None and not flow.varying.isdisjoint(arguments)
 
     centring = {
         block.name: Centring(np.ones(block.shape), np.zeros(block.shape))

@@ -65,14 +65,13 @@ def _unconstrain(support: Support, value: Any, parameter: Quantity) -> np.ndarra
 
 
 def _guess(flow: Flow, slots: Prior, centres: Any, parameter: Quantity) -> Any:
-    """The location of a prior that has one, and its scale if that is below 1."""
-    family = getattr(slots.distribution, "base", slots.distribution)
-    fields = vars(family) if family is not None else {}
-    if not isinstance(fields.get("loc"), int) or slots.support.event_ndim > 1:
+    """The typical value of a prior that declares one, and its spread if that is below 1."""
+    typical = None if slots.distribution is None else slots.distribution._typical_start()
+    if typical is None or slots.support.event_ndim > 1:
         return None
-    loc, scale = flow.evaluate((fields["loc"], fields.get("scale")), centres)
+    loc, scale = flow.evaluate((typical.centre, typical.spread), centres)
     shape = centres[parameter.name].shape
-    if type(family).__name__ == "LogNormal" or isinstance(slots.support, Real):
+    if typical.unconstrained or isinstance(slots.support, Real):
         centre, spread = loc, np.minimum(1.0, 1.0 if scale is None else scale)
     elif np.any(loc) and slots.support.event_ndim == 0:
         support = flow.evaluate(slots.support, centres)

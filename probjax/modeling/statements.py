@@ -11,6 +11,7 @@ from jax import Array
 from jax.core import Tracer
 
 from probjax.distributions.base import Distribution
+from probjax.distributions.composed_supports import of_one_entry
 from probjax.distributions.supports import (
     Interval,
     Ordered,
@@ -176,6 +177,7 @@ def _make_prior(name: str, prior: Any, support: Any, start: Any) -> Prior:
     natural = prior if distribution is None else getattr(distribution, "support", None)
     if not isinstance(natural, Support):
         raise ModelError(f"{type(prior).__name__} needs a `support`, such as pj.real.")
+    natural = of_one_entry(natural)  # The same map, and its bounds stay in view.
     if natural.discrete:
         raise ModelError(
             f"{name!r} has a discrete prior, {type(prior).__name__}, but parameters must be "

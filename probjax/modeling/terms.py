@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from probjax.distributions.base import Distribution
+from probjax.distributions.declarations import LocationScale
 from probjax.distributions.supports import Ordered, OrderedWithin, Shape, Support
 from probjax.modeling.data import Matrix, bind
 from probjax.modeling.groups import Groups
@@ -44,10 +45,11 @@ class Prior(Pytree):
         return isinstance(self.support, Ordered | OrderedWithin)
 
     @property
-    def is_location_scale(self) -> bool:
-        """Whether it is so on the unconstrained scale, as each built-in family with a `loc` is."""
-        built_in = type(self.distribution).__module__.startswith("probjax.")
-        return built_in and "loc" in vars(self.distribution) and not self.is_ordered
+    def location_scale(self) -> LocationScale | None:
+        """Those of the unconstrained value, if it has them. An ordered one has not."""
+        if self.distribution is None or self.is_ordered:
+            return None
+        return self.distribution._location_scale()
 
     def shapes(self) -> tuple[Shape, Shape]:
         """The batch and event shapes that the prior implies."""
@@ -138,6 +140,8 @@ class Observation(Pytree):
             if isinstance(error, DataError | ModelError) or "shapes" not in str(error):
                 raise
             raise self._mismatch() from error
+        if self.distribution._event_ndim and result.shape == value.shape:
+            return result  # A density for each element of the event, which the row then sums.
         # A user's distribution may reduce more axes than its support admits to.
         kept = min(result.ndim, value.ndim - self.distribution.support.event_ndim)
         if kept < 0 or result.shape != value.shape[:kept]:

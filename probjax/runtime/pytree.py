@@ -16,6 +16,7 @@ def is_numeric(leaf: Any) -> bool:
 class _FreezeAfterInit(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         node = super().__call__(*args, **kwargs)
+        node._after_init()
         # Decided once, since JAX later swaps the leaves for placeholders of any type.
         dynamic = tuple(
             name
@@ -41,6 +42,9 @@ class Pytree(metaclass=_FreezeAfterInit):
         jax.tree_util.register_pytree_with_keys(
             cls, cls._flatten_with_keys, cls._unflatten, cls._flatten
         )
+
+    def _after_init(self) -> None:
+        """A last chance to set attributes, whichever `__init__` ran."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         if hasattr(self, "_dynamic"):

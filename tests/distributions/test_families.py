@@ -33,7 +33,7 @@ def results(name):
             "quantiles": d.quantile(levels),
             "draws": d.sample(jax.random.wrap_key_data(key, impl="rbg"), DRAWS),
             "moments": ordinary._mean_and_variance(),
-            "entropy": ordinary.entropy() if hasattr(ordinary, "_entropy") else None,
+            "entropy": ordinary.entropy() if ordinary._entropy() is not None else None,
         }
 
     found = SimpleNamespace(

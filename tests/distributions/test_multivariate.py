@@ -56,7 +56,7 @@ def test_density_draws_and_moments(name):
 
     def run(d, key):
         x = d.sample(key, DRAWS)
-        entropy = d.entropy() if hasattr(d, "_entropy") else None
+        entropy = d.entropy() if d._entropy() is not None else None
         return x, d.log_prob(x), d.mean, d.variance, entropy
 
     x, logs, mean, variance, entropy = jax.device_get(quick(run)(distribution, KEY))

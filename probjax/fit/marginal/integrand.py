@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.distributions import MultivariateNormal, Normal
+from probjax.distributions import Normal
 from probjax.fit.objective import reported
 from probjax.modeling.layout import Layout
 from probjax.modeling.target import Target, total
@@ -66,10 +66,10 @@ def _location_scale_effects(target: Target, effects: tuple[str, ...]) -> tuple[s
     sources = flow.sources(target.layout.marks(flow.free))
 
     def qualifies(name: str) -> bool:
-        prior = flow.outputs.priors[name]
-        if not prior.is_location_scale:
+        declared = flow.outputs.priors[name].location_scale
+        if declared is None:
             return False
-        others = [value for key, value in vars(prior.distribution).items() if key != "loc"]
+        others = (declared.scale, declared.others)
         behind = set().union(*(sources.get(slot, ()) for slot in jax.tree.leaves(others)))
         return bool(behind) and behind.isdisjoint(effects)
 
@@ -77,13 +77,16 @@ def _location_scale_effects(target: Target, effects: tuple[str, ...]) -> tuple[s
 
 
 def _from_standard(prior: Prior, z: Array) -> tuple[Array, Array]:
-    family: Any = prior.distribution
-    if isinstance(family, MultivariateNormal):
-        return family.loc + jnp.matvec(jnp.tril(family.chol), z), Normal(0, 1).log_prob(z)
-    unit = {".loc": 0.0, ".scale": 1.0}
-    standard = jax.tree.map_with_path(lambda key, leaf: unit.get(str(key[0]), leaf), family)
+    family = prior.distribution
+    declared = prior.location_scale
+    assert family is not None and declared is not None
+    if declared.scale is None:
+        factor = jnp.tril(family._scale_factor())
+        return declared.loc + jnp.matvec(factor, z), Normal(0, 1).log_prob(z)
+    standard = family._standardized()
     density = standard.log_prob(prior.support.constrain(z)) + prior.support.log_jacobian(z)
-    return family.loc + jnp.where(family.scale >= 0, family.scale, jnp.nan) * z, density
+    scale = jnp.where(declared.scale >= 0, declared.scale, jnp.nan)
+    return declared.loc + scale * z, density
 
 
 def _pruned(method: Callable[..., Any], integrand: Integrand, x: Array, z: Array) -> Any:

@@ -15,7 +15,6 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from probjax.distributions import Laplace
 from probjax.fit.marginal.integrand import Integrand
 from probjax.fit.marginal.modes import Effects, Mode
 from probjax.fit.marginal.probing import TooCoupled, find_entries, strands_of
@@ -27,7 +26,7 @@ from probjax.optimize.bfgs import bfgs
 from probjax.optimize.curvature import measure
 from probjax.optimize.function import Point
 from probjax.runtime.errors import ModelError, list_some, require_count, require_known
-from probjax.runtime.flow import Flow
+from probjax.runtime.flow import Flow, Slot
 from probjax.runtime.problems import warn
 
 _STEP = 1e-3  # Of differences for the Hessian: in standard errors, and at most in e-folds.
@@ -70,8 +69,8 @@ def marginal_objective(
     flow = Flow(target.staged)
     sources = flow.sources(target.layout.marks(flow.free))
     for name, term in flow.outputs.observations.items():
-        family = term.distribution
-        if isinstance(family, Laplace) and set(sources.get(family.loc, ())) & set(integrate):
+        corner = term.distribution._corner()
+        if isinstance(corner, Slot) and sources[corner] & set(integrate):
             raise ModelError(
                 f"Cannot integrate under {name!r}: a Laplace density has a corner and no smooth "
                 "peak. Use StudentT or Logistic, or pj.sample."
