@@ -10,7 +10,8 @@ from jax import Array
 from probjax.fit.objective import Objective, reported
 from probjax.fit.rebuilding import revisit
 from probjax.fit.record import FitRecord
-from probjax.fit.reporting import by_name, find_places, joined
+from probjax.fit.reporting import by_name, joined
+from probjax.modeling.layout import select, selected_places
 from probjax.modeling.model import Model, target_of
 from probjax.modeling.target import Target
 from probjax.runtime.compiling import call
@@ -71,9 +72,7 @@ def _flat_effects(model: Model, integrated: Sequence[str]) -> int:
 def wald_test(fit: FitRecord, names: str | Sequence[str], value: Any) -> ChiSquaredTest:
     """See `Fit.wald_test`."""
     names = [names] if isinstance(names, str) else list(names)
-    places = np.array(
-        [place for name in names for place in find_places(fit._quantities, name).flat], int
-    )
+    places = selected_places(select(fit._quantities, names, "The call"))
     if not places.size or np.size(value) not in (1, places.size):
         raise ValueError(f"value must be one number, or one for each of the {places.size} tested.")
     se = joined(fit._quantities, fit.se)[places]

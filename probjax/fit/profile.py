@@ -12,8 +12,11 @@ from probjax.distributions.supports import Interval, Real
 from probjax.fit.objective import Objective
 from probjax.fit.rebuilding import revisit
 from probjax.fit.record import FitRecord
-from probjax.fit.reporting import find_places, joined, link, link_slope, unlink
-from probjax.modeling.layout import scalar_names
+from probjax.fit.reporting import joined, link, link_slope, unlink
+from probjax.modeling.layout import (
+    find_places,
+    scalar_names,
+)
 from probjax.optimize.damped import newton
 from probjax.optimize.function import Function, Restricted
 from probjax.optimize.search import search

@@ -11,7 +11,6 @@ from probjax.modeling.layout import Quantity, scalar_names, scalar_owners
 from probjax.modeling.target import Target
 from probjax.optimize.search import Solution
 from probjax.optimize.verdict import put_into_words, spoiled
-from probjax.runtime.errors import require_known
 from probjax.runtime.flow import Flow
 from probjax.runtime.problems import Problem
 
@@ -123,15 +122,6 @@ def by_name(quantities: Iterable[Quantity], flat: np.ndarray) -> dict[str, Any]:
         piece, end = flat[..., end : end + quantity.size], end + quantity.size
         pieces[quantity.name] = piece.reshape(flat.shape[:-1] + quantity.shape)[()]
     return pieces
-
-
-def find_places(quantities: tuple[Quantity, ...], name: str) -> np.ndarray:
-    """The numbers of the summary's rows that a name, or a row's, stands for, in its shape."""
-    places = by_name(quantities, np.arange(sum(quantity.size for quantity in quantities)))
-    if name not in places:
-        places |= {row: i for i, row in enumerate(scalar_names(quantities))}
-    require_known([name], places, "The call")
-    return np.asarray(places[name])
 
 
 def joined(quantities: Iterable[Quantity], values: Mapping[str, Any]) -> np.ndarray:

@@ -12,11 +12,16 @@ from probjax.fit.files import read_bootstrap, write_bootstrap
 from probjax.fit.hypotheses import determined_names
 from probjax.fit.rebuilding import revisit
 from probjax.fit.replicas import refit, resample, reweighting, simulating
-from probjax.fit.reporting import by_name, find_places, joined
+from probjax.fit.reporting import by_name, joined
 from probjax.fit.result import Fit
 from probjax.fit.units import cluster_units, find_units
 from probjax.modeling.data import is_table
-from probjax.modeling.layout import Quantity, scalar_names
+from probjax.modeling.layout import (
+    Names,
+    Quantity,
+    select,
+    selected_names,
+)
 from probjax.modeling.model import Model
 from probjax.runtime.devices import current_place, find_place, running_on
 from probjax.runtime.errors import (
@@ -32,6 +37,8 @@ from probjax.runtime.progress import progress_bar
 from probjax.runtime.results import Printed
 from probjax.runtime.storage import PathLike
 
+_COLUMNS = ["estimate", "se", "lower", "upper"]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bootstrap(Printed):
@@ -46,30 +53,37 @@ class Bootstrap(Printed):
     model: Model | None
 
     def __getitem__(self, name: str) -> np.ndarray:
-        if name in self.replicas:
-            return self.replicas[name]
-        place = find_places(self._quantities, name)
-        columns = [self.replicas[q.name].reshape(-1, q.size) for q in self._quantities]
-        return np.hstack(columns)[:, place]
+        return select(self._quantities, [name], "The call")[0].take(self.replicas)
 
     @property
     def se(self) -> dict[str, Any]:
         """The standard deviation of the replicas, by name."""
-        return {name: np.std(self._enough(name), axis=0, ddof=1) for name in self.replicas}
+        return {name: np.std(_enough(self[name]), axis=0, ddof=1) for name in self.replicas}
 
     def interval(self, name: str = "statistic", level: float = 0.95) -> tuple[Any, Any]:
         """The percentile interval, `(lower, upper)`."""
-        tail = (1 - require_level(level)) / 2
-        lower, upper = np.quantile(self._enough(name), [tail, 1 - tail], axis=0)
+        lower, upper = _percentiles(_enough(self[name]), require_level(level))
         return lower, upper
 
-    def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """A row for each scalar: its estimate, standard error and percentile interval."""
-        limits = {name: self.interval(name, level) for name in self.replicas}
-        lower, upper = ({name: pair[side] for name, pair in limits.items()} for side in (0, 1))
-        columns = {"estimate": self.estimates, "se": self.se, "lower": lower, "upper": upper}
-        table = {title: joined(self._quantities, values) for title, values in columns.items()}
-        return pd.DataFrame(table, scalar_names(self._quantities))
+    def summary(self, level: float = 0.95, *, names: Names = None) -> pd.DataFrame:
+        """A row for each scalar: its estimate, standard error and percentile interval.
+
+        Args:
+            level: The probability that each interval covers.
+            names: A quantity, a row such as "u[Anoka]", or a list of these. By default, all.
+
+        Returns:
+            The rows in the order asked, with the columns estimate, se, lower and upper.
+        """
+        level = require_level(level)
+        chosen = select(self._quantities, names)
+        blocks = [np.zeros((len(_COLUMNS), 0))]
+        for selection in chosen:
+            replicas = _enough(selection.take(self.replicas))
+            se = np.std(replicas, axis=0, ddof=1)
+            figures = [selection.take(self.estimates), se, *_percentiles(replicas, level)]
+            blocks.append(np.array([np.ravel(figure) for figure in figures]))
+        return pd.DataFrame(np.hstack(blocks).T, selected_names(chosen), _COLUMNS)
 
     def save(self, path: PathLike) -> None:
         """Write a file for `pj.load`."""
@@ -83,9 +97,15 @@ class Bootstrap(Printed):
         count = len(next(iter(self.replicas.values())))
         return f"Bootstrap of {', '.join(self.replicas)}: {count} replicas, {self.failed} failed"
 
-    def _enough(self, name: str) -> np.ndarray:
-        values = self[name]
-        return values if len(values) > 1 else np.full((2, *values.shape[1:]), np.nan)
+
+def _enough(replicas: np.ndarray) -> np.ndarray:
+    """The replicas, or NaNs if they are too few to have a spread."""
+    return replicas if len(replicas) > 1 else np.full((2, *replicas.shape[1:]), np.nan)
+
+
+def _percentiles(replicas: np.ndarray, level: float) -> np.ndarray:
+    tail = (1 - level) / 2
+    return np.quantile(replicas, [tail, 1 - tail], axis=0)
 
 
 def bootstrap(

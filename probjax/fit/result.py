@@ -12,8 +12,16 @@ from probjax.fit.files import load_fit, save_fit
 from probjax.fit.hypotheses import laplace_draws, wald_test
 from probjax.fit.profile import profile_curve, profile_limits
 from probjax.fit.record import FitRecord
-from probjax.fit.reporting import find_places, joined, link, link_slope, unlink
-from probjax.modeling.layout import scalar_names
+from probjax.fit.reporting import joined, link, link_slope, unlink
+from probjax.modeling.layout import (
+    Names,
+    find_places,
+    scalar_names,
+    scalar_owners,
+    select,
+    selected_names,
+    selected_places,
+)
 from probjax.modeling.model import Model
 from probjax.modeling.prediction import predict
 from probjax.optimize.search import MOST_DENSE
@@ -46,18 +54,26 @@ class Fit(FitRecord):
     def bic(self) -> float:
         return math.log(self.observation_count) * self.parameter_count - 2 * self.log_likelihood
 
-    def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """A row for each scalar, with its Wald interval and, on the real line, a test of 0."""
-        estimate, se = joined(self._quantities, self.params), joined(self._quantities, self.se)
-        real = joined(
-            self._quantities,
-            {q.name: np.full(q.shape, q.name in self._real) for q in self._quantities},
-        )
+    def summary(self, level: float = 0.95, *, names: Names = None) -> pd.DataFrame:
+        """A row for each scalar, with its Wald interval and, on the real line, a test of 0.
+
+        Args:
+            level: The probability that each interval covers.
+            names: A quantity, a row such as "u[Anoka]", or a list of these. By default, all.
+
+        Returns:
+            The rows in the order asked, with the columns estimate, se, lower, upper, z and p.
+        """
+        chosen = select(self._quantities, names)
+        places = selected_places(chosen)
+        estimate = joined(self._quantities, self.params)[places]
+        se = joined(self._quantities, self.se)[places]
+        real = np.isin(scalar_owners(self._quantities)[places], self._real)
         z = np.divide(estimate, se, out=np.full(len(se), np.nan), where=real & (se > 0))
         p = [math.erfc(abs(score) / math.sqrt(2)) for score in z]
-        lower, upper = self._wald(level)
+        lower, upper = self._wald(level, places)
         columns = {"estimate": estimate, "se": se, "lower": lower, "upper": upper, "z": z, "p": p}
-        return pd.DataFrame(columns, scalar_names(self._quantities))
+        return pd.DataFrame(columns, selected_names(chosen))
 
     def interval(self, name: str, level: float = 0.95, method: str = "wald") -> tuple[Any, Any]:
         """`(lower, upper)` for a quantity, or for one row of the summary such as "beta[0]".
@@ -66,7 +82,7 @@ class Fit(FitRecord):
         """
         places = find_places(self._quantities, name)
         if method == "wald":
-            limits = np.array(self._wald(level))[:, places]
+            limits = np.array(self._wald(level, places))
         elif method == "profile":
             limits = profile_limits(self, places, require_level(level))
         else:
@@ -109,9 +125,11 @@ class Fit(FitRecord):
     def _read(cls, path: PathLike, model: Model | None) -> Self:
         return load_fit(cls, path, model)
 
-    def _wald(self, level: float) -> tuple[np.ndarray, np.ndarray]:
+    def _wald(self, level: float, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         z = NormalDist().inv_cdf(0.5 + require_level(level) / 2)
-        estimate, se = joined(self._quantities, self.params), joined(self._quantities, self.se)
-        centre = link(estimate, *self._bounds)
-        reach = z * se * np.where(se > 0, link_slope(estimate, *self._bounds), 0.0)
-        return unlink(centre - reach, *self._bounds), unlink(centre + reach, *self._bounds)
+        estimate = joined(self._quantities, self.params)[places]
+        se = joined(self._quantities, self.se)[places]
+        bounds = self._bounds[:, places]
+        centre = link(estimate, *bounds)
+        reach = z * se * np.where(se > 0, link_slope(estimate, *bounds), 0.0)
+        return unlink(centre - reach, *bounds), unlink(centre + reach, *bounds)

@@ -10,10 +10,10 @@ import pandas as pd
 from probjax.mcmc import export
 from probjax.mcmc.diagnostics import mcse
 from probjax.mcmc.record import PosteriorRecord
-from probjax.modeling.layout import scalar_names
+from probjax.modeling.layout import Names, scalar_names, select, selected_names, selected_places
 from probjax.modeling.model import Model
 from probjax.modeling.prediction import predict
-from probjax.runtime.errors import require_level, suggest
+from probjax.runtime.errors import ModelError, require_level, suggest
 from probjax.runtime.storage import PathLike
 
 # A deep tree wastes time, and an interrupted run is short, but neither makes the draws wrong.
@@ -25,13 +25,19 @@ _COLUMNS = ["mean", "sd", "lower", "upper", "mcse", "ess_bulk", "ess_tail", "r_h
 class Posterior(PosteriorRecord):
     """Draws from a posterior: `post[name]` is an array of shape (chain, draw, ...).
 
+    `name` may also be one row of the summary, such as "u[Anoka]", of shape (chain, draw).
     `stats` holds the sampler's own figures for each draw, and `info` says how it ran.
     """
 
     def __getitem__(self, name: str) -> np.ndarray:
-        if name not in self.draws:
-            raise KeyError(f"There are no draws of {name!r}. {suggest(name, self.draws)}")
-        return self.draws[name]
+        if name in self.draws:
+            return self.draws[name]
+        try:
+            (selection,) = select(self._quantities, [name])
+        except ModelError:
+            hint = suggest(name, [*self.draws, *scalar_names(self._quantities)])
+            raise KeyError(f"There are no draws of {name!r}. {hint}") from None
+        return selection.take(self.draws)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.draws)
@@ -56,18 +62,47 @@ class Posterior(PosteriorRecord):
         lower, upper = _in_batches(lambda x: known[method](_sorted(x), level), self[name])
         return lower, upper
 
-    def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """A row for each scalar, with an equal-tailed interval and the diagnostics."""
+    def summary(self, level: float = 0.95, *, names: Names = None) -> pd.DataFrame:
+        """A row for each scalar, with an equal-tailed interval and the diagnostics.
+
+        Args:
+            level: The probability that each interval covers.
+            names: A quantity, a row such as "u[Anoka]", or a list of these. By default, all.
+
+        Returns:
+            The rows in the order asked, with the columns mean, sd, lower, upper, mcse,
+            ess_bulk, ess_tail and r_hat.
+        """
         level = require_level(level)
+        chosen = select(self._quantities, names)
 
         def describe(x: np.ndarray) -> list[np.ndarray]:
             sd = x.std((1, 2), ddof=1) if x[0].size > 1 else np.full(len(x), np.nan)
             error = mcse(np.moveaxis(x, 0, -1))
             return [x.mean((1, 2)), sd, *_equal_tailed(_sorted(x), level), error]
 
-        parts = [_in_batches(describe, x).reshape(5, -1) for x in self.draws.values() if x.size]
-        table = np.vstack([np.hstack(parts), self._mixing]).T
-        return pd.DataFrame(table, scalar_names(self._quantities), _COLUMNS)
+        if not (rows := selected_names(chosen)):
+            return pd.DataFrame(columns=_COLUMNS, dtype=float)
+        arrays = (selection.take(self.draws) for selection in chosen)
+        parts = [_in_batches(describe, x) for x in arrays if x.size]
+        figures = np.hstack([part.reshape(len(part), -1) for part in parts])
+        table = np.vstack([figures, self._mixing[:, selected_places(chosen)]])
+        return pd.DataFrame(table.T, rows, _COLUMNS)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The draws as a table.
+
+        Returns:
+            A copy with a row for each draw, indexed by `chain` and `draw` (both from 0), and a
+            column for each scalar, named as in the summary.
+        """
+        chains, draws = self.stats["steps"].shape
+        index = pd.MultiIndex.from_product([range(chains), range(draws)], names=["chain", "draw"])
+        blocks = []  # One for each quantity, so that each keeps its type.
+        for quantity in self._quantities:
+            values = self.draws[quantity.name].reshape(len(index), quantity.size)
+            blocks.append(pd.DataFrame(values, index, quantity.scalar_names(), copy=True))
+        return pd.concat(blocks, axis=1)
 
     def predict(
         self, table: Any = None, *, draws: int | None = None, seed: int = 0, **data: Any

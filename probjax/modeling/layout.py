@@ -4,13 +4,14 @@ import itertools
 import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from probjax.distributions.supports import Shape
+from probjax.runtime.errors import require_known
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,87 @@ def scalar_names(quantities: Iterable[Quantity]) -> list[str]:
 def scalar_owners(quantities: Collection[Quantity]) -> np.ndarray:
     """For each row of that summary, the name of its quantity."""
     return np.repeat([q.name for q in quantities], [q.size for q in quantities])
+
+
+Names = str | Iterable[str] | None
+
+
+class Selection(NamedTuple):
+    """A whole quantity, or the one `element` of it (counted in C order) that `name` stands for."""
+
+    name: str
+    quantity: Quantity
+    first_row: int  # Of the quantity, in the whole summary.
+    element: int | None = None
+
+    @property
+    def places(self) -> np.ndarray:
+        """The numbers of its rows in the whole summary, in its own shape."""
+        if self.element is not None:
+            return np.array(self.first_row + self.element)
+        rows = np.arange(self.first_row, self.first_row + self.quantity.size)
+        return rows.reshape(self.quantity.shape)
+
+    def scalar_names(self) -> list[str]:
+        """The labels of those rows."""
+        return self.quantity.scalar_names() if self.element is None else [self.name]
+
+    def take(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
+        """A view of its part of `values`, whose arrays may have leading axes."""
+        whole = np.asarray(values[self.quantity.name])
+        if self.element is None:
+            return whole
+        index = np.unravel_index(self.element, self.quantity.shape)
+        return whole[..., *index]  # type: ignore[arg-type]
+
+
+def select(
+    quantities: Iterable[Quantity], names: Names, argument: str = "names"
+) -> list[Selection]:
+    """Find quantities, and rows of their summary, by name.
+
+    Args:
+        quantities: Those of the summary, in its order.
+        names: A quantity's name, a row's such as "u[Anoka]", several of these, or None for all.
+        argument: What to call `names` in the error for one that is unknown.
+
+    Returns:
+        A selection for each name, in the order asked.
+    """
+    wholes: list[Selection] = []
+    first_row = 0
+    for quantity in quantities:
+        wholes.append(Selection(quantity.name, quantity, first_row))
+        first_row += quantity.size
+    if names is None:
+        return wholes
+    asked = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    known = {whole.name: whole for whole in wholes}
+    rows = [str(name) for name in asked if name not in known]
+    for whole in wholes:
+        # Labelling a large quantity is slow, so do it only if one of its rows may be meant.
+        if any(row.startswith(f"{whole.name}[") for row in rows):
+            for element, row in enumerate(whole.scalar_names()):
+                known.setdefault(row, whole._replace(name=row, element=element))
+    if unknown := [name for name in asked if name not in known]:
+        every_row = scalar_names(whole.quantity for whole in wholes)
+        require_known(unknown, [*known, *every_row], argument)
+    return [known[name] for name in asked]
+
+
+def selected_names(selections: Iterable[Selection]) -> list[str]:
+    """The row labels of a summary of these selections."""
+    return [name for selection in selections for name in selection.scalar_names()]
+
+
+def selected_places(selections: Iterable[Selection]) -> np.ndarray:
+    """The numbers of the same rows in the whole summary."""
+    return np.concatenate([np.zeros(0, int), *(s.places.ravel() for s in selections)])
+
+
+def find_places(quantities: Iterable[Quantity], name: str) -> np.ndarray:
+    """The numbers of the summary's rows that a name, or a row's, stands for, in its shape."""
+    return select(quantities, [name], "The call")[0].places
 
 
 @dataclass(frozen=True)

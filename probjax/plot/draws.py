@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probjax.modeling.layout import Quantity
+from probjax.modeling.layout import Quantity, select, selected_names
 from probjax.plot.canvas import ALERT, MAIN, MUTED, legend, literal, new_axes, new_grid
 from probjax.runtime.errors import require_known
 
@@ -130,15 +130,12 @@ def _quantities(result: Any) -> tuple[Quantity, ...]:
 
 def _rows(result: Any, names: Any, most: int) -> list[str]:
     """The rows of the summary that the names stand for. Of too many, the smallest quantities'."""
-    rows = {quantity.name: quantity.scalar_names() for quantity in _quantities(result)}
+    selections = select(_quantities(result), names)
     if names is None:
-        every = list(rows.values())
-        every = every if sum(map(len, every)) <= most else sorted(every, key=len)
-        return [row for some in every for row in some][:most]
-    rows |= {row: [row] for some in rows.values() for row in some}
-    names = [names] if isinstance(names, str) else list(names)
-    require_known(names, rows, "names")
-    chosen = [row for name in names for row in rows[name]]
+        if sum(selection.quantity.size for selection in selections) > most:
+            selections.sort(key=lambda selection: selection.quantity.size)
+        return selected_names(selections)[:most]
+    chosen = selected_names(selections)
     if not 0 < len(chosen) <= 4 * most:
         raise ValueError(f"This plot shows 1 to {4 * most} scalars, but names has {len(chosen)}.")
     return chosen
@@ -147,10 +144,4 @@ def _rows(result: Any, names: Any, most: int) -> list[str]:
 def _draws(post: Any, names: Any, most: int) -> dict[str, np.ndarray]:
     if not hasattr(post, "stats"):
         raise TypeError(f"This plot needs the draws of pj.sample, not a {type(post).__name__}.")
-    places = {
-        row: (quantity.name, at)
-        for quantity in _quantities(post)
-        for row, at in zip(quantity.scalar_names(), np.ndindex(quantity.shape), strict=True)
-    }
-    chosen = {row: places[row] for row in _rows(post, names, most)}
-    return {row: post[name][..., *at].astype(float) for row, (name, at) in chosen.items()}
+    return {row: post[row].astype(float) for row in _rows(post, names, most)}
