@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import probjax as pj
-from probjax.modeling.model import target_of
+from probjax.modeling.analysis import target_of
 from probjax.runtime.compiling import compiled
 
 ROWS, STEPS, ROUNDS = 10_000, 100, 25

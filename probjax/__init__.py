@@ -21,13 +21,14 @@ from probjax.mcmc.settings import HMC, NUTS, Metropolis
 from probjax.modeling.graph import Graph
 from probjax.modeling.groups import Groups, groups
 from probjax.modeling.model import Model, from_log_density, model
+from probjax.modeling.statements import Recorder
 from probjax.runtime import __version__
 from probjax.runtime.errors import DataError, ModelError
 from probjax.runtime.problems import InferenceWarning, Problem
 
 __all__ = [
     *distributions.__all__,
-    *("Groups", "Model", "from_log_density", "groups", "model"),
+    *("Groups", "Model", "Recorder", "from_log_density", "groups", "model"),
     *("HMC", "NUTS", "Metropolis", "Posterior", "ess", "mcse", "r_hat", "sample"),
     *("Bootstrap", "Fit", "bootstrap", "fit_map", "fit_mle", "likelihood_ratio_test"),
     *("Calibration", "CrossValidation", "Graph", "Loo", "PredictiveCheck"),

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from probjax.mcmc.sample import sample
-from probjax.modeling.layout import Quantity, scalar_names
+from probjax.modeling.analysis import analyse
+from probjax.modeling.layout import scalar_names
 from probjax.modeling.model import Model
-from probjax.modeling.prediction import declarations
-from probjax.modeling.statements import Recorder, labels_of
+from probjax.modeling.sites import Role
+from probjax.modeling.statements import Recorder
 from probjax.runtime.errors import ModelError, list_some, require_count, require_level
 from probjax.runtime.problems import InferenceWarning, Problem, warn_of
 from probjax.runtime.progress import progress_bar
@@ -73,14 +74,16 @@ def calibrate(
     `pj.sample`.
     """
     simulations, level = require_count(simulations, "simulations", 10), require_level(level)
-    m, rng = declarations(model), np.random.default_rng(seed)
-    for name in m.added.keys() - m.prior_of.keys():
-        raise ModelError(f"No data can be simulated for m.add({name!r}, ...). Use m.observe.")
-    for name in (name for name, term in m.observations.items() if term.weights is not None):
+    structure = analyse(model)
+    terms = structure.slots.observations
+    rng = np.random.default_rng(seed)
+    for site in structure.having(Role.LIKELIHOOD):
+        raise ModelError(f"No data can be simulated for m.add({site.name!r}, ...). Use m.observe.")
+    for name in (name for name, term in terms.items() if term.weights is not None):
         raise ModelError(f"{name!r} has weights. To calibrate, give each observation its own row.")
     truth = (generator or model).simulate(simulations, seed=seed)
-    shared = [u for u in m.unknowns.values() if u.name in truth]
-    if not shared or m.observations.keys() - truth.keys():
+    shared = [u for u in structure.target.layout.parameters if u.name in truth]
+    if not shared or terms.keys() - truth.keys():
         raise ModelError("The generator must share the model's observed terms, and a parameter.")
     for unknown in (u for u in shared if truth[u.name].shape[1:] != u.shape):
         raise ModelError(f"{unknown.name!r} has another shape in the generator.")
@@ -89,7 +92,7 @@ def calibrate(
     with progress_bar(simulations, "calibrating", progress) as bar, warnings.catch_warnings():
         warnings.simplefilter("ignore", InferenceWarning)
         for i in range(simulations):
-            simulated = _with_responses(model, {name: truth[name][i] for name in m.observations})
+            simulated = _with_responses(model, {name: truth[name][i] for name in terms})
             post = sample(simulated, seed=int(rng.integers(2**31)), progress=False, **options)
             if any(problem.kind == "interrupted" for problem in post.problems):
                 raise KeyboardInterrupt
@@ -103,7 +106,7 @@ def calibrate(
             untrusted += not post.converged
             bar.update()
 
-    names = scalar_names(Quantity(u.name, u.shape, labels_of(u.over)) for u in shared)
+    names = scalar_names(shared)
     p_values = _test_uniform((ranks + rng.random(np.shape(ranks))) / (count + 1))
     problems = []
     if failed := [names[j] for j in np.flatnonzero(p_values < (1 - level) / len(names))]:

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from jax import Array
 
 from probjax.assess.validation import brief
-from probjax.modeling.pointwise import observed_term, rows_of
-from probjax.modeling.prediction import Fitted, model_of, rerun
-from probjax.modeling.simulation import draw_response
+from probjax.modeling.identity import Fitted
+from probjax.modeling.prediction.pointwise import observed_term, rows_of
+from probjax.modeling.prediction.predict import rerun
+from probjax.modeling.prediction.replay import Draw
 from probjax.runtime.errors import ModelError
 from probjax.runtime.results import Saved
 
@@ -52,7 +54,7 @@ def predictive_check(
 
     Rows that `where=` leaves out are dropped, and a row with a frequency comes that many times.
     """
-    name = observed_term(model_of(post), term)
+    name = observed_term(post, term)
     value, weights, censored = rows_of(post, [name])[name]
     if np.any(censored) or np.any(weights % 1):
         raise ModelError(
@@ -70,11 +72,11 @@ def predictive_check(
     copy = np.arange(len(source)) - np.repeat(np.cumsum(counts) - counts, counts)
     copy = copy.reshape(-1, *[1] * (source.ndim - 1))
 
-    def report(m: Any, words: Any) -> dict[str, Any]:
-        drawn = m.values[name] if most == 1 else draw_response(m.observations[name], words, (most,))
-        return {name: drawn.reshape(most, -1)[copy, source]}
+    def report(draw: Draw, name: str) -> Array:
+        drawn = draw.value(name) if most == 1 else draw.replicates(name, (most,))
+        return drawn.reshape(most, -1)[copy, source]
 
-    replicates = rerun(post, report, draws=draws, seed=seed, redraw=True)[name]
+    replicates = rerun(post, report, [name], draws=draws, seed=seed, redraw=True)[name]
     observed: Any = np.asarray(statistic(np.ravel(value)[source]), float)[()]
     replicated = np.array([statistic(replicate) for replicate in replicates], float)
     if np.isnan(observed).any() or np.isnan(replicated).any():

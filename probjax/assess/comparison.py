@@ -11,8 +11,12 @@ from scipy import special
 from probjax.assess.psis import smooth
 from probjax.mcmc.diagnostics import ess
 from probjax.mcmc.posterior import Posterior
-from probjax.modeling.pointwise import likelihood_terms, log_likelihoods, row_weights, rows_of
-from probjax.modeling.prediction import model_of
+from probjax.modeling.prediction.pointwise import (
+    likelihood_terms,
+    log_likelihoods,
+    row_weights,
+    rows_of,
+)
 from probjax.runtime.errors import DataError, ModelError, list_some
 from probjax.runtime.problems import Problem, warn_of
 from probjax.runtime.results import Saved
@@ -99,7 +103,7 @@ def _loo(post: Posterior, term: str | Sequence[str] | None) -> Loo:
             f"Leave-one-out needs a Posterior from pj.sample, not a {type(post).__name__}. "
             "Compare fits by .aic, or with pj.cross_validate."
         )
-    names = likelihood_terms(model_of(post), term)
+    names = likelihood_terms(post, term)
     terms, data = log_likelihoods(post, names), rows_of(post, names)
     weights = {name: row_weights(data[name]) for name in names}
     rows = {name: np.flatnonzero(weights[name]) for name in names}

@@ -12,18 +12,21 @@ import pandas as pd
 from scipy import special
 
 from probjax.distributions import Distribution, Normal
+from probjax.modeling.columns import Column, nested
 from probjax.modeling.data import Matrix, bind, is_table, table_columns
 from probjax.modeling.groups import Groups
-from probjax.modeling.newdata import length
-from probjax.modeling.pointwise import (
+from probjax.modeling.identity import structure_of
+from probjax.modeling.prediction.pointwise import (
     likelihood_terms,
     log_likelihoods,
     observed_term,
     row_weights,
     rows_of,
 )
-from probjax.modeling.prediction import expectations, model_of, rerun
-from probjax.runtime.errors import DataError, ShapeError, list_rows
+from probjax.modeling.prediction.predict import expectation, rerun
+from probjax.modeling.prediction.replay import Draw
+from probjax.modeling.structure import names_of
+from probjax.runtime.errors import DataError, ShapeError, list_rows, list_some
 
 __all__ = ["accuracy", "cross_entropy", "log_density", "mse", "r_squared"]
 
@@ -46,13 +49,13 @@ def r_squared(result: Any, X: Any, y: Any = None) -> float:
 def accuracy(result: Any, X: Any, y: Any = None) -> float:
     """The share of rows whose most probable class is the right one."""
     if _has_model(result):
-        table, name = _table(result, X, y), observed_term(model_of(result), None)
+        table, name = _table(result, X, y), observed_term(result, None)
         rows = rows_of(result, [name], table)[name]
 
-        def report(m: Any, words: Any) -> dict[str, Any]:
-            return {name: _class_probabilities(m.observations[name].distribution)}
+        def report(draw: Draw, name: str) -> Any:
+            return _class_probabilities(draw.distribution(name))
 
-        predicted = rerun(result, report, table)[name].mean(axis=0).argmax(axis=-1)
+        predicted = rerun(result, report, [name], table)[name].mean(axis=0).argmax(axis=-1)
         return float(np.average(predicted == rows.value, weights=rows.weights))
     result, X = _chosen(result, X)
     named = getattr(result, "likelihood", None) in ("categorical", "bernoulli")
@@ -81,7 +84,7 @@ def cross_entropy(result: Any, X: Any, y: Any = None) -> float:
 def log_density(result: Any, X: Any, y: Any = None) -> float:
     """The mean log predictive density, or probability, of a row."""
     if _has_model(result):
-        table, names = _table(result, X, y), likelihood_terms(model_of(result), None)
+        table, names = _table(result, X, y), likelihood_terms(result, None)
         terms, rows = log_likelihoods(result, names, table), rows_of(result, names, table)
         weights = np.concatenate([row_weights(rows[name]) for name in names])
         each = np.concatenate([terms[name] for name in names], axis=1)[:, weights > 0]
@@ -122,23 +125,52 @@ def _classes(result: Any) -> tuple[Any, ...]:
     return () if classes is None or not hasattr(result, "probabilities") else tuple(classes)
 
 
-def _table(result: Any, X: Any, y: Any) -> dict[str, Any]:
-    """The model's row arguments. Those that a table does not name are `X` and `y`, in order."""
-    data = model_of(result).data
-    table = table_columns(X) if is_table(X) or isinstance(X, dict) else {}
-    free = [name for name, value in data.items() if length(value) and name not in table]
-    if not table:
-        return dict(zip(free, [X] if y is None else [X, y], strict=False))
-    free = [name for name in free if not isinstance(data[name], Matrix)]
-    return table | ({free[0]: y} if y is not None and len(free) == 1 else {})
+def _table(result: Any, X: Any, y: Any) -> dict[Any, Any]:
+    """The new rows. `y` is what the model observes, and an unnamed `X` its one other column."""
+    structure = structure_of(result)
+    rows = [column for column in structure.columns if structure.axes.has_rows(column)]
+    values = [term.value for term in structure.slots.observations.values()]
+    responses = [column for column in rows if column in structure.columns_behind(values)]
+    if not responses and len(rows) <= 2:  # As under `m.add`, where only the order can tell.
+        order = list(structure.model.data)
+        responses = sorted(rows, key=lambda column: order.index(column.path[0]))[-1:]
+    predictors = [column for column in rows if column not in responses]
+    is_named = is_table(X) or isinstance(X, dict)
+    table = table_columns(X) if is_named else {}
+    unnamed = {}
+    if y is not None:
+        free = [column for column in responses if not _is_in(table, column)]
+        if free or not is_named:
+            unnamed[_only(free, "y").path] = y
+    if not is_named and (predictors or y is None):
+        unnamed[_only(predictors or responses, "X").path] = X
+    for column in rows:  # The rest of a dict that `y` is in.
+        if len(column.path) > 1 and unnamed and column.path[-1] in table:
+            unnamed[column.path] = table[column.path[-1]]
+    return table | nested(unnamed)
+
+
+def _is_in(table: dict[Any, Any], column: Column) -> bool:
+    names = column.value.columns if isinstance(column.value, Matrix) else ()
+    return any(name in table for name in (column.path[0], column.path[-1], *names))
+
+
+def _only(columns: list[Column], role: str) -> Column:
+    if len(columns) != 1:
+        raise DataError(
+            f"It is not clear which of the model's arguments {role} is for "
+            f"({list_some(names_of(columns)) or 'none is left'}). Give one table, with a column "
+            "for each."
+        )
+    return columns[0]
 
 
 def _means(result: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray, Any]:
     if _has_model(result):
-        table, name = _table(result, X, y), observed_term(model_of(result), None)
+        table, name = _table(result, X, y), observed_term(result, None)
         rows: Any = rows_of(result, [name], table)[name]
         kept = rows.weights > 0
-        predicted = rerun(result, expectations, table)[name].mean(axis=0)
+        predicted = rerun(result, expectation, [name], table)[name].mean(axis=0)
         return predicted[kept], rows.value[kept], rows.weights[kept]
     result, X = _chosen(result, X)
     if any(isinstance(label, str) for label in _classes(result)):

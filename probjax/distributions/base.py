@@ -209,7 +209,7 @@ class Distribution(Pytree):
         return self._parameter_shape()[-ndim:] if ndim else ()
 
     # What a family declares about itself. The default is always "no". These six only pass
-    # parameters on, so they also work where the leaves are slot numbers, as in `Flow.outputs`.
+    # parameters on, so they also work where the leaves are slot numbers, as in `Program.outputs`.
 
     def _location_scale(self) -> LocationScale | None:
         """The location and scale of the unconstrained value, if it has exactly these."""

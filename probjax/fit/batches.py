@@ -4,24 +4,23 @@ import itertools
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 
 from probjax.fit.joint import Joint
 from probjax.fit.units import row_counts
-from probjax.modeling.model import Model, target_of
-from probjax.modeling.target import Target
+from probjax.modeling.analysis import target_of
+from probjax.modeling.columns import with_values
+from probjax.modeling.structure import Structure
 from probjax.optimize.function import Point, lower
 from probjax.optimize.minibatch import begin, descend
 from probjax.runtime.errors import ModelError, require_count
-from probjax.runtime.staging import Staged
 
 _MOST_EPOCHS = 20
 
 
 def run_batches(
-    model: Model, objective: Joint, best: Point, optimizer: Any, batch_size: int, seed: int
+    structure: Structure, objective: Joint, best: Point, optimizer: Any, batch_size: int, seed: int
 ) -> np.ndarray:
     """The best point after each pass, until a pass gains less than 1 for each parameter."""
     import optax
@@ -30,21 +29,25 @@ def run_batches(
     rows = max((count or 0 for count in row_counts(whole).values()), default=0)
     size = min(require_count(batch_size, "batch_size"), rows)
 
-    def has_rows(leaf: Any) -> bool:
-        return isinstance(leaf, np.ndarray) and leaf.shape[:1] == (rows,)
-
-    columns = {i: leaf for i, leaf in enumerate(whole.staged.bound) if has_rows(leaf)}
-    cut = jax.tree.map(lambda leaf: leaf[:size] if has_rows(leaf) else leaf, dict(model.data))
-    part = target_of(replace(model, data=cut)) if columns else whole
-    if not columns or part.layout != whole.layout or set(row_counts(part).values()) != {size}:
+    by_row = {
+        number: column
+        for number, column in enumerate(structure.columns)
+        if structure.is_traced and structure.axes.has_rows(column)
+    }
+    columns = {number: column.array for number, column in by_row.items()}
+    cut = {column.path: column.holding(column.array[:size]) for column in by_row.values()}
+    model = replace(structure.model, data=with_values(structure.model.data, cut))
+    is_batched = {len(array) for array in columns.values()} == {rows}
+    part = target_of(model) if is_batched else whole
+    if not is_batched or part.layout != whole.layout or set(row_counts(part).values()) != {size}:
         raise ModelError(
             "batch_size= needs a model that works, in jax.numpy, on any choice of its data's rows, "
             "with one log likelihood a row and the same parameters. Leave it out for this model."
         )
 
     def loss(x: Array, batch: dict[int, Array]) -> Array:
-        bound = [batch.get(i, leaf) for i, leaf in enumerate(part.staged.bound)]
-        target = Target(Staged(part.staged.code, part.staged.constants, bound), part.layout)
+        bound = [batch.get(i, leaf) for i, leaf in enumerate(part.program.bound)]
+        target = part.with_program(part.program.with_bound(bound))
         run = target.evaluate(x)
         log_prior = target.log_prior(run, objective.loss.priors, ())
         return -sum(run.log_likelihoods.values()) - log_prior / rows

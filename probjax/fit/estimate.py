@@ -14,16 +14,18 @@ from probjax.fit.reporting import bounds, by_name, report
 from probjax.fit.result import Fit
 from probjax.fit.starts import revive, sorted_start, starting_points
 from probjax.fit.units import count_observations, find_units
+from probjax.modeling.analysis import checked_structure
 from probjax.modeling.checks import find_jumps
-from probjax.modeling.model import Model, target_of
+from probjax.modeling.identity import Origin
+from probjax.modeling.model import Model
 from probjax.modeling.starts import starting_region
+from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target
 from probjax.optimize.descent import run_optax
 from probjax.optimize.function import Point, lower
 from probjax.optimize.search import MOST_DENSE, Solution, best, search
 from probjax.runtime.devices import find_place, running_on
 from probjax.runtime.errors import ModelError, require_count, require_known
-from probjax.runtime.flow import Flow
 from probjax.runtime.problems import Problem, warn_of
 
 Start = Mapping[str, Any]
@@ -76,10 +78,12 @@ def fit_map(
 
 
 def _fit(model: Model, *, start: Any, starts: int, seed: int, device: Any, **options: Any) -> Fit:
-    target, starts = target_of(model), require_count(starts, "starts")
+    structure = checked_structure(model)
+    target = structure.target
+    starts = require_count(starts, "starts")
     rng = np.random.default_rng(require_count(seed, "seed", 0))
     settings = _settings(target, **options)
-    place = find_place(device, lambda: Flow(target.staged).work, several=not settings["integrate"])
+    place = find_place(device, lambda: target.program.work, several=not settings["integrate"])
     settings["device"] = str(place)
     units = None
     if settings["information"] == "sandwich":
@@ -89,7 +93,7 @@ def _fit(model: Model, *, start: Any, starts: int, seed: int, device: Any, **opt
         objective = build_objective(target, settings, region.centre)
         solutions, given = [], objective.free_part(region.spread) == 0
         for first in starting_points(objective, region, starts, rng, model):
-            ahead = _head_start(model, objective, first, options, seed)
+            ahead = _head_start(structure, objective, first, options, seed)
             solutions.append(search(objective, ahead, first.x, given))
         content = given.any() and best(solutions).converged  # A start that was given is respected.
         if not content and (apart := sorted_start(objective, first)) is not None:
@@ -104,7 +108,7 @@ def _fit(model: Model, *, start: Any, starts: int, seed: int, device: Any, **opt
             solution = solution._replace(root=root)
         elif isinstance(objective, Joint) and settings["information"] == "expected":
             solution = _with_expected_information(objective, solution, problems)
-        fit = _assemble(model, objective, solution, settings, problems)
+        fit = _assemble(model, structure, objective, solution, settings, problems)
     warn_of(fit.problems)
     return fit
 
@@ -141,14 +145,14 @@ def _settings(
 
 
 def _head_start(
-    model: Model, objective: Objective, first: Point, options: Mapping[str, Any], seed: int
+    structure: Structure, objective: Objective, first: Point, options: Mapping[str, Any], seed: int
 ) -> Point:
     """Where the user's optimiser gets to, if that is any better than where it began."""
     optimizer, batch_size = options["optimizer"], options["batch_size"]
     if batch_size is not None and isinstance(objective, Joint):
         from probjax.fit.batches import run_batches
 
-        x = run_batches(model, objective, first, optimizer, batch_size, seed)
+        x = run_batches(structure, objective, first, optimizer, batch_size, seed)
     elif optimizer is not None:
         x = lower(*run_optax(objective, first, optimizer, 2000)).x
     else:
@@ -185,19 +189,21 @@ def _too_large(objective: Objective) -> Problem:
 
 def _assemble(
     model: Model,
+    structure: Structure,
     objective: Objective,
     solution: Solution,
     settings: dict[str, Any],
     problems: list[Problem],
 ) -> Fit:
     target, x = objective.target, solution.point.x
-    flow = Flow(target.staged)
-    quantities, priors = target.layout.quantities, flow.outputs.priors
-    jumps = find_jumps(flow, target.layout)
+    program = target.program
+    quantities, priors = target.layout.quantities, program.outputs.priors
+    jumps = find_jumps(target)
     found = report(objective, solution, settings["priors"])
     symptoms = [p for p in found.problems if not any(p.names == cause.names for cause in jumps)]
+    params = by_name(quantities, found.estimates)
     return Fit(
-        params=by_name(quantities, found.estimates),
+        params=params,
         se=by_name(quantities, found.se),
         log_likelihood=float(objective.log_likelihood(x)),
         converged=solution.converged and not jumps,
@@ -213,4 +219,5 @@ def _assemble(
         _root=solution.root,
         parameter_count=len(x),
         model=model,
+        _origin=Origin.of(model, structure, params),
     )

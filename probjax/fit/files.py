@@ -22,14 +22,14 @@ _PRIVATE = {key: f"_{key}" for key in ("real", "bounds", "covariance", "position
 def save_fit(fit: FitRecord, path: storage.PathLike) -> None:
     """Write the estimates, their errors, and what it takes to revisit them."""
     content = _content(vars(fit), _FIT_KEYS)
-    storage.write(path, "fit", content | {"model": identity.identify(fit)})
+    storage.write(path, "fit", content | {"model": identity.origin_of(fit).fingerprint()})
 
 
 def load_fit(cls: type[_Fit], path: storage.PathLike, model: Model | None) -> _Fit:
     """The reverse of `save_fit`, as an instance of `cls`."""
     content = _read(path, "fit")
-    saved_model = content.pop("model")
-    return identity.restore(cls(**content, model=model), saved_model)
+    origin = identity.Origin.from_file(model, content.pop("model"))
+    return cls(**content, model=model, _origin=origin)
 
 
 def write_bootstrap(fields: Mapping[str, Any], path: storage.PathLike) -> None:

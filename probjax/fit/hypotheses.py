@@ -11,8 +11,8 @@ from probjax.fit.objective import Objective, reported
 from probjax.fit.rebuilding import revisit
 from probjax.fit.record import FitRecord
 from probjax.fit.reporting import by_name, joined
+from probjax.modeling.identity import structure_of
 from probjax.modeling.layout import select, selected_places
-from probjax.modeling.model import Model, target_of
 from probjax.modeling.target import Target
 from probjax.runtime.compiling import call
 from probjax.runtime.errors import ModelError, require_count
@@ -37,10 +37,7 @@ def likelihood_ratio_test(smaller: FitRecord, larger: FitRecord) -> ChiSquaredTe
     smaller, larger = sorted((smaller, larger), key=lambda fit: fit.parameter_count)
     if smaller.settings["priors"] or larger.settings["priors"]:
         raise ModelError("A likelihood-ratio test compares fits by fit_mle, not fit_map.")
-    if (
-        len({_flat_effects(f.model, f.settings["integrate"]) for f in (smaller, larger) if f.model})
-        > 1
-    ):
+    if len({_flat_effects(f) for f in (smaller, larger) if f.model}) > 1:
         raise ModelError(
             "Restricted likelihoods (REML) compare only if the same coefficients are integrated "
             "out. To test coefficients, leave them out of integrate= in both fits."
@@ -62,10 +59,10 @@ def likelihood_ratio_test(smaller: FitRecord, larger: FitRecord) -> ChiSquaredTe
     return _chi_squared(max(statistic, 0.0), larger.parameter_count - smaller.parameter_count)
 
 
-def _flat_effects(model: Model, integrated: Sequence[str]) -> int:
+def _flat_effects(fit: FitRecord) -> int:
     """How many integrated scalars have no prior, which leaves their units in the likelihood."""
-    layout = target_of(model).layout
-    flat = set(integrated).difference(*dict(layout.prior_of).values())
+    layout = structure_of(fit).target.layout
+    flat = set(fit.settings["integrate"]).difference(*dict(layout.prior_of).values())
     return sum(block.size for block in layout.blocks if block.name in flat)
 
 

@@ -17,7 +17,6 @@ from probjax.optimize.curvature import measure
 from probjax.optimize.function import Point, hessian_rows
 from probjax.runtime.devices import current_place
 from probjax.runtime.errors import ModelError
-from probjax.runtime.flow import Flow
 
 _MOST_COUNTS = 1_000_000  # How far an expectation over whole numbers is summed.
 
@@ -67,7 +66,7 @@ def require_expectations(target: Target) -> None:
 
 def expected_root(objective: Joint, point: Point, free: np.ndarray) -> np.ndarray | None:
     """A root of the inverse of Fisher's information in the `free` coordinates, if it has one."""
-    terms = Flow(objective.target.staged).outputs.observations.values()
+    terms = objective.target.program.outputs.observations.values()
     normal = all(type(term.distribution) is Normal for term in terms)  # Then scoring is exact.
     product = (normal and objective.scoring(point.x)) or objective.in_batches(_fisher_rows, point.x)
     block = measure(product, point._replace(gradient=0 * point.gradient)).block(free)

@@ -12,7 +12,6 @@ from probjax.fit.objective import Objective, reported
 from probjax.modeling.target import Target, total
 from probjax.modeling.terms import Observation
 from probjax.optimize.function import Compiled, Product, hessian_rows, value_and_gradient
-from probjax.runtime.flow import Flow
 from probjax.runtime.pytree import Pytree
 
 
@@ -34,11 +33,11 @@ class Joint(Compiled, Objective):
 
     def __init__(self, target: Target, priors: bool) -> None:
         Objective.__init__(self, target)
-        flow = Flow(target.staged)
-        work, size = flow.largest_array, self.layout.size
+        program = target.program
+        work, size = program.largest_array, self.layout.size
         Compiled.__init__(self, Loss(target, priors), self.ends, work)
         self.priors, self._tiny = priors, size <= 20 and size * work <= 50_000
-        self._scores = any(map(_location_and_scale, flow.outputs.observations.values()))
+        self._scores = any(map(_location_and_scale, program.outputs.observations.values()))
 
     def run(self, job: Callable[..., Any], *args: Any) -> Any:
         """A tiny model's time goes on compiling, so one program does all of the usual jobs."""

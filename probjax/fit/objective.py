@@ -18,7 +18,6 @@ from jax import Array
 from probjax.distributions import supports
 from probjax.modeling.target import Target
 from probjax.optimize.function import Function, Point
-from probjax.runtime.flow import Flow
 
 
 class Objective(Function):
@@ -34,7 +33,7 @@ class Objective(Function):
     def __init__(self, target: Target, integrated: tuple[str, ...] = ()) -> None:
         self.target, self.integrated = target, integrated
         self.layout = target.layout.without(integrated)
-        priors = Flow(target.staged).outputs.priors
+        priors = target.program.outputs.priors
         ends = [_ends(priors[block.name].support, block.shape) for block in self.layout.blocks]
         self.ends = np.concatenate([np.zeros((2, 0), bool), *ends], axis=1)
 

@@ -21,7 +21,6 @@ from probjax.optimize.damped import newton
 from probjax.optimize.function import Function, Restricted
 from probjax.optimize.search import search
 from probjax.runtime.errors import ModelError
-from probjax.runtime.flow import Flow
 from probjax.runtime.problems import warn
 
 
@@ -176,10 +175,10 @@ def _refit(function: Function, x: np.ndarray) -> tuple[np.ndarray, bool]:
 
 def _own_coordinate(fit: FitRecord, objective: Objective, place: int) -> int | None:
     """The coordinate that is the linked scalar itself, if there is one."""
-    flow = Flow(objective.target.staged)
+    program = objective.target.program
     for name, block in objective.layout.slices.items():
-        support, places = flow.outputs.priors[name].support, find_places(fit._quantities, name)
-        constant = flow.varying.isdisjoint(jax.tree.leaves(support))
+        support, places = program.outputs.priors[name].support, find_places(fit._quantities, name)
+        constant = program.varying.isdisjoint(jax.tree.leaves(support))
         if place in places and isinstance(support, Real | Interval) and constant:
             return block.start + place - int(places.flat[0])
     return None

@@ -9,11 +9,10 @@ import numpy as np
 from probjax.fit.joint import Joint
 from probjax.fit.objective import Objective
 from probjax.fit.record import FitRecord
-from probjax.modeling.model import target_of
+from probjax.modeling.identity import structure_of
 from probjax.modeling.target import Target
 from probjax.runtime.devices import find_place, running_on
 from probjax.runtime.errors import ModelError
-from probjax.runtime.flow import Flow
 
 
 def build_objective(target: Target, settings: Mapping[str, Any], x: np.ndarray) -> Objective:
@@ -39,8 +38,8 @@ def revisit(
     """A fit's objective and its estimate, for more work on one device."""
     if fit.model is None:
         raise ModelError(f"{purpose} needs the model. Load the fit with pj.load(path, model).")
-    target = target_of(fit.model)
-    place = find_place(device, lambda: Flow(target.staged).work, several=False)
+    target = structure_of(fit).target
+    place = find_place(device, lambda: target.program.work, several=False)
     with running_on(place), np.errstate(all="ignore"):
         objective = build_objective(target, fit.settings, fit._position)
         yield objective, objective.free_part(fit._position)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from probjax.modeling.identity import Origin
 from probjax.modeling.layout import Quantity
 from probjax.modeling.model import Model
 from probjax.runtime.problems import Problem
@@ -33,6 +34,7 @@ class FitRecord(Printed):
     _covariance: np.ndarray | None
     _position: np.ndarray  # The model's flat unconstrained vector, integrated parameters included.
     _root: np.ndarray | None  # Times its transpose, the covariance of the free part of that.
+    _origin: Origin | None = None
 
     def _title(self) -> str:
         size = f"{self.parameter_count} parameter{'s' * (self.parameter_count != 1)}"

@@ -17,17 +17,17 @@ from probjax.fit.rebuilding import build_objective
 from probjax.fit.record import FitRecord
 from probjax.fit.reporting import by_name
 from probjax.fit.units import Units
-from probjax.modeling.model import Model, stage_model
-from probjax.modeling.simulation import simulate
-from probjax.modeling.target import Evaluation, Target, evaluate_run
+from probjax.modeling.left_out import evaluation
+from probjax.modeling.prediction.simulation import simulate
+from probjax.modeling.structure import Structure
+from probjax.modeling.target import Evaluation, Target
 from probjax.optimize.curvature import hessian_at
 from probjax.optimize.function import precision
 from probjax.optimize.search import search
+from probjax.program.core import Program, trace
 from probjax.runtime.compiling import compiled
 from probjax.runtime.devices import core_count
 from probjax.runtime.errors import ModelError
-from probjax.runtime.flow import Flow
-from probjax.runtime.staging import Staged, stage
 
 _PAGE_NUMBERS = 4_000_000  # The replicas' data that are held at one time.
 _BATCH = 25  # The replicas in one compiled call.
@@ -37,9 +37,9 @@ Data = dict[str, Any]
 
 
 class Scheme(NamedTuple):
-    """`draw(count)` gives replicas' data, with a first axis. `staged(data, blocks)` uses one's."""
+    """`draw(count)` gives replicas' data, with a first axis. `program(data, blocks)` uses one's."""
 
-    staged: Staged
+    program: Program
     draw: Callable[[int], Data]
     size: int
 
@@ -58,8 +58,15 @@ def reweighting(objective: Objective, units: Units, rng: np.random.Generator) ->
         return {name: weights[:, codes] for name, codes in units.codes.items()}
 
     ones = {name: np.ones(len(codes)) for name, codes in units.codes.items()}
-    staged = stage(evaluate, objective.target, ones, _blocks(objective.target), bound=1)
-    return Scheme(staged, draw, sum(map(len, ones.values())))
+    program = trace(
+        evaluate,
+        objective.target,
+        ones,
+        _blocks(objective.target),
+        bound=1,
+        of=objective.target.program,
+    )
+    return Scheme(program, draw, sum(map(len, ones.values())))
 
 
 def resample(units: Units, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -80,33 +87,37 @@ def resample(units: Units, count: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def simulating(
-    model: Model, objective: Objective, x: np.ndarray, rng: np.random.Generator
+    structure: Structure, objective: Objective, x: np.ndarray, rng: np.random.Generator
 ) -> Scheme:
     """New responses from the fitted model, with new integrated effects."""
-    layout, flow = objective.target.layout, Flow(objective.target.staged)
+    layout, program = objective.target.layout, objective.target.program
     for name in layout.likelihoods:
-        term = flow.outputs.observations.get(name)
+        term = program.outputs.observations.get(name)
         if term is None or term.censored is not None or term.weights is not None:
             raise ModelError(
                 f"{name!r} cannot be simulated: it is weighted, censored or a plain log density. "
                 'Use kind="rows".'
             )
     values = by_name(layout.quantities, objective.report(x))
-    drawn = [n for n in objective.integrated if flow.outputs.priors[n].distribution is not None]
+    drawn = [n for n in objective.integrated if program.outputs.priors[n].distribution is not None]
     params = {name: values[name] for name in layout.names if name not in drawn}
 
     def draw(count: int) -> Data:
-        simulated = simulate(model, count, params, int(rng.integers(2**63)))
+        simulated = simulate(structure, count, params, int(rng.integers(2**63)))
         return {name: simulated[name] for name in layout.likelihoods}
 
-    def evaluate(run: Callable[..., Any], responses: Data, blocks: Data) -> Evaluation:
-        m = run(lambda u: u.prior.support.constrain(blocks[u.name]), lambda n, _: responses[n])
-        m.observations = {n: term.with_value(responses[n]) for n, term in m.observations.items()}
-        return evaluate_run(m, blocks, model.fixed)
+    def evaluate(responses: Data, blocks: Data) -> Evaluation:
+        returned = structure.slots.inspection.responses
+        replaced = {
+            slot: value.astype(structure.flow.dtypes[slot])
+            for name, value in responses.items()
+            for slot in (structure.slot(name), returned[name])
+        }
+        return evaluation(structure, blocks, replaced)
 
     example = {name: value[0] for name, value in draw(1).items()}
-    staged = stage_model(model, evaluate, example, _blocks(objective.target))
-    return Scheme(staged, draw, sum(value.size for value in example.values()))
+    program = trace(evaluate, example, _blocks(objective.target), of=program)
+    return Scheme(program, draw, sum(value.size for value in example.values()))
 
 
 def refit(
@@ -117,7 +128,7 @@ def refit(
     Plain Newton steps, compiled, settle nearly every replica of a small and regular model. The
     rest get the whole search and diagnosis.
     """
-    template, careful = Target(scheme.staged, objective.target.layout), None
+    template, careful = objective.target.with_program(scheme.program), None
     quick = isinstance(objective, Joint) and not objective.costly and not fit.problems
     root = hessian_at(objective, objective.at(x)).root if quick else None
     page = int(np.clip(_PAGE_NUMBERS // scheme.size, 1, 500))
@@ -150,9 +161,8 @@ def _blocks(target: Target) -> Data:
 
 
 def _with_data(template: Target, data: Data) -> Target:
-    staged = template.staged
-    bound = [*staged.bound, *jax.tree.leaves(data)]
-    return Target(Staged(staged.code, staged.constants, bound), template.layout)
+    program = template.program
+    return template.with_program(program.with_bound([*program.bound, *jax.tree.leaves(data)]))
 
 
 def _settle_quickly(loss: Loss, data: Data, x: np.ndarray, root: Any, batch: int) -> list[Any]:
@@ -162,10 +172,10 @@ def _settle_quickly(loss: Loss, data: Data, x: np.ndarray, root: Any, batch: int
         rows = np.arange(first, first + batch) % size
         return {name: array[rows] for name, array in data.items()}
 
-    program = compiled(_newton_batch, loss, batch_from(0), x, root)
+    settle = compiled(_newton_batch, loss, batch_from(0), x, root)
     with ThreadPoolExecutor(core_count()) as pool:
         results = pool.map(
-            lambda first: jax.device_get(program(loss, batch_from(first), x, root)),
+            lambda first: jax.device_get(settle(loss, batch_from(first), x, root)),
             range(0, size, batch),
         )
         return [np.concatenate(parts)[:size] for parts in zip(*results, strict=True)]

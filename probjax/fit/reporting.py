@@ -11,7 +11,6 @@ from probjax.modeling.layout import Quantity, scalar_names, scalar_owners
 from probjax.modeling.target import Target
 from probjax.optimize.search import Solution
 from probjax.optimize.verdict import put_into_words, spoiled
-from probjax.runtime.flow import Flow
 from probjax.runtime.problems import Problem
 
 _ADVICE = {
@@ -76,12 +75,14 @@ def report(objective: Objective, solution: Solution, priors: bool) -> Report:
 
 def _hierarchy_advice(objective: Objective, names: dict[str, Any], priors: bool) -> dict[str, str]:
     """Where the parameters at fault shape other parameters' priors, those should be integrated."""
-    flow, advice = Flow(objective.target.staged), {}
-    sources = flow.sources({flow.outputs.values[name]: name for name in objective.layout.names})
+    program, advice = objective.target.program, {}
+    sources = program.sources(
+        {program.outputs.values[name]: name for name in objective.layout.names}
+    )
     for kind in names.keys() & {"unbounded", "unidentified"}:
         effects = [
             name
-            for name, slot in flow.outputs.log_priors.items()
+            for name, slot in program.outputs.log_priors.items()
             if name in objective.layout.names and (sources[slot] - {name}) & set(names[kind])
         ]
         if effects:
@@ -92,13 +93,13 @@ def _hierarchy_advice(objective: Objective, names: dict[str, Any], priors: bool)
 
 def bounds(target: Target) -> np.ndarray:
     """The least and the greatest value of each reported scalar, where those are constants."""
-    flow = Flow(target.staged)
+    program = target.program
 
     def limits(support: Any) -> tuple[Any, ...]:
         if isinstance(support, supports.Interval):
             pairs = ((support.low, -np.inf), (support.high, np.inf))
             return tuple(
-                far if slot is None or slot in flow.varying else flow.evaluate(slot)
+                far if slot is None or slot in program.varying else program.evaluate(slot)
                 for slot, far in pairs
             )
         if isinstance(support, supports.Ordered | supports.OrderedWithin):
@@ -109,7 +110,7 @@ def bounds(target: Target) -> np.ndarray:
     blocks = [
         [np.broadcast_to(limit, q.shape).ravel() for limit in limits(support)]
         for q in target.layout.quantities
-        for support in [getattr(flow.outputs.priors.get(q.name), "support", None)]
+        for support in [getattr(program.outputs.priors.get(q.name), "support", None)]
     ]
     return np.concatenate(blocks, axis=1, dtype=float)
 

@@ -16,6 +16,7 @@ from probjax.fit.reporting import by_name, joined
 from probjax.fit.result import Fit
 from probjax.fit.units import cluster_units, find_units
 from probjax.modeling.data import is_table
+from probjax.modeling.identity import structure_of
 from probjax.modeling.layout import (
     Names,
     Quantity,
@@ -148,7 +149,7 @@ def bootstrap(
             units = find_units(fit.model, objective.target, by, "Resampling")
             scheme = reweighting(objective, units, rng)
         else:
-            scheme = simulating(fit.model, objective, x, rng)
+            scheme = simulating(structure_of(fit), objective, x, rng)
         estimates = {name: fit.params[name] for name in determined_names(objective, x)}
         outcomes = refit(fit, objective, x, scheme, count)
         return _collect(outcomes, count, fit._quantities, estimates, fit.model, progress)

@@ -15,7 +15,6 @@ from probjax.modeling.terms import Observation
 from probjax.optimize.damped import newton
 from probjax.optimize.function import Compiled, Point
 from probjax.optimize.search import MOST_DENSE, Solution
-from probjax.runtime.flow import Flow
 
 
 def starting_points(
@@ -66,12 +65,12 @@ def revive(
 
 def sorted_start(objective: Objective, first: Point) -> Point | None:
     """For a model with hidden states, the fit that gives each an equal share of the sorted data."""
-    flow = Flow(objective.target.staged)
-    hidden = any(map(_has_states, flow.outputs.observations.values()))
+    program = objective.target.program
+    hidden = any(map(_has_states, program.outputs.observations.values()))
     if not (hidden and isinstance(objective, Joint)) or len(first.x) > MOST_DENSE / 10:
         return None
     labelled = Compiled(
-        _SortedLoss(objective.target, objective.priors), objective.ends, flow.largest_array
+        _SortedLoss(objective.target, objective.priors), objective.ends, program.largest_array
     )
     if (start := labelled.at(first.x)).value == np.inf:
         return None

@@ -3,14 +3,12 @@
 import math
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from probjax.modeling.groups import groups
 from probjax.modeling.model import Model
 from probjax.modeling.target import Target
 from probjax.runtime.errors import DataError, ModelError, ShapeError, require_known
-from probjax.runtime.flow import Flow
 
 
 class Units(NamedTuple):
@@ -26,7 +24,7 @@ class Units(NamedTuple):
 
 def find_units(model: Model, target: Target, clusters: Any, purpose: str) -> Units:
     """`clusters` is None, the name of one of the model's arguments, or a label for each row."""
-    flow, rows = Flow(target.staged), row_counts(target)
+    program, rows = target.program, row_counts(target)
     for name, count in rows.items():
         if count is None:
             raise ModelError(
@@ -42,8 +40,10 @@ def find_units(model: Model, target: Target, clusters: Any, purpose: str) -> Uni
         return cluster_units(clusters, rows)
     codes, samples = {}, dict[bytes, np.ndarray]()
     for name, count in rows.items():
-        slot = getattr(flow.outputs.observations.get(name), "weights", None)
-        weights = np.ones(count) if slot is None or slot in flow.varying else flow.evaluate(slot)
+        slot = getattr(program.outputs.observations.get(name), "weights", None)
+        weights = (
+            np.ones(count) if slot is None or slot in program.varying else program.evaluate(slot)
+        )
         if weights.ndim > 1:
             raise ModelError(f"{purpose} needs one weight a row, but {name!r} has more.")
         weights = np.broadcast_to(weights, count).astype(float)
@@ -56,25 +56,24 @@ def find_units(model: Model, target: Target, clusters: Any, purpose: str) -> Uni
 
 def count_observations(target: Target) -> float:
     """The sample size of BIC, weights included. NaN if the likelihood is only a total."""
-    flow, count = Flow(target.staged), 0.0
+    program, count = target.program, 0.0
     for name, rows in row_counts(target).items():
-        if (term := flow.outputs.observations.get(name)) is None:
+        if (term := program.outputs.observations.get(name)) is None:
             count += rows or 0
             continue
-        shape = term.shape[: len(term.shape) - flow.outputs.inspection.supports[name].event_ndim]
+        shape = term.shape[: len(term.shape) - program.outputs.inspection.supports[name].event_ndim]
         weights = np.ones(shape or term.shape[:1]).T  # A lone sequence counts by its length.
         for slot in (term.where, term.weights):
-            if slot is not None and slot not in flow.varying:
-                weights = weights * flow.evaluate(slot).T
+            if slot is not None and slot not in program.varying:
+                weights = weights * program.evaluate(slot).T
         count += weights.sum()
     return float(count) or math.nan
 
 
 def row_counts(target: Target) -> dict[str, Any]:
     """How many rows each likelihood term has; None for one that is a single number."""
-    code = target.staged.code
-    shapes = jax.tree.unflatten(code.outputs, code.jaxpr.outvars).log_likelihoods
-    return {name: (*term.aval.shape, None)[0] for name, term in shapes.items()}
+    terms = target.program.outputs.log_likelihoods
+    return {name: (*target.program.shape(slot), None)[0] for name, slot in terms.items()}
 
 
 def cluster_units(labels: Any, rows: dict[str, int]) -> Units:

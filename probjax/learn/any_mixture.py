@@ -13,12 +13,13 @@ from probjax import distributions as d
 from probjax.fit.estimate import fit_mle
 from probjax.learn import base
 from probjax.learn.mixtures import MixtureFit, expect, run_em
-from probjax.modeling.model import Model, model, target_of
+from probjax.modeling.analysis import target_of
+from probjax.modeling.model import Model, model
 from probjax.optimize.damped import newton
 from probjax.optimize.function import Compiled
+from probjax.program.core import Program, trace
 from probjax.runtime.compiling import call
 from probjax.runtime.errors import DataError, list_rows
-from probjax.runtime.staging import Staged, stage
 
 _POSITIVE = ("scale", "rate", "alpha", "beta", "df", "mean", "concentration")
 _SUPPORTS = dict.fromkeys(_POSITIVE, d.positive) | {"p": d.unit_interval}
@@ -45,7 +46,7 @@ class FamilyMixture(MixtureFit):
     def _logs(self, X: np.ndarray) -> np.ndarray:
         params = {name: x for name, x in self.params.items() if name != "weights"}
         return call(
-            Staged.__call__, stage(functools.partial(_logs, self.family), X, params), X, params
+            Program.__call__, trace(functools.partial(_logs, self.family), X, params), X, params
         )
 
 
@@ -114,22 +115,22 @@ def mixture(
     def expected(X: Any, shares: Any, x: Any) -> Any:
         return -jnp.sum(jnp.where(shares > 0, shares * evaluate(X, x)[1], 0.0))
 
-    staged = stage(evaluate, X, x, bound=1)
-    densities, shares = expect(weights, call(Staged.__call__, staged, x)[1])
+    program = trace(evaluate, X, x, bound=1)
+    densities, shares = expect(weights, call(Program.__call__, program, x)[1])
     if not np.isfinite(densities).all():
         raise DataError(f"No component at the start can give {list_rows(~np.isfinite(densities))}.")
-    loss = stage(expected, X, shares, x, bound=2)
+    loss = trace(expected, X, shares, x, bound=2)
     bounded = [np.full(u.size, names[name] != "real") for name, u in unravel(x).items()]
     ends = np.tile(np.concatenate(bounded), (2, 1))
 
     def maximize(shares: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        function = Compiled(Staged(loss.code, loss.constants, [X, shares]), ends)
+        function = Compiled(Program(loss.code, loss.constants, [X, shares]), ends)
         x = newton(function, function.at(x), steps=5).path[-1].x
-        return x, call(Staged.__call__, staged, x)[1]
+        return x, call(Program.__call__, program, x)[1]
 
     with np.errstate(all="ignore"):
         history, weights, x = run_em(maximize, shares, 1e-6, np.asarray(x))
-    params = {"weights": np.maximum(weights, 1e-12), **call(Staged.__call__, staged, x)[0]}
+    params = {"weights": np.maximum(weights, 1e-12), **call(Program.__call__, program, x)[0]}
     fit = fit_mle(_family_model(X, family, params, names))
     found = (fit.params["weights"], fit.log_likelihood, history, fit.problems)
     return FamilyMixture(inputs, X.copy(), *found, family, fit.params, fit.se, names)

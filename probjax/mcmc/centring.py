@@ -15,7 +15,6 @@ import numpy as np
 from jax import Array
 
 from probjax.modeling.target import Target
-from probjax.runtime.flow import Flow
 
 _WEIGHTS = np.linspace(0, 1, 11)
 # The variance that picks a weight is blind to the narrow neck of a funnel, so a parameter whose
@@ -74,13 +73,13 @@ class Density(NamedTuple):
         return blocks, log_jacobian, hierarchies
 
 
-def as_written(target: Target, flow: Flow, automatic: bool) -> Density:
+def as_written(target: Target, automatic: bool) -> Density:
     """The density to start from: every prior that could be re-centred has weight 1."""
 
     def is_hierarchical(name: str) -> bool:
-        prior = flow.outputs.priors[name]
+        prior = target.program.outputs.priors[name]
         arguments = jax.tree.leaves(prior.distribution)
-        return prior.location_scale is not None and not flow.varying.isdisjoint(arguments)
+        return prior.location_scale is not None and not target.program.varying.isdisjoint(arguments)
 
     centring = {
         block.name: Centring(np.ones(block.shape), np.zeros(block.shape))

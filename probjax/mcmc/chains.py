@@ -14,9 +14,9 @@ from probjax.mcmc.kernel import Point
 from probjax.mcmc.metric import Metric
 from probjax.mcmc.programs import COLUMNS, LOG_DENSITY, NEXT_STEP, Controls, report
 from probjax.mcmc.settings import Method
+from probjax.program.core import Program
 from probjax.runtime.compiling import compiled
 from probjax.runtime.devices import Place
-from probjax.runtime.flow import Flow
 
 SECONDS_A_CALL = 0.25  # The longest wait for the progress bar, a checkpoint or Ctrl-C.
 # From here on, averages over the chains are precise enough to tune by, and each may be short.
@@ -32,7 +32,7 @@ class Job(NamedTuple):
     kept: tuple[str, ...]
     place: Place
     split_rows: bool
-    flow: Flow
+    program: Program
     pool: ThreadPoolExecutor
     bar: Any
     checkpoint: Checkpoint

@@ -7,7 +7,6 @@ Other versions of probjax or JAX could not replay those rows, so they go on from
 """
 
 import hashlib
-import re
 import time
 from typing import Any
 
@@ -15,7 +14,7 @@ import jax
 import numpy as np
 
 from probjax.modeling.identity import difference, fingerprint
-from probjax.modeling.model import Model
+from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target
 from probjax.runtime import SOFTWARE, storage
 
@@ -33,8 +32,7 @@ class Checkpoint:
     def __init__(
         self,
         path: storage.PathLike | None,
-        model: Model,
-        target: Target,
+        structure: Structure,
         settings: dict[str, Any],
         writes: bool,
     ) -> None:
@@ -46,17 +44,18 @@ class Checkpoint:
         self._saved_at = time.monotonic()
         if self._path is None:
             return
-        self._identity = _identify(target) | {k: _digest(v) for k, v in settings.items()}
-        self._model = fingerprint(model, target, {})
+        self._identity = _identify(structure.target) | {k: _digest(v) for k, v in settings.items()}
+        self._model = fingerprint(structure, {})
         if self._path.exists():
-            self._resume(storage.read(self._path, _KIND), model)
+            self._resume(storage.read(self._path, _KIND), structure)
 
-    def _resume(self, saved: dict[str, Any], model: Model) -> None:
+    def _resume(self, saved: dict[str, Any], structure: Structure) -> None:
         differs = [key for key, value in saved["identity"].items() if self._identity[key] != value]
         if upgraded := saved["software"] != SOFTWARE:
             differs = [key for key in differs if key not in _TRACED]
-            if cause := difference(saved["model"], model):
-                differs.append(f"the model or the data ({cause})")
+        # The digests see neither labels, nor what a callback into Python computes.
+        if set(differs).isdisjoint(_TRACED) and (cause := difference(saved["model"], structure)):
+            differs.append(f"the model or the data ({cause})")
         if differs:
             raise ValueError(
                 f"The checkpoint {str(self._path)!r} is of another run: it differs in "
@@ -97,11 +96,10 @@ class Checkpoint:
 
 
 def _identify(target: Target) -> dict[str, str]:
-    operations = re.sub(r" at 0x[0-9a-f]+", "", str(target.staged.code.jaxpr))
     quantities = [(q.name, q.shape) for q in target.layout.quantities]
     return {
-        "the model": _digest([operations, quantities]),
-        "the data": _digest([target.staged.constants, target.staged.bound]),
+        "the model": _digest([target.program.digest, quantities]),
+        "the data": _digest([target.program.constants, target.program.bound]),
     }
 
 

@@ -8,8 +8,13 @@ import numpy as np
 from probjax.mcmc.record import PosteriorRecord
 from probjax.modeling import identity
 from probjax.modeling.model import Model
-from probjax.modeling.pointwise import likelihood_terms, log_likelihoods, row_weights, rows_of
-from probjax.modeling.prediction import declarations, model_of
+from probjax.modeling.prediction.pointwise import (
+    likelihood_terms,
+    log_likelihoods,
+    observed_terms,
+    row_weights,
+    rows_of,
+)
 from probjax.runtime import storage
 from probjax.runtime.problems import Problem
 
@@ -36,7 +41,7 @@ def save(post: PosteriorRecord, path: storage.PathLike) -> None:
         "info": post.info,
         "quantities": identity.describe(post._quantities),
         "diagnostics": dict(zip(_DIAGNOSTICS, post._mixing, strict=True)),
-        "model": identity.identify(post),
+        "model": identity.origin_of(post).fingerprint(),
     }
     storage.write(path, KIND, content)
 
@@ -44,13 +49,13 @@ def save(post: PosteriorRecord, path: storage.PathLike) -> None:
 def load(cls: type[_Posterior], path: storage.PathLike, model: Model | None) -> _Posterior:
     """The reverse of `save`, as an instance of `cls`."""
     content = storage.read(path, KIND, [Problem])
-    post = cls(
+    return cls(
         **{key: content[key] for key in ("draws", "stats", "problems", "gradient_count", "info")},
         model=model,
         _quantities=identity.quantities_from(content["quantities"]),
         _mixing=np.stack([content["diagnostics"][name] for name in _DIAGNOSTICS]),
+        _origin=identity.Origin.from_file(model, content["model"]),
     )
-    return identity.restore(post, content["model"])
 
 
 def to_arviz(
@@ -73,12 +78,14 @@ def to_arviz(
         "posterior": {name: np.array(x) for name, x in post.draws.items()},
         "sample_stats": {_ARVIZ_NAMES.get(n, n): np.array(x) for n, x in post.stats.items()},
     }
-    labelled = [q for q in post._quantities if q.labels is not None]
-    coords: dict[str, Any] = {f"{q.name}_dim_0": _coordinate(q.labels) for q in labelled}
+    coords: dict[str, Any] = {
+        f"{quantity.name}_dim_{axis}": _coordinate(labels)
+        for quantity in post._quantities
+        for axis, labels in enumerate(quantity.axis_labels)
+    }
     if post.model is not None or log_likelihood or predict is not None:
-        model = model_of(post)
-        observed = list(declarations(model).observations)
-        terms = likelihood_terms(model, None) if log_likelihood else []
+        observed = observed_terms(post)
+        terms = likelihood_terms(post, None) if log_likelihood else []
         data = rows_of(post, list(dict.fromkeys(observed + terms))) if observed + terms else {}
         # ArviZ would count a row that is left out as one predicted with certainty.
         kept = {name: np.flatnonzero(row_weights(rows)) for name, rows in data.items()}

@@ -24,7 +24,7 @@ def find_improper(chains: Chains, scale: np.ndarray, settled: bool) -> tuple[str
         return ()
     best = np.argmax(chains.point.log_density)
     here, gradient, level = (array[best] for array in chains.point)
-    priors = chains.job.flow.outputs.priors
+    priors = chains.job.program.outputs.priors
     bounded = np.repeat(
         [isinstance(priors[name].support, Interval) for name in layout.names], sizes
     )

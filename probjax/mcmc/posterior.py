@@ -12,7 +12,7 @@ from probjax.mcmc.diagnostics import mcse
 from probjax.mcmc.record import PosteriorRecord
 from probjax.modeling.layout import Names, scalar_names, select, selected_names, selected_places
 from probjax.modeling.model import Model
-from probjax.modeling.prediction import predict
+from probjax.modeling.prediction.predict import predict
 from probjax.runtime.errors import ModelError, require_level, suggest
 from probjax.runtime.storage import PathLike
 
@@ -109,7 +109,18 @@ class Posterior(PosteriorRecord):
     ) -> dict[str, np.ndarray]:
         """Observed terms, redrawn, and derived quantities, of shape (draw, ...).
 
-        New data come from `table` or by keyword. By default each posterior draw is used once.
+        Whatever the model computes across its rows, such as a mean, keeps its fitted value.
+
+        Args:
+            table: New rows, as a data frame or a dict of columns. By default, the fitted rows.
+            draws: How many; by default one for each posterior draw.
+            seed: The same seed gives the same draws.
+            data: Any of the model's arguments. With no table, values of the fitted length alter the
+                fitted rows. One for an observed term is what later terms use.
+
+        Raises:
+            DataError: If the new data lack something that the model needs.
+            ModelError: If a row's prediction would depend on which other rows are asked for.
         """
         return predict(self, table, draws, seed, data)
 

@@ -88,5 +88,5 @@ def report(
     # Few rows at a time, in case a derived scalar needs a large array to work it out.
     if batch:
         return jax.lax.map(at, points, batch_size=batch)
-    jaxpr = density.target.staged.code.jaxpr
-    return as_one_kernel(lambda rows: jax.lax.map(at, rows), jaxpr)(points)
+    operations = density.target.program.operations()
+    return as_one_kernel(lambda rows: jax.lax.map(at, rows), operations)(points)

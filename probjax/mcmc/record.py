@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from probjax.modeling.identity import Origin
 from probjax.modeling.layout import Quantity
 from probjax.modeling.model import Model
 from probjax.runtime.problems import Problem
@@ -24,6 +25,7 @@ class PosteriorRecord(Printed):
     model: Model | None
     _quantities: tuple[Quantity, ...]
     _mixing: np.ndarray  # Bulk ESS, tail ESS and R-hat of each scalar.
+    _origin: Origin | None = None
 
     def __post_init__(self) -> None:
         for array in (*self.draws.values(), *self.stats.values()):

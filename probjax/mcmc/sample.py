@@ -19,14 +19,16 @@ from probjax.mcmc.threaded import ThreadedChains
 from probjax.mcmc.trust import LEAST_ESS, MOST_R_HAT, Evidence, find_problems
 from probjax.mcmc.vectorized import VectorizedChains
 from probjax.mcmc.warmup import Warmup
+from probjax.modeling.analysis import checked_structure
 from probjax.modeling.checks import find_jumps
+from probjax.modeling.identity import Origin
 from probjax.modeling.layout import Layout, Quantity
-from probjax.modeling.model import Model, target_of
+from probjax.modeling.model import Model
 from probjax.modeling.starts import Region, best_start, explain_no_start, starting_region
+from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target
 from probjax.runtime.devices import Place, core_count, find_place, memory_size
 from probjax.runtime.errors import ModelError, require_count, require_known
-from probjax.runtime.flow import Flow
 from probjax.runtime.problems import Problem, warn_of
 from probjax.runtime.progress import progress_bar
 from probjax.runtime.storage import PathLike
@@ -91,9 +93,9 @@ def sample(
         raise ValueError(f"start has {len(starts)} entries, but there are {count} chains.")
     superchains = _SUPERCHAINS if count >= MANY_CHAINS and not each else None
 
-    target = target_of(model)
-    flow = Flow(target.staged)
-    place = find_place(device, lambda: count * flow.work)
+    structure = checked_structure(model)
+    target = structure.target
+    place = find_place(device, lambda: count * target.program.work)
     engine = _choose_engine(vectorize, place, count)
     kept = _kept_quantities(target.layout, keep, method)
     scalars = sum(quantity.size for quantity in kept)
@@ -109,12 +111,14 @@ def sample(
         "auto_center": auto_center,
         "vectorize": engine is VectorizedChains,
     }
-    file = Checkpoint(checkpoint, model, target, settings, place.writes_files)
+    file = Checkpoint(checkpoint, structure, settings, place.writes_files)
 
     # More threads than cores, so that all chains advance together and none ends up running alone.
     with ThreadPoolExecutor(4 * core_count()) as pool, progress_bar(0, "sampling", progress) as bar:
-        job = Job(method, count, seed, names, place, shard == "rows", flow, pool, bar, file)
-        run = engine(as_written(target, flow, auto_center), job)
+        job = Job(
+            method, count, seed, names, place, shard == "rows", target.program, pool, bar, file
+        )
+        run = engine(as_written(target, auto_center), job)
         store = Collector(run, scalars, thin)
         try:
             if file.snapshot is None:
@@ -136,7 +140,7 @@ def sample(
             file.save()
     if not store.stored:
         raise KeyboardInterrupt  # Still in warm-up: there is nothing to return.
-    posterior = _judge(store, kept, model, until_ess, superchains)
+    posterior = _judge(store, kept, model, structure, until_ess, superchains)
     warn_of(posterior.problems)
     return posterior
 
@@ -202,6 +206,7 @@ def _judge(
     store: Collector,
     kept: tuple[Quantity, ...],
     model: Model,
+    structure: Structure,
     until_ess: Any,
     superchains: int | None,
 ) -> Posterior:
@@ -217,7 +222,7 @@ def _judge(
         )
     )
     if run.method.kernel.needs_gradient and any(p.kind == "not_mixed" for p in problems):
-        problems = (*find_jumps(run.job.flow, run.density.target.layout), *problems)
+        problems = (*find_jumps(structure.target), *problems)
     if run.interrupted:
         text = f"Sampling was interrupted after {store.stored} of {store.goal} draws a chain."
         problems = (Problem("interrupted", (), text), *problems)
@@ -235,4 +240,5 @@ def _judge(
         "rescued_chains": store.notes["rescued"],
         "centering": {name: np.asarray(c.weight) for name, c in run.density.centring.items()},
     }
-    return Posterior(draws, stats, problems, run.evaluations, info, model, kept, figures)
+    origin = Origin.of(model, structure, {name: x[0, 0] for name, x in draws.items()})
+    return Posterior(draws, stats, problems, run.evaluations, info, model, kept, figures, origin)

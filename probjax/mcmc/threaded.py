@@ -144,4 +144,4 @@ def fill_page(
         start = (controls[0].astype(jnp.int32), jnp.int32(0), page)
         return jax.lax.while_loop(unfinished, draw, start)[2]
 
-    return as_one_kernel(fill, density.target.staged.code.jaxpr)(page)
+    return as_one_kernel(fill, density.target.program.operations())(page)

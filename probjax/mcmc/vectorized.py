@@ -47,7 +47,7 @@ class VectorizedChains(Chains):
     def __init__(self, density: Density, job: Job) -> None:
         target, devices = density.target, len(job.place)
         page_rows = int(np.clip(_NUMBERS_A_PAGE // (job.chains * target.layout.size), 4, 100))
-        batch = np.clip(_NUMBERS_A_BATCH // job.flow.largest_array, 1, 2048)
+        batch = np.clip(_NUMBERS_A_BATCH // job.program.largest_array, 1, 2048)
         super().__init__(density, job, page_rows, min(int(batch), 4 * job.chains))
         split_chains = devices > 1 and not job.split_rows
         self._mesh = job.place.sharding(True).mesh if split_chains else None

@@ -186,7 +186,7 @@ class Warmup:
         x = deviations(window.position)
         g = deviations(window.gradient) if chains.method.kernel.needs_gradient else None
         struggling = old.kind != "diagonal" or window.stats["steps"].mean() > _LONG_TRAJECTORY
-        work = chains.job.flow.work if struggling else None
+        work = chains.job.program.work if struggling else None
         metric = learn_metric(x, g, old, chains.method.metric, work)
         if metric is old:
             return True

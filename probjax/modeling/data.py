@@ -11,7 +11,11 @@ import numpy as np
 import pandas as pd
 
 from probjax.modeling.groups import Groups, as_series, groups
+from probjax.modeling.labels import places_of
+from probjax.program.followed import Followed
 from probjax.runtime.errors import DataError, list_rows, list_some, suggest
+
+Data = Mapping[str, Any]  # A model's arguments, by name.
 
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _LABELS = {"string", "bytes", "categorical", "mixed", "mixed-integer"}
@@ -26,6 +30,11 @@ class Matrix:
     columns: tuple[Any, ...] = field(metadata={"static": True})
 
     __array_priority__ = 200  # NumPy then leaves `array @ matrix` to the methods here.
+
+    @staticmethod
+    def of(values: Any, columns: tuple[Any, ...]) -> "Matrix":
+        """The table of these values, which may be traced or followed."""
+        return (_FollowedMatrix if isinstance(values, Followed) else Matrix)(values, columns)
 
     def __jax_array__(self) -> jax.Array:
         return jnp.asarray(self.values)
@@ -49,29 +58,47 @@ class Matrix:
         return getattr(self.values, name)
 
 
-def _on_values(operation: Callable[..., Any], order: int) -> Callable[..., Any]:
-    return lambda *operands: operation(
-        *(x.values if isinstance(x, Matrix) else x for x in operands[::order])
-    )
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class _FollowedMatrix(Matrix):
+    """One that hands NumPy its values as they are, so that they can be followed further."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        return getattr(ufunc, method)(*_unwrapped(args), **options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        return function(*_unwrapped(args), **_unwrapped(options))
 
 
-for _name in (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "pow",
-    "matmul",
-    "neg",
-    "abs",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-):
-    setattr(Matrix, f"__{_name}__", _on_values(getattr(operator, _name), 1))
-for _name in ("add", "sub", "mul", "truediv", "pow", "matmul"):
-    setattr(Matrix, f"__r{_name}__", _on_values(getattr(operator, _name), -1))
+def _unwrapped(tree: Any) -> Any:
+    def is_matrix(node: object) -> bool:
+        return isinstance(node, Matrix)
+
+    return jax.tree.map(lambda x: x.values if is_matrix(x) else x, tree, is_leaf=is_matrix)
+
+
+def _on_values(operation: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Matrix, *others: Any) -> Any:
+        operands = [self.values, *(_lined_up(other, self) for other in others)]
+        return operation(*(operands[::-1] if reflected else operands))
+
+    return method
+
+
+def _lined_up(other: Any, matrix: Matrix) -> Any:
+    """The values of another operand. A table of the same columns has them put in this order."""
+    if not isinstance(other, Matrix):
+        return other
+    if other.columns == matrix.columns or set(other.columns) != set(matrix.columns):
+        return other.values
+    return other.values[:, places_of(matrix.columns, other.columns)]
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"):
+    setattr(Matrix, f"__{_name}__", _on_values(getattr(operator, _name)))
+    setattr(Matrix, f"__r{_name}__", _on_values(getattr(operator, _name), reflected=True))
+for _name in ("neg", "abs", "lt", "le", "gt", "ge", "eq", "ne"):
+    setattr(Matrix, f"__{_name}__", _on_values(getattr(operator, _name)))
 
 
 def is_table(value: Any) -> bool:

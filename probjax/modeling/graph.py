@@ -1,20 +1,16 @@
 """Directed acyclic graphs: a model's own, read from its trace, or one given as edges."""
 
 import itertools
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 
-from probjax.modeling.groups import Groups
-from probjax.modeling.model import Model
-from probjax.modeling.newdata import length
-from probjax.modeling.prediction import inputs_from, sketch
-from probjax.modeling.simulation import response_shape
-from probjax.modeling.statements import Recorder
-from probjax.runtime.errors import ModelError, require_known
-from probjax.runtime.flow import Flow
+from probjax.modeling.sites import Role, Site
+from probjax.modeling.structure import Structure, names_of
+from probjax.runtime.errors import ModelError, list_some, require_known
+from probjax.runtime.problems import warn
 from probjax.runtime.results import Saved
 
 Nodes = Hashable | Iterable[Hashable]
@@ -96,61 +92,61 @@ def networkx() -> Any:
     return networkx
 
 
-def graph_of(model: Model) -> Graph:
+def graph_of(structure: Structure) -> Graph:
     """A node for each statement, and an edge wherever one's value is an input of another."""
-
-    def inputs(m: Recorder, words: Any) -> dict[str, Any]:
-        priors = {name: (u.prior.distribution, u.prior.support) for name, u in m.unknowns.items()}
-        return priors | m.observations | m.added
-
-    program = sketch(model, inputs)
-    m, flow = program.declared, Flow(program.staged)
-    run, names = flow.outputs, [n for n in m.names if n not in m.pinned and n not in m.prior_of]
-    marks = {run.values[name]: name for name in reversed(names) if name in run.values}
-    reads = {name: jax.tree.leaves(slots) for name, slots in run.results.items()}
-    for name in m.derived:
-        slot = run.values[name]  # Another node's slot, if the value is only a copy of that one's.
-        making = [s for step in flow.steps if slot in step.outputs for s in step.inputs]
-        reads[name] = making if marks[slot] == name else [slot]
-
-    def upstream(marks: Mapping[int, str]) -> dict[str, set[str]]:
-        sources = flow.sources(marks)
-        return {name: set().union(*(sources[s] for s in slots)) for name, slots in reads.items()}
-
-    parents = upstream(marks)
-    edges = [(a, b) for b in names for a in names if a in parents[b]]
-    # The statements do not settle the direction of these, so they yield to the edges above.
-    others: list[tuple[str, str]] = []
-    for term, owners in m.prior_of.items():
-        free = [name for name in names if name in owners]
-        others += itertools.combinations(free, 2)
-        others += [(a, b) for b in free for a in names if a in parents[term] and a not in free]
-    for argument in (name for name, value in model.data.items() if length(value)):
-        slots = inputs_from(
-            flow, lambda x: sketch(replace(model, data=x), inputs), model.data, argument
-        )
-        sources = flow.sources(dict.fromkeys(slots or (), "") | marks)
-        makers = [n for n, t in run.terms.items() if t.value is not None and "" in sources[t.value]]
-        uses = reads | {name: jax.tree.leaves(t.distribution) for name, t in run.terms.items()}
-        others += [(a, b) for a in makers for b in names if any("" in sources[s] for s in uses[b])]
-    graph = networkx().DiGraph(edges)
+    sites = structure.having(Role.PARAMETER, Role.DERIVED, Role.OBSERVED, Role.LIKELIHOOD)
+    names = [site.name for site in sites]
+    graph = networkx().DiGraph()
     graph.add_nodes_from(names)
-    for a, b in others:
-        if not networkx().has_path(graph, b, a):
+    graph.add_edges_from((a, site.name) for site in sites for a in site.parents if a in graph)
+    # The statements do not settle the direction of these, so they yield to the edges above.
+    for a, b in (*_edges_of_added_priors(structure), *_edges_through_columns(structure, sites)):
+        if a in graph and b in graph and not networkx().has_path(graph, b, a):
             graph.add_edge(a, b)
-    observed = tuple(name for name in names if name in m.observations or name in m.added)
-    return Graph(tuple(graph.edges), tuple(names), observed, tuple(m.derived), _plates(m))
+    observed = tuple(site.name for site in structure.having(Role.OBSERVED, Role.LIKELIHOOD))
+    if structure.escaped_columns and len(observed) > 1:
+        warn(
+            f"{list_some(names_of(structure.escaped_columns))} cannot be followed through the "
+            "function, so an edge from one observed term to another may be missing."
+        )
+    derived = tuple(site.name for site in structure.having(Role.DERIVED))
+    plates = {site.name: _plate(site) for site in sites if len(site.shape) > site.event_ndim}
+    return Graph(tuple(graph.edges), tuple(names), observed, derived, plates)
 
 
-def _plates(m: Recorder) -> dict[str, str]:
+def _edges_of_added_priors(structure: Structure) -> Iterator[tuple[str, str]]:
+    for term in structure.having(Role.PRIOR):
+        owners = [
+            site.name for site in structure.having(Role.PARAMETER) if site.name in term.prior_of
+        ]
+        yield from itertools.combinations(owners, 2)
+        yield from ((a, b) for b in owners for a in term.parents if a not in owners)
+
+
+def _edges_through_columns(structure: Structure, sites: list[Site]) -> Iterator[tuple[str, str]]:
+    """From a term to each statement that reads the column which the term observes."""
+    run = structure.slots
+    marks = dict.fromkeys([*run.values.values(), *run.inspection.responses.values()], "")
+    marks |= {slot: column.name for column, slot in structure.columns.items() if column.shape}
+    sources = structure.flow.sources(marks)
+
+    def columns(slots: object) -> set[str]:
+        return set[str]().union(*(sources[slot] for slot in jax.tree.leaves(slots))) - {""}
+
+    def inputs(site: Site) -> object:
+        if site.role is Role.DERIVED:
+            return structure.flow.makers[run.values[site.name]].inputs
+        if site.role is Role.LIKELIHOOD:
+            return run.inspection.added[site.name]
+        return (run.priors | run.observations)[site.name].distribution
+
+    reads = {site.name: columns(inputs(site)) for site in sites}
+    for term in structure.having(Role.OBSERVED):
+        observes = columns(run.observations[term.name].value)
+        yield from ((term.name, name) for name in reads if reads[name] & observes)
+
+
+def _plate(site: Site) -> str:
     """Nodes share a plate if they repeat over the same groups, or as many times."""
-    axes = {n: (u.shape, u.prior.support.event_ndim, u.over) for n, u in m.unknowns.items()}
-    axes |= {n: (m.values[n].shape, 0, over) for n, over in m.derived.items()}
-    axes |= {n: (term.shape, 0, None) for n, term in m.added.items() if n not in m.prior_of}
-    for name, term in m.observations.items():
-        axes[name] = (response_shape(term), term.distribution.support.event_ndim, None)
-    return {
-        name: f"{over.name} ({shape[0]})" if isinstance(over, Groups) else str(shape[0])
-        for name, (shape, event, over) in axes.items()
-        if len(shape) > event
-    }
+    groups = site.dimensions[0].groups if site.dimensions else None
+    return f"{groups} ({site.shape[0]})" if groups else str(site.shape[0])

@@ -1,13 +1,18 @@
 """A column of labels, as integer codes that a model can index with."""
 
-from collections import defaultdict
+import functools
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from probjax.modeling.labels import UNSEEN, Labels, places_of, warn_of_lookalikes
+from probjax.program.followed import Followed, follow
+from probjax.program.indexing import PER_GROUP
 from probjax.runtime.errors import DataError, ShapeError, list_rows, list_some
 from probjax.runtime.problems import warn
 
@@ -15,7 +20,10 @@ from probjax.runtime.problems import warn
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
 class Groups:
-    """Row `i` is in the group `labels[codes[i]]`. Its `len` is the number of groups."""
+    """Row `i` is in the group `labels[codes[i]]`. Its `len` is the number of groups.
+
+    `==` and `!=` compare each row's label with one label, or with that in another column.
+    """
 
     codes: Any
     labels: tuple[Any, ...] = field(metadata={"static": True})
@@ -28,27 +36,20 @@ class Groups:
         return f"Groups({len(self.codes)} rows in {len(self)}: {list_some(self.labels)})"
 
     def per_group(self, column: Any) -> Any:
-        """One value a group, from a column that is constant within each."""
+        """One value a group, in the order of the labels.
+
+        Args:
+            column: Numbers or `Groups`, with an entry for each row, constant within each group.
+        """
         if isinstance(column, Groups):
             return Groups(self.per_group(column.codes), column.labels, column.name)
-        values, codes = np.asarray(column), np.asarray(self.codes)
-        if values.shape[:1] != codes.shape:
-            raise ShapeError(
-                f"per_group needs a value for each of the {len(codes)} rows of {self.name!r}, "
-                f"but the column has shape {values.shape}."
-            )
-        if (missing := pd.isna(values)).any():
-            raise DataError(f"The column given to per_group is missing in {list_rows(missing)}.")
-        chosen = np.zeros_like(values, shape=(len(self), *values.shape[1:]))
-        chosen[codes[::-1]] = values[::-1]
-        differs = (chosen[codes] != values).reshape(len(codes), -1).any(axis=1)
-        if differs.any():
-            names = list_some(repr(self.labels[code]) for code in np.unique(codes[differs]))
-            raise DataError(
-                f"per_group needs one value for each group of {self.name!r}, but the column "
-                f"varies within {names} ({list_rows(differs)})."
-            )
-        return chosen
+        choose = functools.partial(_one_for_each, self.labels, self.name)
+        if not isinstance(self.codes, Followed):
+            return choose(np.asarray(self.codes), np.asarray(column))
+        values = jax.tree.leaves(column)[0] if hasattr(column, "__jax_array__") else column
+        if not isinstance(values, Followed):
+            values = Followed(np.asarray(values), self.codes.trail)
+        return follow(PER_GROUP, choose, None, (self.codes, values), {})
 
     def refuse_as_numbers(self, *_: Any, **__: Any) -> NoReturn:
         """Raise the error for labels used where numbers belong."""
@@ -69,36 +70,104 @@ class Groups:
     def __eq__(self, label: object) -> Any:
         """Which rows have this label. The default, a plain False, would pass as the number 0."""
         if isinstance(label, Groups):
-            return self.labels == label.labels and np.array_equal(self.codes, label.codes)
-        if label not in self.labels:
+            return self._compare(label, equal=True)
+        [place] = places_of([label], self.labels) if isinstance(label, Hashable) else [UNSEEN]
+        if place == UNSEEN:
             raise DataError(
                 f"{self.name!r} is compared with {label!r}, but its labels are "
                 f"{list_some(map(repr, self.labels))}."
             )
-        return self.codes == self.labels.index(label)
+        return self.codes == int(place)
 
     def __ne__(self, label: object) -> Any:
-        same = self == label
-        return not same if isinstance(same, bool) else ~same
+        return self._compare(label, equal=False) if isinstance(label, Groups) else ~(self == label)
+
+    def _compare(self, other: "Groups", equal: bool) -> Any:
+        if len(self.codes) != len(other.codes):
+            return not equal
+        theirs = other.codes
+        if self.labels != other.labels:
+            places = places_of(other.labels, self.labels)
+            plain = not isinstance(theirs, jax.Array) or isinstance(theirs, Followed)
+            theirs = np.take(places, theirs) if plain else jnp.asarray(places)[theirs]
+        same = self.codes == theirs
+        rows = same if equal else ~same
+        if not isinstance(rows, np.ndarray):
+            return rows
+        identical = self.labels == other.labels and bool(same.all())
+        return _Comparison.of(rows, truth=identical == equal)
 
 
-def groups(*columns: Any, name: str | None = None) -> Groups:
-    """Groups from any column, or from the combinations that occur in several ("a:b")."""
+class _Comparison(np.ndarray):
+    """Two `Groups` compared row by row. In an `if`, it compares them as wholes."""
+
+    truth: bool | None = None
+
+    @classmethod
+    def of(cls, rows: np.ndarray, truth: bool) -> "_Comparison":
+        comparison = rows.view(cls)
+        comparison.truth = truth
+        return comparison
+
+    def __bool__(self) -> bool:
+        return bool(np.asarray(self)) if self.truth is None else self.truth
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()] if return_scalar else np.asarray(array)
+
+
+def groups(*columns: Any, name: str | None = None, labels: Iterable[Any] | None = None) -> Groups:
+    """Groups from any column, or from the combinations that occur in several.
+
+    Args:
+        columns: Each has a label for each row: text, numbers, dates or categories. A combination
+            of "a" and "b" has the label "a:b".
+        name: What messages call the result. By default, the column's own name.
+        labels: All the labels, in the order wanted; some may have no rows. Give two columns the
+            same, and both can index one parameter. By default, those that occur, sorted.
+
+    Raises:
+        DataError: If a row has no label, or one that is not in `labels`.
+    """
     if not columns:
         raise TypeError("groups needs at least one column.")
     parts = [_from_column(column, name) for column in columns]
-    if len(parts) == 1:
-        return parts[0]
-    if len({len(part.codes) for part in parts}) > 1:
-        lengths = ", ".join(f"{part.name!r} has {len(part.codes)}" for part in parts)
-        raise ShapeError(f"Columns to combine must have the same number of rows: {lengths}.")
-    rows = np.stack([np.asarray(part.codes) for part in parts], axis=1)
-    combinations, codes = np.unique(rows, axis=0, return_inverse=True)
-    labels = tuple(
-        ":".join(str(part.labels[code]) for part, code in zip(parts, combination, strict=True))
-        for combination in combinations
-    )
-    return Groups(_read_only(codes.ravel()), labels, name or ":".join(p.name for p in parts))
+    found = parts[0] if len(parts) == 1 else _combine(parts, name)
+    return found if labels is None else relabel(found, _as_labels(labels, found.name))
+
+
+def relabel(column: Groups, labels: Labels) -> Groups:
+    """The same column, coded by other labels, among which each row's must be."""
+    codes = places_of(column.labels, labels)[np.asarray(column.codes)]
+    if (wrong := codes == UNSEEN).any():
+        absent = (column.labels[code] for code in np.unique(np.asarray(column.codes)[wrong]))
+        raise DataError(
+            f"{column.name!r} has {list_some(map(repr, absent))} in {list_rows(wrong)}, but "
+            f"labels= has only {list_some(map(repr, labels))}."
+        )
+    return Groups(_read_only(codes), labels, column.name)
+
+
+def by_group(column: Groups, values: np.ndarray) -> np.ndarray:
+    """Each group's value, from one for each row; 0 for a group that has no rows."""
+    codes = np.asarray(column.codes)
+    if values.shape[:1] != codes.shape:
+        raise ShapeError(
+            f"per_group needs a value for each of the {len(codes)} rows of {column.name!r}, "
+            f"but the column has shape {values.shape}."
+        )
+    if (missing := pd.isna(values)).any():
+        raise DataError(f"The column given to per_group is missing in {list_rows(missing)}.")
+    chosen = np.zeros_like(values, shape=(len(column), *values.shape[1:]))
+    chosen[codes[::-1]] = values[::-1]
+    differs = (chosen[codes] != values).reshape(len(codes), -1).any(axis=1)
+    if differs.any():
+        names = list_some(repr(column.labels[code]) for code in np.unique(codes[differs]))
+        raise DataError(
+            f"per_group needs one value for each group of {column.name!r}, but the column "
+            f"varies within {names} ({list_rows(differs)})."
+        )
+    return chosen
 
 
 def as_series(column: Any) -> pd.Series:
@@ -111,6 +180,40 @@ def as_series(column: Any) -> pd.Series:
             values = pd.Categorical(values, column.dtype.categories.to_list())
         return pd.Series(values, name=column.name)
     return pd.Series(np.asarray(column) if isinstance(column, jax.Array) else column)
+
+
+def _one_for_each(labels: Labels, name: str, codes: np.ndarray, values: np.ndarray) -> np.ndarray:
+    empty = np.flatnonzero(np.bincount(codes, minlength=len(labels)) == 0)
+    if len(empty):
+        names = list_some(repr(labels[code]) for code in empty)
+        warn(f"{name!r} has no rows for {names}, so per_group gives them the value 0.")
+    return by_group(Groups(codes, labels, name), values)
+
+
+def _combine(parts: list[Groups], name: str | None) -> Groups:
+    if len({len(part.codes) for part in parts}) > 1:
+        lengths = ", ".join(f"{part.name!r} has {len(part.codes)}" for part in parts)
+        raise ShapeError(f"Columns to combine must have the same number of rows: {lengths}.")
+    rows = np.stack([np.asarray(part.codes) for part in parts], axis=1)
+    combinations, codes = np.unique(rows, axis=0, return_inverse=True)
+    labels = tuple(
+        ":".join(str(part.labels[code]) for part, code in zip(parts, combination, strict=True))
+        for combination in combinations
+    )
+    return Groups(_read_only(codes.ravel()), labels, name or ":".join(p.name for p in parts))
+
+
+def _as_labels(labels: Any, name: str) -> Labels:
+    if isinstance(labels, Groups):
+        return labels.labels
+    if isinstance(labels, str | set | frozenset):
+        raise DataError(f"labels= of {name!r} must be a list, in the order wanted, not {labels!r}.")
+    column = _from_column(labels if hasattr(labels, "__array__") else list(labels), "labels")
+    if len(column) < len(column.codes):
+        repeats = np.flatnonzero(np.bincount(column.codes) > 1)
+        names = list_some(repr(column.labels[code]) for code in repeats)
+        raise DataError(f"labels= of {name!r} repeats {names}. Give each label once.")
+    return tuple(column.labels[code] for code in column.codes)
 
 
 def _from_column(column: Any, name: str | None) -> Groups:
@@ -129,19 +232,8 @@ def _from_column(column: Any, name: str | None) -> Groups:
         )
     if all(isinstance(label, float) and label.is_integer() for label in labels):
         labels = [int(label) for label in labels]
-    _warn_of_lookalikes(name, labels)
+    warn_of_lookalikes(name, labels)
     return Groups(_read_only(categories.codes), tuple(labels), name)
-
-
-def _warn_of_lookalikes(name: str, labels: list[Any]) -> None:
-    spellings = defaultdict(list)
-    for label in labels:
-        spellings[str(label).strip().casefold()].append(repr(label))
-    if alike := [" and ".join(same) for same in spellings.values() if len(same) > 1]:
-        warn(
-            f"{name!r} has labels that differ only in case or outer spaces: {list_some(alike)}. "
-            "They count as different groups; if they are the same, spell them the same."
-        )
 
 
 def _read_only(codes: np.ndarray) -> np.ndarray:

@@ -1,79 +1,182 @@
-"""Recognise the model that a saved result came from. A file holds no code, so go by behaviour."""
+"""The model that a result came from, as it was then.
+
+A result keeps its model's `Structure`, and works from that. A file or a pickle holds no traced
+code, so there the model is recognised by its behaviour: a `fingerprint`.
+"""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from probjax.modeling.analysis import analyse
+from probjax.modeling.checks import require_responses
+from probjax.modeling.densities import evaluate_at
 from probjax.modeling.layout import Quantity
-from probjax.modeling.model import Model, target_of
+from probjax.modeling.record import ModelRecord
+from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target
 from probjax.runtime.compiling import call
 from probjax.runtime.errors import ModelError
 
+Fingerprint = Mapping[str, Any]
+
+# The relative and absolute difference that rounding may leave between two runs of one model.
+_SLACK = {np.dtype(np.float64): 1e-9, np.dtype(np.float32): 1e-4}
+
+
+class Fitted(Protocol):
+    """A `Posterior` or a `Fit`."""
+
+    @property
+    def model(self) -> ModelRecord | None: ...
+
+    def _pooled(self) -> dict[str, np.ndarray]:
+        """The stored values, each of shape (draw, ...). A fit has one draw."""
+
+
+class Origin:
+    """A result's `model`, with its structure, its fingerprint or both. Each is made only once."""
+
+    def __init__(
+        self,
+        model: ModelRecord | None,
+        known: Fingerprint | None = None,
+        structure: Structure | None = None,
+        point: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        self.model = model
+        self._fingerprint = known
+        self._structure = structure
+        self._point = point or {}
+
+    @classmethod
+    def of(cls, model: ModelRecord, structure: Structure, values: Mapping[str, Any]) -> "Origin":
+        """That of a new result. `values` are some at which the model's density is finite."""
+        names = (name for name in structure.target.layout.names if name in values)
+        return cls(model, None, structure, {name: np.array(values[name]) for name in names})
+
+    @classmethod
+    def from_file(cls, model: ModelRecord | None, saved: Fingerprint | None) -> "Origin":
+        """That of a result just read, if `model` is the one that it came from."""
+        structure = None if model is None else analyse(model)
+        if structure and saved and (cause := difference(saved, structure)):
+            raise ModelError(
+                f"This is not the model that the result came from: {cause}. Give pj.load the "
+                "same function with the same data, and give new data to .predict."
+            )
+        return cls(model, saved, structure)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Origin, (self.model, self.fingerprint())
+
+    def fingerprint(self) -> Fingerprint | None:
+        if self._fingerprint is None and self._structure is not None:
+            self._fingerprint = fingerprint(self._structure, self._point)
+        return self._fingerprint
+
+    def structure(self) -> Structure:
+        """The model as it was fitted."""
+        if self._structure is None:
+            self._structure = self.require_unchanged()
+        elif not self._structure.is_self_contained:
+            self.require_unchanged()
+        return self._structure
+
+    def require_unchanged(self) -> Structure:
+        """Trace the function again, and raise if it no longer computes what was fitted."""
+        assert self.model is not None
+        now = analyse(self.model)
+        before = self._structure
+        if before and now.target.program.computes_the_same_as(before.target.program):
+            return now
+        if (saved := self.fingerprint()) and (cause := difference(saved, now)):
+            raise ModelError(
+                f"This needs the model function, which has changed since the fit: {cause}. It may "
+                "read a global variable that has another value now. Restore that, or fit again."
+            )
+        return now
+
+
+def origin_of(result: Fitted) -> Origin:
+    """A result's origin. If its `model` has been replaced, that is the model as it is now."""
+    origin = getattr(result, "_origin", None)
+    if origin is not None and (result.model is None or origin.model is result.model):
+        return origin
+    return Origin(result.model, structure=None if result.model is None else analyse(result.model))
+
+
+def origin_with_model(result: Fitted) -> Origin:
+    """The same, for work that cannot be done without the model."""
+    if not hasattr(result, "_pooled"):
+        raise TypeError(f"Expected a Posterior or a Fit, not {type(result).__name__}.")
+    if result.model is None:
+        raise ModelError("This needs the result's model. Read it with pj.load(path, model).")
+    return origin_of(result)
+
+
+def structure_of(result: Fitted) -> Structure:
+    """The model behind a result, as it was fitted."""
+    return origin_with_model(result).structure()
+
 
 def describe(quantities: Iterable[Quantity]) -> list[dict[str, Any]]:
     """Quantities as plain content for a file."""
-    return [{"name": q.name, "shape": q.shape, "labels": q.labels} for q in quantities]
+    return [
+        {"name": q.name, "shape": q.shape, "labels": q.labels}
+        | ({"more_labels": q.more_labels} if q.more_labels else {})
+        for q in quantities
+    ]
 
 
 def quantities_from(content: Iterable[Mapping[str, Any]]) -> tuple[Quantity, ...]:
     """The reverse of `describe`."""
-    return tuple(Quantity(q["name"], q["shape"], q["labels"]) for q in content)
+    return tuple(
+        Quantity(q["name"], q["shape"], q["labels"], q.get("more_labels", ())) for q in content
+    )
 
 
-def identify(result: Any) -> dict[str, Any] | None:
-    """The `fingerprint` of a result's model, if it has one."""
-    if "_identity" in vars(result) or result.model is None:
-        return vars(result).get("_identity")
-    try:
-        target = target_of(result.model)
-    except Exception:  # The function has been broken since, which must not cost the result.
-        return None
-    return fingerprint(result.model, target, result._pooled())
+def fingerprint(structure: Structure, point: Mapping[str, np.ndarray]) -> Fingerprint:
+    """A model's parameters, some values of them, and what it computes at those values."""
+    target = structure.target
+    if point.keys() != set(target.layout.names):
+        point = call(_parameters, target, np.sin(np.arange(1.0, target.layout.size + 1)) / 4)
+    terms, derived = evaluate_at(structure, point)
+    return {
+        "parameters": describe(target.layout.parameters),
+        "point": dict(point),
+        "terms": {name: np.asarray(total) for name, total in terms.items()},
+        "derived": derived,
+    }
 
 
-def fingerprint(model: Model, target: Target, draws: Mapping[str, Any]) -> dict[str, Any]:
-    """A model's parameters, some values of them, and each term's log density at those values."""
-    layout = target.layout
-    if draws.keys() >= set(layout.names):
-        point = {name: np.array(draws[name][0]) for name in layout.names}
-    else:
-        point = call(_parameters, target, np.sin(np.arange(1.0, layout.size + 1)) / 4)
-    terms = {name: np.asarray(x) for name, x in model.terms(point).items()}
-    return {"parameters": describe(layout.parameters), "point": point, "terms": terms}
-
-
-def restore(result: Any, identity: Mapping[str, Any] | None) -> Any:
-    """A result just read, if its model is the one that it came from."""
-    vars(result)["_identity"] = identity  # So that it can be saved again without its model.
-    if result.model and identity and (cause := difference(identity, result.model)):
-        raise ModelError(
-            f"This is not the model that the result came from: {cause}. Give pj.load the "
-            "same function with the same data, and give new data to .predict."
-        )
-    return result
-
-
-def difference(identity: Mapping[str, Any], model: Model) -> str:
-    """How a model departs from a `fingerprint`; "" if it does not."""
-    saved = {q.name: q for q in quantities_from(identity["parameters"])}
-    given = {q.name: q for q in target_of(model).layout.parameters}
-    if saved.keys() != given.keys():
-        return f"its parameters are {', '.join(given)}, not {', '.join(saved)}"
-    for name, quantity in saved.items():
-        if quantity.shape != given[name].shape:
-            return f"{name!r} has shape {given[name].shape}, not {quantity.shape}"
-        if quantity.labels != given[name].labels:
+def difference(saved: Fingerprint, structure: Structure) -> str:
+    """How a model departs from a fingerprint; "" if it does not. It may derive more, or less."""
+    require_responses(structure)
+    before = {q.name: q for q in quantities_from(saved["parameters"])}
+    now = {q.name: q for q in structure.target.layout.parameters}
+    if before.keys() != now.keys():
+        return f"its parameters are {', '.join(now)}, not {', '.join(before)}"
+    for name, quantity in before.items():
+        if quantity.shape != now[name].shape:
+            return f"{name!r} has shape {now[name].shape}, not {quantity.shape}"
+        if quantity.axis_labels != now[name].axis_labels:
             return f"{name!r} has other labels, or another order of them"
-    terms = model.terms(identity["point"])
-    if terms.keys() != identity["terms"].keys():
-        return f"its terms are {', '.join(terms)}, not {', '.join(identity['terms'])}"
-    for name, value in identity["terms"].items():
-        slack = 1e-9 if value.dtype == terms[name].dtype == np.float64 else 1e-4
-        if not np.isclose(terms[name], value, slack, slack, equal_nan=True):
+    terms, derived = evaluate_at(structure, saved["point"])
+    if terms.keys() != saved["terms"].keys():
+        return f"its terms are {', '.join(terms)}, not {', '.join(saved['terms'])}"
+    for name, total in saved["terms"].items():
+        if not _agree(terms[name], total):
             return f"the distribution or the data of {name!r} differ"
+    for name, total in saved.get("derived", {}).items():
+        if name in derived and not _agree(derived[name], total):
+            return f"{name!r} is derived in another way, or from other data"
     return ""
+
+
+def _agree(one: np.ndarray, other: np.ndarray) -> bool:
+    slack = max(_SLACK[one.dtype], _SLACK[other.dtype])
+    return bool(np.isclose(one, other, slack, slack, equal_nan=True))
 
 
 def _parameters(target: Target, x: Any) -> dict[str, Any]:

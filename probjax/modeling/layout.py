@@ -16,12 +16,21 @@ from probjax.runtime.errors import require_known
 
 @dataclass(frozen=True)
 class Quantity:
-    """A parameter or a derived value. `labels` name the entries of its first axis."""
+    """A parameter or a derived value. `labels` name the entries of its first axis.
+
+    `more_labels` do so for the axes after that, as far as they are labelled.
+    """
 
     name: str
     shape: Shape
     # Left out of comparisons, so that other labels find the same compiled code.
     labels: tuple[Any, ...] | None = field(default=None, compare=False)
+    more_labels: tuple[tuple[Any, ...], ...] = field(default=(), compare=False)
+
+    @property
+    def axis_labels(self) -> tuple[tuple[Any, ...], ...]:
+        """The labels of each labelled axis."""
+        return () if self.labels is None else (self.labels, *self.more_labels)
 
     @property
     def size(self) -> int:
@@ -31,7 +40,7 @@ class Quantity:
         """`mu`, `beta[0]` or `alpha[Anoka,1]`, for each element in C order."""
         if not self.shape:
             return [self.name]
-        axes = [self.labels or range(self.shape[0]), *map(range, self.shape[1:])]
+        axes = [*self.axis_labels, *map(range, self.shape[len(self.axis_labels) :])]
         return [f"{self.name}[{','.join(map(str, at))}]" for at in itertools.product(*axes)]
 
 
@@ -169,7 +178,7 @@ class Layout:
         )
 
     def marks(self, slots: Iterable[int]) -> dict[int, str]:
-        """The parameter in each free slot of a target's `Flow`. JAX sorts a dict by its keys."""
+        """The parameter in each free slot of a target's program. JAX sorts a dict by its keys."""
         return dict(zip(slots, sorted(self.names), strict=True))
 
     def split(self, x: Any) -> dict[str, Any]:

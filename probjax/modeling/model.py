@@ -3,123 +3,89 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from types import MappingProxyType
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from probjax.distributions.supports import Support, real
-from probjax.modeling.data import bind, describe_shapes, table_columns
-from probjax.modeling.statements import Recorder, Unknown, fit_to_shape
-from probjax.modeling.target import Target, build_target, log_priors
+from probjax.modeling import densities
+from probjax.modeling.analysis import analyse, checked_structure
+from probjax.modeling.data import bind, table_columns
+from probjax.modeling.graph import Graph, graph_of
+from probjax.modeling.labels import has_labels, in_order_of
+from probjax.modeling.prediction.simulation import simulate
+from probjax.modeling.record import ModelRecord
+from probjax.modeling.statements import Recorder
 from probjax.modeling.terms import as_array
-from probjax.modeling.tracing import Arguments, trace_with
-from probjax.runtime.compiling import call
 from probjax.runtime.errors import DataError, ModelError, ShapeError, require_known, suggest
-from probjax.runtime.staging import Staged, stage
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
-    """A model function bound to a copy of its data. `fixed` holds the values given to `fix`."""
+class Model(ModelRecord):
+    """A model function bound to a copy of its data.
 
-    function: Callable[..., Any]
-    data: Mapping[str, Any]
-    fixed: Mapping[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        for name in ("data", "fixed"):
-            object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
-
-    def __reduce__(self) -> Any:
-        return Model, (self.function, dict(self.data), dict(self.fixed))
-
-    def __repr__(self) -> str:
-        fixed = f", with {', '.join(self.fixed)} fixed" if self.fixed else ""
-        name = getattr(self.function, "__name__", "model")
-        return f"<Model {name}({describe_shapes(self.data)}){fixed}>"
+    Attributes:
+        function: As it was given to `pj.model`.
+        data: Its arguments, in the form that it receives them.
+        fixed: The values given to `fix`.
+    """
 
     def log_density(self, params: Mapping[str, Any]) -> Any:
-        """The log of prior times likelihood, at values on their natural scale (no Jacobian)."""
+        """The log of prior times likelihood, with no Jacobian.
+
+        Args:
+            params: As for `terms`.
+        """
         return sum(self.terms(params).values())
 
     def terms(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        """Each prior's and each likelihood term's total contribution to `log_density`."""
-        layout = self._layout
-        require_known(params, [*(q.name for q in layout.quantities), *self.fixed], "params")
-        if absent := [name for name in layout.names if name not in params]:
-            raise ModelError(f"params has no value for {', '.join(map(repr, absent))}.")
-        values = {name: as_array(params[name], name) for name in layout.names}
-        totals = call(Staged.__call__, stage_model(self, _totals, values), values)
-        names = dict.fromkeys([*layout.names, *dict(layout.prior_of), *layout.likelihoods])
-        return {name: totals[name][()] for name in names}
+        """Each prior's and each likelihood term's total contribution to `log_density`.
+
+        Args:
+            params: Every parameter's value, on its natural scale. A Series or a dict is matched
+                with the labels of `over=`.
+        """
+        if "_is_checked" in vars(self):
+            return densities.terms(analyse(self), params)
+        structure = checked_structure(self)
+        vars(self)["_is_checked"] = True  # The data cannot change, and their checks are not free.
+        return densities.terms(structure, params)
 
     def fix(self, /, **values: Any) -> "Model":
-        """The model with these parameters held at the given values, and their priors dropped."""
+        """The model with some parameters held, and their priors dropped.
+
+        Args:
+            values: By the parameters' names. A Series, a data frame or a dict is matched with the
+                labels of `over=`.
+        """
+        if labelled := [name for name, value in values.items() if has_labels(value)]:
+            sites = analyse(self).sites
+            require_known(labelled, sites, "fix")
+            for name in labelled:
+                values[name] = in_order_of(values[name], sites[name].quantity.axis_labels, name)
         held = {name: bind(name, as_array(value, name) * 1.0) for name, value in values.items()}
         return replace(self, fixed={**self.fixed, **held})
 
     def simulate(
         self, draws: int = 1000, *, params: Mapping[str, Any] | None = None, seed: int = 0
-    ) -> dict[str, Any]:
-        """Draws of every quantity, of shape (draw, ...): from the prior, unless in `params`."""
-        from probjax.modeling.simulation import simulate
+    ) -> dict[str, np.ndarray]:
+        """Draw the parameters from their priors, and then every observed term.
 
-        return simulate(self, draws, params, seed)
+        Args:
+            draws: How many.
+            params: Values at which to hold some parameters, as for `terms`.
+            seed: The same seed gives the same draws.
 
-    def graph(self) -> Any:
+        Returns:
+            Each parameter, derived quantity and observed term, of shape (draw, ...).
+        """
+        return simulate(analyse(self), draws, params or {}, seed)
+
+    def graph(self) -> Graph:
         """The model's `Graph`, read from what its function computes from what."""
-        from probjax.modeling.graph import graph_of
-
-        return graph_of(self)
-
-    @functools.cached_property
-    def _layout(self) -> Any:
-        return target_of(self).layout
-
-
-def target_of(model: Model) -> Target:
-    """Trace and check a model. Each job does so afresh, in case a global has changed."""
-    if not isinstance(model, Model):
-        cure = "Call it with its data first" if isinstance(model, ModelFunction) else "See pj.model"
-        raise ModelError(f"Expected a model bound to data, not {type(model).__name__}. {cure}.")
-    return build_target(model.function, model.data, model.fixed)
-
-
-def stage_model(model: Model, body: Callable[..., Any], *args: Any) -> Staged:
-    """Trace `body(run, *args)`, in which `run(choose, respond)` runs the model function once.
-
-    `run` takes the arguments of a `Recorder` and returns it, filled. The result is a function
-    of `args`, with the data bound.
-    """
-
-    def attempt(arguments: Arguments) -> Staged:
-        def program(arrays: Any, fixed: Any, *args: Any) -> Any:
-            def run(*handlers: Any) -> Recorder:
-                recorder = Recorder(*handlers, fixed=fixed)  # type: ignore[misc]
-                model.function(recorder, **arguments.rebuild(arrays))
-                return recorder
-
-            return body(run, *args)
-
-        return stage(program, arguments.arrays, dict(model.fixed), *args, bound=2)
-
-    return trace_with(model.data, attempt)
-
-
-def _totals(run: Callable[..., Recorder], values: Mapping[str, Any]) -> dict[str, Any]:
-    def choose(unknown: Unknown) -> Any:
-        return fit_to_shape(values[unknown.name], unknown, "The value")
-
-    m = run(choose)
-    terms = m.added | log_priors(m) | {n: o.log_likelihood() for n, o in m.observations.items()}
-    totals = {name: jnp.sum(term) for name, term in terms.items()}
-    for name, unknown in m.unknowns.items():
-        inside = jnp.all(unknown.prior.support.contains(m.values[name]))
-        totals[name] = jnp.where(inside, totals.get(name, 0.0), -jnp.inf)
-    return totals
+        return graph_of(analyse(self))
 
 
 class ModelFunction:
@@ -156,7 +122,12 @@ class ModelFunction:
         return Model(self.function, {name: bind(name, value) for name, value in data.items()})
 
     def from_table(self, table: Any, /, **overrides: Any) -> Model:
-        """Take each argument from the column of its name, unless it is given in `overrides`."""
+        """Take each argument from the column of its name.
+
+        Args:
+            table: A pandas or Polars data frame, or a dict of columns.
+            overrides: Arguments to take from here instead.
+        """
         columns = table_columns(table)
         spellings = {str(column).strip().casefold() for column in columns.keys() - self._named}
         for name, parameter in self._named.items():
@@ -168,7 +139,11 @@ class ModelFunction:
 
 
 def model(function: Callable[..., Any]) -> ModelFunction:
-    """Make a model function of `function(m, data...)`."""
+    """Make a model function.
+
+    Args:
+        function: Takes `m`, a `pj.Recorder`, and then its data by name.
+    """
     return ModelFunction(function)
 
 
@@ -179,23 +154,45 @@ def from_log_density(
     supports: Mapping[str, Support] | None = None,
     data: Mapping[str, Any] | None = None,
 ) -> Model:
-    """A model from a plain function, called with the entries of `start` and `data` as keywords.
+    """A model from a plain function. Its parameters have flat priors.
 
-    The parameters have flat priors on their `supports` (by default the real line). A vector
-    result is a pointwise likelihood.
+    Args:
+        log_density: Is called with the entries of `start` and `data` as keywords. A vector result
+            is a pointwise likelihood.
+        start: A value for each parameter, which also gives its shape.
+        supports: For the parameters that are not on the whole real line.
+        data: Any other arguments.
     """
     starts = {name: bind(name, as_array(value, name) * 1.0) for name, value in start.items()}
-    supports, data = dict(supports or {}), dict(data or {})
+    supports = dict(supports or {})
+    data = dict(data or {})
     require_known(supports, starts, "supports")
     for name in starts.keys() & data.keys():
         raise ModelError(f"The name {name!r} is used twice: in start and in data.")
+    function = _PlainDensity(log_density, starts, supports)
+    return Model(function, {name: bind(name, value) for name, value in data.items()})
 
-    def function(m: Recorder, /, **data: Any) -> None:
+
+class _PlainDensity:
+    """The model function of `from_log_density`. As a class, it can be pickled."""
+
+    def __init__(
+        self,
+        log_density: Callable[..., Any],
+        starts: Mapping[str, Any],
+        supports: Mapping[str, Support],
+    ) -> None:
+        self.__name__ = getattr(log_density, "__name__", "log_density")
+        self._log_density = log_density
+        self._starts = starts
+        self._supports = supports
+
+    def __call__(self, m: Recorder, /, **data: Any) -> None:
         params = {
-            name: m.param(name, supports.get(name, real), shape=jax.typeof(x).shape, start=x)
-            for name, x in starts.items()
+            name: m.param(name, self._supports.get(name, real), shape=jax.typeof(x).shape, start=x)
+            for name, x in self._starts.items()
         }
-        result = log_density(**params, **data)
+        result = self._log_density(**params, **data)
         shape: Any = getattr(result, "shape", ())
         if len(shape) == 2 and shape[0] == shape[1] > 1:
             raise ShapeError(
@@ -203,6 +200,3 @@ def from_log_density(
                 f"({shape[0]},) had been broadcast. Return one number a row, or their sum."
             )
         m.add("log_density", result)
-
-    function.__name__ = getattr(log_density, "__name__", "log_density")
-    return Model(function, {name: bind(name, value) for name, value in data.items()})

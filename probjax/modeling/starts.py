@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from probjax.distributions.supports import Real, Support
-from probjax.modeling.data import describe_gaps
+from probjax.modeling.data import Data, describe_gaps
+from probjax.modeling.labels import in_order_of
 from probjax.modeling.layout import Quantity
 from probjax.modeling.target import Target
 from probjax.modeling.terms import Prior, as_array
-from probjax.modeling.tracing import Data
+from probjax.program.core import Program, on_host
 from probjax.runtime.errors import DataError, ModelError, ShapeError, list_rows, require_known
-from probjax.runtime.flow import Flow, on_host
 
 # Half-widths of the boxes searched in turn. A recursion that explodes wants a small one; a
 # parameter that must exceed the data, as in Uniform(0, theta), a large one.
@@ -30,16 +30,21 @@ class Region(NamedTuple):
 
 def starting_region(target: Target, start: Mapping[str, Any] | None = None) -> Region:
     """Unconstrain the values in `start`, or in `m.param(start=)`, and guess at the rest."""
-    layout, flow, start = target.layout, Flow(target.staged), {} if start is None else start
+    layout = target.layout
+    program = target.program
+    start = {} if start is None else start
     if not isinstance(start, Mapping):
         raise ModelError(f"start must map parameters' names to values, not be {start!r}.")
     require_known(start, [quantity.name for quantity in layout.quantities], "start")
-    centres, spreads = layout.split(np.zeros(layout.size)), layout.split(np.ones(layout.size))
+    centres = layout.split(np.zeros(layout.size))
+    spreads = layout.split(np.ones(layout.size))
     for parameter in layout.parameters:  # In order, as a prior may depend on earlier parameters.
-        name, slots = parameter.name, flow.outputs.priors[parameter.name]
+        name = parameter.name
+        slots = program.outputs.priors[name]
         if name in start or slots.start is not None:
-            support, declared = flow.evaluate((slots.support, slots.start), centres)
-            given = as_array(start[name], name) if name in start else declared
+            support, given = program.evaluate((slots.support, slots.start), centres)
+            if name in start:
+                given = as_array(in_order_of(start[name], parameter.axis_labels, name), name)
             centres[name] = _unconstrain(support, given, parameter)
             spreads[name] = np.zeros_like(spreads[name])
             if not np.isfinite(centres[name]).all():
@@ -47,7 +52,7 @@ def starting_region(target: Target, start: Mapping[str, Any] | None = None) -> R
                     f"The start of {name!r} must be strictly inside its support: "
                     f"{jax.tree.map(lambda bound: bound[()], support).description}."
                 )
-        elif guess := _guess(flow, slots, centres, parameter):
+        elif guess := _guess(program, slots, centres, parameter):
             centres[name], spreads[name] = guess
     return Region(layout.join(centres), layout.join(spreads))
 
@@ -64,17 +69,17 @@ def _unconstrain(support: Support, value: Any, parameter: Quantity) -> np.ndarra
     return np.where(inside.all(), free, np.nan)
 
 
-def _guess(flow: Flow, slots: Prior, centres: Any, parameter: Quantity) -> Any:
+def _guess(program: Program, slots: Prior, centres: Any, parameter: Quantity) -> Any:
     """The typical value of a prior that declares one, and its spread if that is below 1."""
     typical = None if slots.distribution is None else slots.distribution._typical_start()
     if typical is None or slots.support.event_ndim > 1:
         return None
-    loc, scale = flow.evaluate((typical.centre, typical.spread), centres)
+    loc, scale = program.evaluate((typical.centre, typical.spread), centres)
     shape = centres[parameter.name].shape
     if typical.unconstrained or isinstance(slots.support, Real):
         centre, spread = loc, np.minimum(1.0, 1.0 if scale is None else scale)
     elif np.any(loc) and slots.support.event_ndim == 0:
-        support = flow.evaluate(slots.support, centres)
+        support = program.evaluate(slots.support, centres)
         centre, spread = _unconstrain(support, loc, parameter), 1.0
     else:
         return None

@@ -87,6 +87,26 @@ class Observation(Pytree):
         parts = (self.where, self.weights, self.censored)
         return Observation(self.name, self.distribution, value, *parts)
 
+    def drawn_shape(self) -> Shape:
+        """The shape of the value, or of the one to draw if there is none."""
+        own = (*self.distribution.batch_shape, *self.distribution.event_shape)
+        if self.shape is None:
+            return own
+        if len(own) > len(self.shape) or np.broadcast_shapes(own, self.shape) != self.shape:
+            raise ModelError(
+                f"The distribution of {self.name!r} has shape {own}, "
+                f"which does not broadcast to its value's, {self.shape}."
+            )
+        return self.shape
+
+    def in_support(self, value: Array) -> Array:
+        """Which entries of the usable value the distribution allows."""
+        inside = self.distribution.support.contains(value)
+        if self.censored is None:
+            return inside
+        # A limit need not be a value that could be observed.
+        return inside | (_pad(self.censored != 0, inside.ndim) & ~jnp.isnan(value))
+
     def included(self) -> Array | None:
         """Which rows count, or None if all do."""
         masks = [mask != 0 for mask in (self.where, self.weights) if mask is not None]

@@ -1,133 +1,175 @@
-"""Trace a model function with its data, and say plainly why when that fails."""
+"""Trace a model function with its data, in the most telling form that the function accepts."""
 
-import linecache
-import traceback
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+import enum
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
-from probjax.modeling.data import describe_shapes
-from probjax.modeling.groups import Groups
+from probjax.modeling.columns import Column, Path, columns_of, with_values
+from probjax.modeling.data import bind
+from probjax.modeling.declaring import Unknown
+from probjax.modeling.ledger import Ledger
+from probjax.modeling.record import ModelRecord
+from probjax.modeling.slips import explain, is_float_index, to_blame
+from probjax.modeling.statements import Recorder
+from probjax.modeling.target import Evaluation
+from probjax.program.core import Program, trace
+from probjax.program.flow import Slot
+from probjax.program.followed import Followed, Lifter, Trail, value_of
 from probjax.runtime.devices import full_precision
-from probjax.runtime.errors import DataError, ModelError, ShapeError
-from probjax.runtime.pytree import is_numeric
+from probjax.runtime.errors import DataError, ModelError
 
-T = TypeVar("T")
-Data = Mapping[str, Any]
-
-_NEEDS_A_VALUE = (
-    jax.errors.ConcretizationTypeError,
-    jax.errors.NonConcreteBooleanIndexError,
-    jax.errors.TracerArrayConversionError,
-    jax.errors.TracerIntegerConversionError,
-)
-_LIBRARIES = ("jax", "numpy", "scipy", "pandas", "probjax", "contextlib")
+_LARGEST_INDEX = 2**31
 
 
-class Arguments:
-    """Bound data, split into the `arrays` that compiled code takes, and all the rest.
+class Form(enum.IntEnum):
+    """What the function gets for its data. Each form is tried only if those before it fail."""
 
-    `owners` names the argument that each array belongs to. Unless `traced`, there are no such
-    arrays: the model function sees NumPy data, which become constants of the trace.
+    TRACED = enum.auto()  # JAX's tracers: the compiled code then serves any data of these shapes.
+    FOLLOWED = enum.auto()  # `Followed` arrays, which NumPy can take.
+    CODES = enum.auto()  # NumPy arrays, but for the codes of `Groups` and what `observe` returns.
+    RESPONSES = enum.auto()  # NumPy arrays, but for what `observe` returns.
+    PLAIN = enum.auto()
+
+
+class Trace(NamedTuple):
+    """A traced model. Both programs take the parameters' blocks, and give an `Evaluation`.
+
+    Attributes:
+        model: With its data as the function took them.
+        ledger: Of the traced run. Only its names, shapes and labels may be read.
+        to_compile: What NumPy has computed from the data is among its constants.
+        to_read: It starts from the data themselves: its first bound arguments are the columns.
+        from_numpy: The values that NumPy gave for some slots of `to_read`.
     """
 
-    def __init__(self, data: Data, traced: bool) -> None:
-        paths, self._structure = jax.tree.flatten_with_path(dict(data))
-        self._leaves = [leaf for _, leaf in paths]
-        self._places = [i for i, leaf in enumerate(self._leaves) if traced and is_numeric(leaf)]
-        self.arrays = [self._leaves[i] for i in self._places]
-        self.owners = [paths[i][0][0].key for i in self._places]
-
-    def rebuild(self, arrays: list[Any]) -> dict[str, Any]:
-        """The data, with these (traced) arrays in place."""
-        replaced = dict(enumerate(self._leaves)) | dict(zip(self._places, arrays, strict=True))
-        return jax.tree.unflatten(self._structure, list(replaced.values()))
+    model: ModelRecord
+    ledger: Ledger
+    blocks: dict[str, jax.ShapeDtypeStruct]
+    to_compile: Program
+    to_read: Program
+    from_numpy: dict[Slot, np.ndarray]
 
 
-def trace_with(data: Data, attempt: Callable[[Arguments], T]) -> T:
-    """`attempt(arguments)`, for the first form of the data that the model function accepts.
+def trace_model(model: ModelRecord, floats: Collection[Path] = ()) -> Trace:
+    """Trace a model. `floats` are columns that must stay floats, though they are whole numbers."""
+    try:
+        return _trace_in_any_form(model, floats)
+    except Exception as first:
+        # A tuple of ints or of text may be a shape or some names. If that fails, it is a column.
+        if not (tuples := _tuples_as_columns((), dict(model.data))):
+            raise
+        try:
+            return _trace_in_any_form(replace(model, data=with_values(model.data, tuples)), floats)
+        except Exception:
+            raise first from None
 
-    Traced data come first, since their code then serves any data of the same shapes. A function
-    that needs their values (NumPy calls, masks, `per_group`) gets NumPy arrays instead, and one
-    that indexes with whole numbers stored as floats gets integers.
-    """
-    traced, whole, failures = True, False, []
-    while True:
+
+def _trace_in_any_form(model: ModelRecord, floats: Collection[Path]) -> Trace:
+    forms = list(Form)
+    failures: list[Exception] = []
+    while forms:
         try:
             with full_precision():
-                return attempt(
-                    Arguments(jax.tree.map(_as_integers, dict(data)) if whole else data, traced)
-                )
+                return _trace_in(forms[0], model)
         except (DataError, ModelError):
             raise
         except Exception as error:
             failures.append(error)
-            if not whole and _is_float_index(error):
-                whole = True
-            elif traced:
-                traced = False
-            else:
-                break
-    # An error that only says "I need the data's values" hides the real one.
-    blamed = next(
-        (e for e in failures if not (isinstance(e, _NEEDS_A_VALUE) or _is_float_index(e))),
-        failures[-1],
-    )
-    raise _explain(blamed, data) from None
+        if is_float_index(failures[-1]) and (integers := _as_integers(model, floats)):
+            model = replace(model, data=with_values(model.data, integers))
+        else:
+            forms.pop(0)
+    raise explain(to_blame(failures), model.data) from None
 
 
-def _is_float_index(error: Exception) -> bool:
-    text = str(error).lower()
-    return "integer" in text and ("index" in text or "indices" in text) and "tracer" not in text
+def _trace_in(form: Form, model: ModelRecord) -> Trace:
+    """Run the function twice: for the parameters' shapes, and then in full."""
+    columns = columns_of(model.data)
+    trail = None if form is Form.TRACED else Trail()
+    known = [_as_seen(column, form, trail) for column in columns]
+    ledgers: list[Ledger] = []
+
+    def run(arrays: Sequence[Any], fixed: Any, choose: Callable[[Unknown], Array]) -> None:
+        values = {c.path: c.holding(x) for c, x in zip(columns, arrays or known, strict=True)}
+        ledgers.append(Ledger(choose, fixed, trail, plain=form is Form.PLAIN))
+        model.function(Recorder(ledgers[-1]), **with_values(model.data, values))
+        ledgers[-1].check_names()
+
+    def evaluate(arrays: Sequence[Any], fixed: Any, blocks: Mapping[str, Array]) -> Evaluation:
+        run(arrays, fixed, lambda unknown: unknown.prior.support.constrain(blocks[unknown.name]))
+        return ledgers[-1].evaluation(blocks)
+
+    arrays = known if trail is None else []
+    jax.eval_shape(lambda *args: run(*args, _placeholder), arrays, dict(model.fixed))
+    blocks = {name: _block(unknown) for name, unknown in ledgers[0].unknowns.items()}
+    if trail is not None:
+        trail.forget()
+    program = trace(evaluate, arrays, dict(model.fixed), blocks, bound=2)
+    if trail is None:
+        return Trace(model, ledgers[-1], blocks, program, program, {})
+    to_read = _from_the_data(program, known, trail, blocks)
+    followed = [x.value for x in program.constants if isinstance(x, Followed)]
+    from_numpy = dict(zip(to_read.outputs.inspection.from_numpy, followed, strict=True))
+    to_compile = Program(program.code, list(map(value_of, program.constants)), program.bound)
+    return Trace(model, ledgers[-1], blocks, to_compile, to_read, from_numpy)
 
 
-def _as_integers(leaf: Any) -> Any:
-    floats = isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f"
-    whole = floats and np.all((np.abs(leaf) < 2**31) & (np.floor(leaf) == leaf))
-    return leaf.astype(np.int64) if whole else leaf
+def _as_seen(column: Column, form: Form, trail: Trail | None) -> Any:
+    """A column's array as the function gets it, unless that is a tracer."""
+    followed = form is Form.FOLLOWED or (form is Form.CODES and column.is_labels)
+    if trail is None or not followed or not isinstance(column.array, np.ndarray):
+        return column.array
+    return Followed(column.array, trail)
 
 
-def _explain(error: Exception, data: Data) -> Exception:
-    """A short error at the user's line for the usual slips; any other error as it is."""
-    place, text = _users_line(error), str(error).split("\n")[0]
-    if isinstance(error, jax.errors.TracerBoolConversionError):
-        return ModelError(
-            f"{place}Python's `if`, `and`, `or`, `min` and `max` cannot look at a parameter. Use "
-            "jax.numpy: jnp.where(condition, a, b), `&`, `|`, jnp.minimum, jnp.maximum."
+def _from_the_data(program: Program, known: Sequence[Any], trail: Trail, blocks: Any) -> Program:
+    """The program, with the NumPy calls that made its constants put in front of it."""
+
+    def evaluate(arrays: Sequence[Array], bound: Sequence[Array], blocks: Any) -> Evaluation:
+        lift = Lifter(known, arrays)
+        run = Program(program.code, list(map(lift, program.constants)), bound)(blocks)
+        unfollowed = [x for x, y in zip(arrays, known, strict=True) if not isinstance(y, Followed)]
+        inspection = run.inspection._replace(
+            from_numpy=tuple(lift(x) for x in program.constants if isinstance(x, Followed)),
+            escaped=(*unfollowed, *map(lift, list(trail.escaped.values()))),
         )
-    if isinstance(error, _NEEDS_A_VALUE):
-        return ModelError(
-            f"{place}NumPy, SciPy, `math` and Python's own numbers cannot take a parameter. Use "
-            "jax.numpy instead (jnp.exp for numpy.exp, jnp.asarray(x)[i] for x[i])."
-        )
-    if isinstance(error, AttributeError) and error.name in ("codes", "labels", "per_group"):
-        return DataError(
-            f"{place}This column holds numbers, so it has no .{error.name}. To use numbers as "
-            "group labels, pass the column to the model as pj.groups(column)."
-        )
-    for name, value in data.items():
-        if isinstance(value, Groups) and "Groups" in text and name in place.split("\n")[-2]:
-            value.refuse_as_numbers()
-    if absent := "NoneType" in text and [name for name in data if data[name] is None]:
-        return DataError(f"{place}No data were given for {', '.join(map(repr, absent))}.")
-    if _is_float_index(error):
-        return DataError(f"{place}An index must be whole numbers, with none missing: {text}")
-    if isinstance(error, TypeError | ValueError | IndexError) and any(
-        word in text for word in ("shape", "dimension", "axis", "axes")
-    ):
-        return ShapeError(
-            f"{place}Sizes disagree: {text.rstrip('.')}. The data have shapes "
-            f"{describe_shapes(data)}."
-        )
-    return error
+        return run._replace(inspection=inspection)
+
+    return trace(evaluate, list(map(value_of, known)), program.bound, blocks, bound=2, of=program)
 
 
-def _users_line(error: Exception) -> str:
-    place = "\n"
-    for frame, number in traceback.walk_tb(error.__traceback__):
-        if frame.f_globals.get("__name__", "").split(".")[0] not in _LIBRARIES:
-            file = frame.f_code.co_filename
-            place = f"In {file}, line {number}:\n    {linecache.getline(file, number).strip()}\n"
-    return place
+def _float() -> np.dtype:
+    return jax.dtypes.canonicalize_dtype(float)
+
+
+def _placeholder(unknown: Unknown) -> Array:
+    return jax.lax.broadcast(jax.lax.iota(_float(), 1).reshape(()), unknown.shape)
+
+
+def _block(unknown: Unknown) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(unknown.prior.support.unconstrained_shape(unknown.shape), _float())
+
+
+def _as_integers(model: ModelRecord, floats: Collection[Path]) -> dict[Path, Any]:
+    """The columns of floats that hold only whole numbers, as integers."""
+    integers = {}
+    for column in columns_of(model.data):
+        x = column.array
+        is_float = isinstance(x, np.ndarray) and x.dtype.kind == "f" and column.path not in floats
+        if is_float and np.all((np.abs(x) < _LARGEST_INDEX) & (np.floor(x) == x)):
+            integers[column.path] = column.holding(x.astype(np.int64))
+    return integers
+
+
+def _tuples_as_columns(path: Path, value: object) -> dict[Path, Any]:
+    if isinstance(value, dict):
+        parts = (_tuples_as_columns((*path, key), item) for key, item in value.items())
+        return {path: column for part in parts for path, column in part.items()}
+    if type(value) is tuple and value and all(map(np.isscalar, value)):
+        return {path: bind(str(path[-1]), list(value))}
+    return {}

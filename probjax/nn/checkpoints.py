@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
 
 from probjax.optimize.minibatch import Epoch
+from probjax.program.core import Program
 from probjax.runtime import SOFTWARE, storage
 from probjax.runtime.devices import current_place
-from probjax.runtime.staging import Staged, equations
 
 _KIND = "training checkpoint"
 _SECONDS_BETWEEN_WRITES = 10
@@ -69,13 +68,9 @@ def storable(leaf: Any) -> np.ndarray:
     return array.astype(np.float32) if array.dtype.kind == "V" else array
 
 
-def recipe(step: Staged) -> list[Any]:
+def recipe(step: Program) -> list[Any]:
     """The operations and constants of a traced step: a learning rate is among them."""
-    parts = list(step.constants)
-    for equation in equations(step.code.jaxpr):
-        parts += [equation.primitive.name]
-        parts += [atom.val for atom in equation.invars if isinstance(atom, Literal)]
-    return parts
+    return [step.digest, *step.constants]
 
 
 def _arrays(run: Run) -> Any:

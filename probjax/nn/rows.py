@@ -9,9 +9,9 @@ import numpy as np
 
 from probjax.modeling.data import Matrix, bind, describe_gaps, is_table, pick_columns
 from probjax.modeling.groups import Groups
+from probjax.program.core import Program, trace
 from probjax.runtime.compiling import compiled
 from probjax.runtime.errors import DataError, list_rows
-from probjax.runtime.staging import Staged, stage
 
 # Batches of about this many inputs keep a small network's activations in the cache.
 _BATCH_NUMBERS = 1 << 16
@@ -53,14 +53,14 @@ def in_batches(function: Callable[..., Any], params: Any, *arrays: np.ndarray) -
     """
     size = min(len(arrays[0]), int(np.clip(_BATCH_NUMBERS // arrays[0][0].size, 32, 1024)))
     example = [array[:size] for array in arrays]
-    staged = stage(function, params, *example)
-    program = compiled(Staged.__call__, staged, params, *example, large_arrays=True)
+    program = trace(function, params, *example)
+    run = compiled(Program.__call__, program, params, *example, large_arrays=True)
 
     def run(params: Any, *arrays: np.ndarray) -> Any:
         rows, params, joined = len(arrays[0]), jax.device_put(params), None
         for first in range(0, rows, size):
             first = min(first, rows - size)  # The last batch overlaps, to keep its shape.
-            part = jax.device_get(program(staged, params, *(a[first:][:size] for a in arrays)))
+            part = jax.device_get(run(program, params, *(a[first:][:size] for a in arrays)))
             if rows == size:
                 return jax.tree.map(np.array, part)
             leaves, structure = jax.tree.flatten(part)

@@ -10,8 +10,8 @@ from jax import Array
 
 from probjax.optimize.function import Function, Point, precision
 from probjax.optimize.minibatch import begin
+from probjax.program.core import Program, trace
 from probjax.runtime.compiling import compiled
-from probjax.runtime.staging import Staged, stage
 
 _BLOCK = 50  # Steps between two returns to the host.
 
@@ -34,7 +34,7 @@ def run_optax(function: Function, point: Point, optimizer: Any, steps: int) -> l
         moved = optax.apply_updates(x, change), memory
         return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), moved, state), value
 
-    step = stage(advance, function.loss, state, bound=1)
+    step = trace(advance, function.loss, state, bound=1)
     run, path = compiled(_run_block, step, state, 0), list[Point]()
     while len(path) <= steps:
         count = min(_BLOCK, steps + 1 - len(path))
@@ -47,7 +47,7 @@ def run_optax(function: Function, point: Point, optimizer: Any, steps: int) -> l
     return path or [point]
 
 
-def _run_block(step: Staged, state: Any, count: Array) -> Any:
+def _run_block(step: Program, state: Any, count: Array) -> Any:
     def body(i: Array, carry: Any) -> Any:
         state, positions, values = carry
         moved, value = step(state)

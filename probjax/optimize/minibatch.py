@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from probjax.program.core import Program, trace
 from probjax.runtime.compiling import call, compiled
 from probjax.runtime.devices import current_place
 from probjax.runtime.errors import require_count
-from probjax.runtime.staging import Staged, stage
 
 # One call runs a block of batches: long enough to hide the call's cost, and short enough for Ctrl-C
 # to be heard. Data too large for the device stay on the host, and are sent a block at a time.
@@ -38,7 +38,7 @@ def begin(params: Any, optimizer: Any) -> Epoch:
         raise ValueError(
             f"optimizer must be an optax optimiser, such as optax.adam(1e-3), not {optimizer!r}."
         )
-    return Epoch(0, params, call(Staged.__call__, stage(optimizer.init, params), params))
+    return Epoch(0, params, call(Program.__call__, trace(optimizer.init, params), params))
 
 
 def descend(
@@ -127,7 +127,7 @@ def _device_room() -> int:
     return (current_place().local.memory_stats() or {}).get("bytes_limit", 2 << 30) // 4
 
 
-def stage_step(loss: Any, penalty: Any, optimizer: Any, start: Epoch, batch: Any) -> Staged:
+def stage_step(loss: Any, penalty: Any, optimizer: Any, start: Epoch, batch: Any) -> Program:
     """One step, traced: (state, batch, how many of its rows count) -> (state, mean loss)."""
     import optax
 
@@ -148,11 +148,11 @@ def stage_step(loss: Any, penalty: Any, optimizer: Any, start: Epoch, batch: Any
         moved = optax.apply_updates(params, change), memory
         return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), moved, state), mean
 
-    return stage(step, (start.params, start.optimizer_state), batch, np.int32(1))
+    return trace(step, (start.params, start.optimizer_state), batch, np.int32(1))
 
 
 def _run_block(
-    step: Staged, state: Any, pool: Any, index: Any, counts: Any, steps: Any, *, split: Any
+    step: Program, state: Any, pool: Any, index: Any, counts: Any, steps: Any, *, split: Any
 ) -> Any:
     def body(i: Any, carry: Any) -> Any:
         batch = jax.tree.map(lambda column: jnp.take(column, index[i], axis=0, mode="clip"), pool)

@@ -14,12 +14,11 @@ from probjax.optimize.descent import run_optax
 from probjax.optimize.function import Compiled, Point, lower
 from probjax.optimize.search import best, judge, search
 from probjax.optimize.verdict import put_into_words, spoiled
+from probjax.program.core import Program, trace
 from probjax.runtime.devices import find_place, running_on
 from probjax.runtime.errors import require_count
-from probjax.runtime.flow import Flow
 from probjax.runtime.problems import Problem, warn_of
 from probjax.runtime.pytree import Pytree
-from probjax.runtime.staging import Staged, stage
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +36,7 @@ class Optimum:
 class _Loss(Pytree):
     """A function in multiples of `unit`, of coordinates whose bounds (if any) are at infinity."""
 
-    def __init__(self, function: Staged, limits: np.ndarray | None, unit: float) -> None:
+    def __init__(self, function: Program, limits: np.ndarray | None, unit: float) -> None:
         self.function, self.limits, self.unit = function, limits, unit
 
     def __call__(self, u: Array) -> Array:
@@ -85,9 +84,9 @@ def minimize(
 
     limits = None if bounds is None else _limits(bounds, structure, shapes)
     ends = np.zeros((2, len(x)), bool) if limits is None else np.isfinite(limits)
-    rng, staged = np.random.default_rng(require_count(seed, "seed", 0)), stage(flat_function, x)
-    with running_on(find_place(device, lambda: Flow(staged).work)), np.errstate(all="ignore"):
-        raw = Compiled(_Loss(staged, limits, 1.0), ends)
+    rng, program = np.random.default_rng(require_count(seed, "seed", 0)), trace(flat_function, x)
+    with running_on(find_place(device, lambda: program.work)), np.errstate(all="ignore"):
+        raw = Compiled(_Loss(program, limits, 1.0), ends)
         u = _unconstrain(x, limits)
         if not (len(u) and np.isfinite(u).all()) or (first := raw.at(u)).value == math.inf:
             raise ValueError(
@@ -95,7 +94,7 @@ def minimize(
                 "gradient must be finite there."
             )
         unit = _unit(raw, first)
-        scaled = Compiled(_Loss(staged, limits, unit), ends)
+        scaled = Compiled(_Loss(program, limits, unit), ends)
         spread = np.where(ends.any(axis=0), 1.0, np.maximum(np.abs(first.x), 1.0))
         solutions = []
         for k in range(require_count(starts, "starts")):
@@ -117,7 +116,7 @@ def minimize(
         while (
             steps is None and unit > 1 and (finer := _unit_near(raw, solution.point.x)) < unit / 10
         ):
-            scaled = Compiled(_Loss(staged, limits, finer), ends)
+            scaled = Compiled(_Loss(program, limits, finer), ends)
             rest = search(scaled, scaled.at(solution.point.x), first.x, given=True)
             path = [p._replace(value=p.value * (unit / finer)) for p in solution.path[:-1]]
             solution, unit = rest._replace(path=path + rest.path), finer

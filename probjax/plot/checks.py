@@ -1,17 +1,20 @@
 """Pictures of how well a model fits."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from probjax.assess.comparison import compare
 from probjax.fit.result import Fit
+from probjax.modeling.columns import nested
 from probjax.modeling.data import Matrix
 from probjax.modeling.groups import Groups
-from probjax.modeling.newdata import length
-from probjax.modeling.pointwise import column_of, observed_term, rows_of
-from probjax.modeling.prediction import expectations, model_of, rerun
+from probjax.modeling.identity import Origin, origin_of, structure_of
+from probjax.modeling.prediction.pointwise import column_of, observed_term, rows_of
+from probjax.modeling.prediction.predict import expectation, rerun
+from probjax.modeling.prediction.replay import Draw
 from probjax.plot.canvas import ALERT, MAIN, MUTED, legend, literal, new_axes
 from probjax.plot.draws import labelled_rows, panels
 from probjax.runtime.errors import ModelError, require_known, require_level
@@ -19,11 +22,13 @@ from probjax.runtime.errors import ModelError, require_known, require_level
 _DRAWS = 1000
 
 
-class _Draws(NamedTuple):
+@dataclass(frozen=True)
+class _Draws:
     """Draws that stand in for a posterior."""
 
     model: Any
     values: dict[str, np.ndarray]
+    _origin: Origin
 
     def _pooled(self) -> dict[str, np.ndarray]:
         return self.values
@@ -64,46 +69,47 @@ def curve(
     Other arguments are `held` at the values given, or else at their median or commonest label.
     Only the data of the groups held are shown.
     """
-    model, column = model_of(result), np.asarray(column_of(result, x))
+    structure = structure_of(result)
+    column = np.asarray(column_of(result, x))
     column = column.astype(int) if column.dtype == bool else column
-    name, tails = observed_term(model, term), [(1 - require_level(level)) / 2, (1 + level) / 2]
+    name, tails = observed_term(result, term), [(1 - require_level(level)) / 2, (1 + level) / 2]
     grid = np.unique(np.linspace(np.nanmin(column), np.nanmax(column), 100).astype(column.dtype))
     value, weights, _ = rows_of(result, [name])[name]
     if value is None or value.shape != column.shape or column.ndim != 1:
         raise ModelError(f"A curve needs one value of {name!r} for each value of {x!r}.")
     held, shown, notes = held | {x: grid}, weights > 0, []
-    data: dict[str, Any] = {}
-    for key, fitted in model.data.items():
-        if length(fitted) != len(column):
-            continue
+    data: dict[Any, Any] = {}
+    graph = structure.axes.graph
+    rows = graph.of(structure.slot(name))[0]
+    for own in (own for own in structure.columns if structure.axes.of(own)[:1] == (rows,)):
+        path, key, fitted = own.path, own.path[-1], own.value
         if isinstance(fitted, Groups):
             label = held.pop(key, fitted.labels[np.bincount(fitted.codes).argmax()])
-            data[key] = [label] * len(grid)
+            data[path] = [label] * len(grid)
             shown &= fitted == label if label in fitted.labels else False
             notes.append(f"{key} = {label}")
         elif isinstance(fitted, Matrix):
             typical = {
                 c: held.pop(c, np.median(fitted.values[:, j])) for j, c in enumerate(fitted.columns)
             }
-            data[key] = {c: np.broadcast_to(at, grid.shape) for c, at in typical.items()}
+            data[path] = {c: np.broadcast_to(at, grid.shape) for c, at in typical.items()}
         else:
             at = held.pop(key, np.sort(fitted, axis=0)[np.sum(fitted == fitted, axis=0).min() // 2])
-            data[key] = np.broadcast_to(at, (len(grid), *fitted.shape[1:]))
-    data |= held
+            data[path] = np.broadcast_to(at, (len(grid), *fitted.shape[1:]))
+    table = nested(data)
+    keywords = table | held  # So that an observed term that is also a predictor is not redrawn.
 
     ax, uncertain = new_axes(ax), _with_uncertainty(result)
-    new_rows = rerun(
-        uncertain or result, lambda m, _: {name: m.values[name]}, None, data, redraw=True
-    )
+    new_rows = rerun(uncertain or result, Draw.value, [name], table, keywords, redraw=True)
     limits = np.quantile(new_rows[name].astype(float), tails, axis=0)
     band = {"color": MAIN, "linewidth": 0}
     ax.fill_between(grid, *limits, alpha=0.15, label=f"{level:.0%} of new rows", **band)
-    means = rerun(uncertain or result, expectations, None, data, _DRAWS)[name]
+    means = rerun(uncertain or result, expectation, [name], table, keywords, _DRAWS)[name]
     if uncertain:
         limits = np.quantile(means, tails, axis=0)
         ax.fill_between(grid, *limits, alpha=0.4, label=f"{level:.0%} interval of the mean", **band)
         if uncertain is not result:  # A fit's curve is that of its estimates.
-            means = rerun(result, expectations, None, data)[name]
+            means = rerun(result, expectation, [name], table, keywords)[name]
     ax.plot(grid, means.mean(axis=0), color=MAIN)
     ax.plot(column[shown], value[shown], ".", color="black", markersize=4, label="observed")
     ax.locator_params("x", integer=not np.any(column % 1 > 0))
@@ -120,9 +126,12 @@ def residuals(result: Any, term: str | None = None, *, x: str | None = None, ax:
         require_known([] if x is None else [x], result.columns, "x")
         along = fitted if x is None else rows[:, result.columns.index(x)]
     else:
-        name = observed_term(model_of(result), term)
+        name = observed_term(result, term)
         value, weights, _ = rows_of(result, [name])[name]
-        fitted, kept = rerun(result, expectations, draws=_DRAWS)[name].mean(axis=0), weights > 0
+        fitted, kept = (
+            rerun(result, expectation, [name], draws=_DRAWS)[name].mean(axis=0),
+            weights > 0,
+        )
         along = fitted if x is None else np.asarray(column_of(result, x))
     ax = new_axes(ax)
     ax.axhline(0, color=MUTED, linewidth=0.8)
@@ -191,4 +200,4 @@ def _with_uncertainty(result: Any) -> Any:
         return result
     if result.problems or result.settings["integrate"] or result._root is None:
         return None
-    return _Draws(result.model, result.draws(_DRAWS))
+    return _Draws(result.model, result.draws(_DRAWS), origin_of(result))

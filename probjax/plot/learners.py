@@ -9,9 +9,9 @@ import numpy as np
 from probjax.learn.base import as_matrix, has_columns, labels
 from probjax.modeling.data import pick_columns
 from probjax.plot.canvas import ALERT, COLORS, MAIN, MUTED, legend, literal, new_axes, new_grid
+from probjax.program.core import Program, trace
 from probjax.runtime.compiling import call
 from probjax.runtime.errors import DataError
-from probjax.runtime.staging import Staged, stage
 
 
 def validation_curve(selection: Any, *, ax: Any = None) -> Any:
@@ -112,7 +112,7 @@ def optimizer_path(optimum: Any, function: Callable[[Any], Any], *, ax: Any = No
     ax, unravel = new_axes(ax), ravel_pytree(optimum.x)[1]
 
     def heights(grid: np.ndarray) -> np.ndarray:
-        return call(Staged.__call__, stage(jax.vmap(lambda x: function(unravel(x))), grid), grid)
+        return call(Program.__call__, trace(jax.vmap(lambda x: function(unravel(x))), grid), grid)
 
     if points.shape[1] == 1:
         grid = _span(points, 200)

@@ -2,14 +2,12 @@
 
 import functools
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import jax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.sharding import NamedSharding, PartitionSpec
-
-from probjax.runtime.staging import equations
 
 _MOST_PROGRAMS = 64
 
@@ -31,9 +29,16 @@ _tracing = threading.RLock()
 _SMALL_ARRAY = 4096
 _PLAIN = """abs add add_any and broadcast_in_dim concatenate convert_element_type cos cumsum
 custom_jvp_call div dot_general eq exp expm1 floor ge gt integer_pow iota is_finite jit le lgamma
-log log1p logistic lt max min mul ne neg not or pad pow reduce_and reduce_max reduce_or reduce_sum
-reshape rev rsqrt scan select_n sign sin slice split sqrt square squeeze stack stop_gradient sub
-tanh transpose unstack""".split()  # noqa: SIM905
+log log1p logistic lt max min mul name ne neg not or pad pow reduce_and reduce_max reduce_or
+reduce_sum reshape rev rsqrt scan select_n sign sin slice split sqrt square squeeze stack
+stop_gradient sub tanh transpose unstack""".split()  # noqa: SIM905
+
+
+class Operation(NamedTuple):
+    """A primitive that a program calls, and the number of entries in each of its inputs."""
+
+    name: str
+    sizes: list[int]
 
 
 def compiled(
@@ -47,7 +52,7 @@ def compiled(
     """`function(*args, **static)`, compiled for any arguments of these types and shapes.
 
     `function` is part of the key, so it must be defined once, at module level, and read nothing
-    that changes. Pass it a user's function as a `Staged` argument. `large_arrays` keeps XLA's
+    that changes. Pass it a user's function as a `Program` argument. `large_arrays` keeps XLA's
     own settings, which are faster at a network's matrix products; `hot_loop` suits a sampler;
     `one_core` stops it sharing each loop among cores that the caller will keep busy anyway.
     """
@@ -70,17 +75,15 @@ def call(function: Callable[..., Any], *args: Any, **static: Any) -> Any:
     return jax.device_get(compiled(function, *args, **static)(*args))
 
 
-def as_one_kernel(loop: Callable[..., Any], jaxpr: Any) -> Callable[..., Any]:
-    """Have XLA compile a whole loop around a small `jaxpr` as one CPU function.
+def as_one_kernel(loop: Callable[..., Any], operations: Iterable[Operation]) -> Callable[..., Any]:
+    """Have XLA compile a whole loop around a few small `operations` as one CPU function.
 
     That saves about 7 µs a turn of dispatching operations one by one. Later releases do it
     unasked; JAX 0.10 must be asked, and can do it only for plain arithmetic.
     """
     plain = jax.__version__.startswith("0.10.") and jax.default_backend() == "cpu"
     if not plain or not all(
-        equation.primitive.name in _PLAIN
-        and all(getattr(var.aval, "size", 0) <= _SMALL_ARRAY for var in equation.invars)
-        for equation in equations(jaxpr)
+        name in _PLAIN and max(sizes, default=0) <= _SMALL_ARRAY for name, sizes in operations
     ):
         return loop
 

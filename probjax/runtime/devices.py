@@ -14,12 +14,24 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from probjax.runtime.errors import DataError
-from probjax.runtime.staging import Padded, Staged
+from probjax.runtime.pytree import Pytree
 
 AXIS = "devices"
 
 # A GPU takes about as long to launch one step's kernels as a CPU takes over this many numbers.
 _WORTH_A_GPU = 1e6
+
+
+class Shareable(Pytree):
+    """A function of arrays, whose rows several devices may share. Any may come back `Padded`."""
+
+
+class Padded(Pytree):
+    """An array's first `rows`. The rest only let it divide evenly among devices."""
+
+    def __init__(self, array: jax.Array, rows: int) -> None:
+        self.array = array
+        self.rows = rows
 
 
 @dataclass(frozen=True)
@@ -62,14 +74,14 @@ class Place:
             self._require_same(tree)
 
         def put_node(node: Any) -> Any:
-            if not isinstance(node, Staged):
+            if not isinstance(node, Shareable):
                 return self._put_array(node, split=False)
-            arrays = [*node.constants, *node.bound]
+            arrays, structure = jax.tree.flatten(node)
             rows = max((len(x) for x in arrays if np.ndim(x)), default=0)
             placed = [self._put_array(x, split_rows and np.shape(x)[:1] == (rows,)) for x in arrays]
-            return Staged(node.code, placed[: len(node.constants)], placed[len(node.constants) :])
+            return jax.tree.unflatten(structure, placed)
 
-        return jax.tree.map(put_node, tree, is_leaf=lambda node: isinstance(node, Staged))
+        return jax.tree.map(put_node, tree, is_leaf=lambda node: isinstance(node, Shareable))
 
     def agree(self, number: float) -> float:
         """The largest of all the processes' numbers, so that their clocks cannot part them."""

@@ -36,11 +36,12 @@ def list_rows(faulty: Any) -> str:
 
 def suggest(name: str, known: Iterable[Any]) -> str:
     """A sentence to follow the report of an unknown name."""
+    known = list(dict.fromkeys(known))
     by_spelling = {str(other).strip().casefold(): other for other in known}
     close = difflib.get_close_matches(str(name).strip().casefold(), by_spelling, n=1)
     if close:
         return f"Did you mean {by_spelling[close[0]]!r}?"
-    return f"The choices are: {list_some(by_spelling.values(), most=20) or 'none'}."
+    return f"The choices are: {list_some(known, most=20) or 'none'}."
 
 
 def require_known(names: Iterable[str], known: Iterable[str], argument: str) -> None:

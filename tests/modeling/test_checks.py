@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 import probjax as pj
-from probjax.modeling.model import target_of
+from probjax.modeling.analysis import target_of
 
 X = np.array([0.0, 1.0, 1.0, 0.0, 1.0, 0.0])
 Y = np.array([1.0, 3.0, 2.0, 0.0, 4.0, 1.0])

@@ -12,8 +12,8 @@ from scipy import stats
 
 import probjax as pj
 from models.hierarchical import SCHOOLS, eight_schools
+from probjax.modeling.analysis import target_of
 from probjax.modeling.layout import scalar_names
-from probjax.modeling.model import target_of
 from probjax.modeling.starts import starting_region
 from probjax.runtime.compiling import call
 

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import probjax as pj
-from probjax.modeling.model import target_of
+from probjax.modeling.analysis import target_of
+from probjax.program.flow import equations
 from probjax.runtime import devices
-from probjax.runtime.staging import equations
 
 CLUSTER = Path(__file__).parents[2] / "examples" / "cluster.py"
 THREE = [f"cpu:{number}" for number in range(3)]
@@ -112,7 +112,7 @@ def test_single_precision_products_keep_all_their_digits_on_a_gpu(pretend_gpu):
         m.add("fit", -jnp.sum((X @ m.param("beta", shape=2)) ** 2))
 
     with jax.enable_x64(False):
-        jaxpr = target_of(pj.model(line)(np.eye(2))).staged.code.jaxpr
+        jaxpr = target_of(pj.model(line)(np.eye(2))).program.code.jaxpr
     [product] = [step for step in equations(jaxpr) if step.primitive.name == "dot_general"]
     assert set(product.params["precision"]) == {jax.lax.Precision.HIGHEST}
 

@@ -9,7 +9,7 @@ import probjax as pj
 from benchmarks.sampling.libraries import Result, Sampler
 from benchmarks.sampling.posteriors import QUANTITIES, Data
 from models.posteriordb import bind
-from probjax.modeling.model import target_of
+from probjax.modeling.analysis import target_of
 from probjax.runtime.compiling import compiled
 
 

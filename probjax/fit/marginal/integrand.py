@@ -18,9 +18,8 @@ from probjax.fit.objective import reported
 from probjax.modeling.layout import Layout
 from probjax.modeling.target import Target, total
 from probjax.modeling.terms import Prior
-from probjax.runtime.flow import Flow
+from probjax.program.core import trace
 from probjax.runtime.pytree import Pytree
-from probjax.runtime.staging import stage
 
 
 class Integrand(Pytree):
@@ -62,11 +61,11 @@ class Integrand(Pytree):
 
 def _location_scale_effects(target: Target, effects: tuple[str, ...]) -> tuple[str, ...]:
     """Those whose scale is estimated, and involves no effect: that would move the mode."""
-    flow = Flow(target.staged)
-    sources = flow.sources(target.layout.marks(flow.free))
+    program = target.program
+    sources = program.sources(target.layout.marks(program.free_slots))
 
     def qualifies(name: str) -> bool:
-        declared = flow.outputs.priors[name].location_scale
+        declared = program.outputs.priors[name].location_scale
         if declared is None:
             return False
         others = (declared.scale, declared.others)
@@ -91,7 +90,7 @@ def _from_standard(prior: Prior, z: Array) -> tuple[Array, Array]:
 
 def _pruned(method: Callable[..., Any], integrand: Integrand, x: Array, z: Array) -> Any:
     """A method as a function of x and z, less unused steps that are slow to differentiate."""
-    return stage(lambda x, z: method(integrand, x, z), x, z).only(lambda result: result)
+    return trace(lambda x, z: method(integrand, x, z), x, z).only(lambda result: result)
 
 
 def second_order(

@@ -25,8 +25,8 @@ from probjax.modeling.target import Target
 from probjax.optimize.bfgs import bfgs
 from probjax.optimize.curvature import measure
 from probjax.optimize.function import Point
+from probjax.program.program import Slot
 from probjax.runtime.errors import ModelError, list_some, require_count, require_known
-from probjax.runtime.flow import Flow, Slot
 from probjax.runtime.problems import warn
 
 _STEP = 1e-3  # Of differences for the Hessian: in standard errors, and at most in e-folds.
@@ -66,9 +66,9 @@ def marginal_objective(
         raise ValueError(f"quadrature is the number of nodes: at most {MOST_NODES}, often 15.")
     if jax.dtypes.canonicalize_dtype(float) != np.float64:
         raise ModelError("integrate= needs 64-bit floats. Unset JAX_ENABLE_X64, or set it to 1.")
-    flow = Flow(target.staged)
-    sources = flow.sources(target.layout.marks(flow.free))
-    for name, term in flow.outputs.observations.items():
+    program = target.program
+    sources = program.sources(target.layout.marks(program.free_slots))
+    for name, term in program.outputs.observations.items():
         corner = term.distribution._corner()
         if isinstance(corner, Slot) and sources[corner] & set(integrate):
             raise ModelError(

@@ -13,7 +13,6 @@ from probjax.fit.marginal.probing import find_entries, strands_of
 from probjax.fit.marginal.structure import Factor, Structure
 from probjax.runtime.compiling import compiled
 from probjax.runtime.devices import current_place
-from probjax.runtime.flow import Flow
 
 _MOST_STEPS = 100
 
@@ -66,7 +65,7 @@ class Effects:
         self._second = compiled(second_order, self.integrand, x, z, x, z, probes, 0)
         # The loop over probes stores every intermediate array, on pages that are mapped afresh in
         # each call if they are many. Then a program with no loop is worth its compiling.
-        few = probes[:0] if Flow(integrand.target.staged).largest_array > 500_000 else probes
+        few = probes[:0] if integrand.target.program.largest_array > 500_000 else probes
         self._plain = compiled(second_order, self.integrand, x, z, x, z, few, 0)
         self._few_probes = jax.device_put(few)
         nowhere = np.zeros(0, int)

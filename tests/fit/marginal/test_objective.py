@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import probjax as pj
 from probjax.fit.marginal import marginal_objective
-from probjax.modeling.model import target_of
+from probjax.modeling.analysis import target_of
 
 
 def objective_of(model, *integrate, quadrature=None):

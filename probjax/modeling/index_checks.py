@@ -1,0 +1,87 @@
+"""JAX clamps or drops an index that is out of range, where NumPy would raise. So check each."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from probjax.modeling.structure import Structure, names_of
+from probjax.program.alignment import SCATTERS
+from probjax.program.flow import Shape, Slot, Step
+from probjax.program.indexing import Index, indices_of, wrapped_index
+from probjax.runtime.errors import ShapeError, list_rows, list_some
+from probjax.runtime.problems import warn
+
+Lookup = Callable[[Slot], np.ndarray | None]  # A slot's value; None if it depends on a parameter.
+
+
+def check_indices(structure: Structure) -> None:
+    """Raise for an index that is out of range, and warn of a negative one in the data."""
+
+    def value_of(slot: Slot) -> np.ndarray | None:
+        return structure.evaluate(slot) if structure.is_known(slot) else None
+
+    for step in structure.flow.steps:
+        if not structure.relevant.isdisjoint(step.outputs):
+            check_step(structure, step, value_of, structure.program.shape)
+
+
+def check_step(
+    structure: Structure, step: Step, value_of: Lookup, shape_of: Callable[[Slot], Shape]
+) -> None:
+    """`check_indices` for one step, given the values and shapes of its inputs."""
+    if (slot := wrapped_index(structure.flow, step)) is not None and _is_data(structure, slot):
+        _warn_if_negative(structure, slot, value_of(slot))
+    for index in indices_of(step):
+        if _is_checked(structure, index) and (values := value_of(index.slot)) is not None:
+            size = shape_of(step.inputs[0])[index.axis]
+            whole = index.width == structure.program.shape(step.inputs[0])[index.axis] > 1
+            _require_in_range(structure, index, index.pick(values), size, whole)
+
+
+def _is_data(structure: Structure, slot: Slot) -> bool:
+    """Whether an index comes from the data, or might, unlike the -1 of `x[-1]`."""
+    if not structure.flow.shapes[slot]:
+        return False
+    return bool(structure.column_sources[slot] or structure.escaped_columns)
+
+
+def _is_checked(structure: Structure, index: Index) -> bool:
+    step = index.step
+    if step.name not in SCATTERS:
+        return not index.is_guarded
+    # JAX's own functions, such as `bincount` and `repeat`, rely on scatters that drop entries.
+    from_data = structure.column_sources[index.slot] or structure.escaped_columns
+    return step.name == "scatter-add" and bool(from_data) and not structure.is_known(step.inputs[2])
+
+
+def _warn_if_negative(structure: Structure, slot: Slot, values: np.ndarray | None) -> None:
+    if values is None or not (negative := values < 0).any():
+        return
+    columns = structure.column_sources[slot] or structure.escaped_columns
+    warn(
+        f"An index from {list_some(names_of(columns))} is {values[negative].flat[0]} in "
+        f"{list_rows(negative)}, and so counts back from the end. If it stands for a missing "
+        "category, as pandas' code -1 does, drop those rows."
+    )
+
+
+def _require_in_range(
+    structure: Structure, index: Index, values: np.ndarray, size: int, whole: bool
+) -> None:
+    wrong = (values < 0) | (values > (0 if whole else size - index.width))
+    if not wrong.any():
+        return
+    indexed = index.step.inputs[2 if index.step.name in SCATTERS else 0]
+    marks = {slot: repr(name) for name, slot in structure.slots.values.items()}
+    array = sorted(structure.flow.sources(marks)[indexed])
+    array = array or names_of(structure.column_sources[indexed])
+    columns = names_of(structure.column_sources[index.slot])
+    worst = values[wrong].flat[0]
+    raise ShapeError(
+        f"The index {worst if worst > 0 else worst - size}"
+        + (f" (from {list_some(columns)}, {list_rows(wrong)})" if columns else "")
+        + " is out of range for an array"
+        + (f" made from {list_some(array)}" if array else "")
+        + f", whose {size} entries are numbered 0 to {size - 1}. For codes that count from 1, "
+        "subtract 1, or use pj.groups(column) and its .codes."
+    )

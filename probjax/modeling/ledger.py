@@ -1,0 +1,186 @@
+"""What one run of a model function declares, and the `Evaluation` that it comes to."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probjax.modeling.columns import array_of
+from probjax.modeling.declaring import Over, Unknown, dimensions_of, fit_to_shape
+from probjax.modeling.groups import Groups
+from probjax.modeling.sites import Role, Site
+from probjax.modeling.target import Evaluation, Inspection
+from probjax.modeling.terms import Observation, sum_by_row
+from probjax.program.flow import tag
+from probjax.program.followed import Followed, Trail, follow
+from probjax.runtime.errors import ModelError, require_known
+
+
+class Ledger:
+    """Collects the statements of one run.
+
+    Each value that a statement returns is tagged, so that it has a slot of its own in the traced
+    program. Simulation and prediction put other values into those slots.
+
+    Args:
+        choose: Gives each unknown that is not `fixed` its value.
+        fixed: The values given to `Model.fix`.
+        trail: In a function that calls NumPy, that of its data.
+        plain: Whether the function cannot even take a `Followed` response.
+    """
+
+    def __init__(
+        self,
+        choose: Callable[[Unknown], Array],
+        fixed: Mapping[str, Array],
+        trail: Trail | None,
+        plain: bool,
+    ) -> None:
+        self._choose = choose
+        self._fixed = fixed
+        self._trail = trail
+        self._plain = plain
+        self.sites: dict[str, Site] = {}
+        self.unobserved: list[str] = []  # The terms whose value is None.
+        self.unknowns: dict[str, Unknown] = {}
+        self._pinned: dict[str, Unknown] = {}
+        self._over: dict[str, Over] = {}
+        self._values: dict[str, Array] = {}
+        self._observations: dict[str, Observation] = {}
+        self._responses: dict[str, Array] = {}
+        self._added: dict[str, Array] = {}
+
+    def claim(self, name: object) -> None:
+        """Refuse a name that a new statement cannot have."""
+        if not isinstance(name, str) or not name:
+            raise ModelError(f"A statement's first argument is its name, as text, not {name!r}.")
+        if name in self.sites:
+            raise ModelError(f"The name {name!r} is used twice. Each statement needs its own.")
+
+    def enter_unknown(self, unknown: Unknown) -> Array:
+        name, prior = unknown.name, unknown.prior
+        if name in self._fixed:
+            self._pinned[name] = unknown
+            value = fit_to_shape(self._fixed[name], name, unknown.shape, "The fixed value")
+        else:
+            self.unknowns[name] = unknown
+            value = self._choose(unknown)
+        self.sites[name] = Site(
+            name,
+            Role.FIXED if name in self._fixed else Role.PARAMETER,
+            unknown.shape,
+            family=None if prior.distribution is None else type(prior.distribution),
+            support=type(prior.support),
+            event_ndim=prior.support.event_ndim,
+            dimensions=dimensions_of(unknown.over),
+        )
+        self._over[name] = unknown.over
+        self._values[name] = tag(value, name)
+        return self._values[name]
+
+    def enter_derived(self, name: str, value: Array, over: Over) -> Array:
+        self.sites[name] = Site(name, Role.DERIVED, value.shape, dimensions=dimensions_of(over))
+        self._over[name] = over
+        self._values[name] = tag(value, name)
+        return self._values[name]
+
+    def enter_term(self, name: str, log_density: Array, prior_of: tuple[str, ...]) -> None:
+        role = Role.PRIOR if prior_of else Role.LIKELIHOOD
+        self.sites[name] = Site(name, role, log_density.shape, prior_of=prior_of)
+        self._added[name] = log_density
+
+    def enter_observation(self, term: Observation, given: object) -> Array:
+        """`given` is the value as the function passed it."""
+        name, support = term.name, term.distribution.support
+        value = term.value
+        if value is None:
+            self.unobserved.append(name)
+            value = jnp.zeros(term.drawn_shape(), int)
+        # A draw may take the value's place, so whole numbers must not make it an integer array.
+        dtype = value.dtype if support.integer or value.dtype.kind == "f" else np.dtype(float)
+        dtype = jax.dtypes.canonicalize_dtype(dtype)
+        self._observations[name] = term.with_value(tag(jnp.asarray(value, dtype), name))
+        self.sites[name] = Site(
+            name,
+            Role.OBSERVED,
+            value.shape,
+            family=type(term.distribution),
+            support=type(support),
+            event_ndim=support.event_ndim,
+        )
+        known = array_of(given) if isinstance(array_of(given), Followed) else value
+        if self._trail is None or not isinstance(known, Followed | np.ndarray):
+            self._responses[name] = tag(self._observations[name].value, name)
+            return self._responses[name]
+        response = _followed_response(name, known, dtype, self._trail)
+        self._responses[name] = response
+        return response.escape() if self._plain else response
+
+    def check_names(self) -> None:
+        """Refuse a name, in `fix` or `prior_of`, that turned out to be no parameter's."""
+        parameters = [*self.unknowns, *self._pinned]
+        require_known(self._fixed, parameters, "fix")
+        for site in self.sites.values():
+            require_known(site.prior_of, parameters, f"prior_of= of {site.name!r}")
+
+    def evaluation(self, blocks: Mapping[str, Array]) -> Evaluation:
+        """What the finished run comes to. `blocks` are the unknowns' unconstrained values."""
+        terms = {n: term for n, term in self._observations.items() if n not in self.unobserved}
+        usable = {name: term.usable_value() for name, term in terms.items()}
+        likelihoods = {name: term.log_likelihood(usable[name]) for name, term in terms.items()}
+        log_priors = self._log_priors(self.unknowns)
+        for name, log_density in self._added.items():
+            if self.sites[name].role is Role.LIKELIHOOD:
+                likelihoods[name] = sum_by_row(log_density)
+            elif not self.unknowns.keys().isdisjoint(self.sites[name].prior_of):
+                log_priors[name] = log_density
+        priors = {name: unknown.prior for name, unknown in self.unknowns.items()}
+        return Evaluation(
+            values={name: x for name, x in self._values.items() if name not in self._pinned},
+            priors=priors,
+            observations=self._observations,
+            log_priors=log_priors,
+            log_jacobians={n: prior.support.log_jacobian(blocks[n]) for n, prior in priors.items()},
+            log_likelihoods=likelihoods,
+            inspection=self._inspection(usable),
+        )
+
+    def _log_priors(self, unknowns: Mapping[str, Unknown]) -> dict[str, Array]:
+        return {
+            name: unknown.prior.distribution.log_prob(self._values[name])
+            for name, unknown in unknowns.items()
+            if unknown.prior.distribution is not None
+        }
+
+    def _inspection(self, usable: dict[str, Array]) -> Inspection:
+        terms = self._observations
+        in_support = {name: terms[name].in_support(value) for name, value in usable.items()}
+        for name, unknown in self._pinned.items():
+            in_support[name] = unknown.prior.support.contains(self._values[name])
+        return Inspection(
+            usable=usable,
+            supports={name: term.distribution.support for name, term in terms.items()},
+            in_support=in_support,
+            responses=self._responses,
+            added=self._added,
+            fixed_values={name: self._values[name] for name in self._pinned},
+            fixed_priors={name: unknown.prior for name, unknown in self._pinned.items()},
+            fixed_log_priors=self._log_priors(self._pinned),
+            codes={
+                name: [axis.codes if isinstance(axis, Groups) else None for axis in over]
+                for name, over in self._over.items()
+            },
+        )
+
+
+def _followed_response(name: str, value: Any, dtype: np.dtype, trail: Trail) -> Followed:
+    """A response that NumPy can take, and that has its tag once the program is read."""
+
+    def in_jax(array: Array) -> Array:
+        return tag(array.astype(dtype), name)
+
+    followed = value if isinstance(value, Followed) else Followed(value, trail)
+    return follow("observe", lambda array: array.astype(dtype), in_jax, [followed], {})

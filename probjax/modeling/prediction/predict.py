@@ -1,0 +1,237 @@
+"""Rerun a model at its fitted values, on its own rows or on new ones."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probjax.modeling.data import Data
+from probjax.modeling.identity import Fitted, Origin, origin_with_model
+from probjax.modeling.prediction.batches import run_draws, warn_of_failures
+from probjax.modeling.prediction.changes import Changes, line_up
+from probjax.modeling.prediction.effects import (
+    by_label,
+    for_new_rows,
+    ignored_predictors,
+    matched_sites,
+    tied_terms,
+)
+from probjax.modeling.prediction.faults import Obstacle, Unpredictable
+from probjax.modeling.prediction.given import read
+from probjax.modeling.prediction.plan import make_plan, run_everything
+from probjax.modeling.prediction.replay import (
+    Arrays,
+    Draw,
+    Report,
+    Scenario,
+    Traced,
+    drawn_slots,
+    trace_draw,
+)
+from probjax.modeling.prediction.requirements import (
+    check_unseen_labels,
+    require_followed_responses,
+    require_no_gaps,
+)
+from probjax.modeling.prediction.retrace import Retraced
+from probjax.modeling.prediction.settings import with_settings
+from probjax.modeling.sites import Role
+from probjax.modeling.structure import Structure
+from probjax.runtime.errors import DataError, ModelError, require_count
+from probjax.runtime.problems import warn
+
+_DRAWS_OF_A_FIT = 1000
+
+
+def predict(
+    result: Fitted, table: Any, draws: int | None, seed: int, data: Data
+) -> dict[str, np.ndarray]:
+    """Each observed term, redrawn, and each derived quantity."""
+    return rerun(result, Draw.value, None, table, data, draws, seed, redraw=True)
+
+
+def expectation(draw: Draw, name: str) -> Array:
+    """A report of an observed term's mean."""
+    return jnp.broadcast_to(draw.distribution(name).mean, draw.shape(name))  # type: ignore[attr-defined]
+
+
+def rerun(
+    result: Fitted,
+    report: Report,
+    names: Sequence[str] | None,
+    table: Any = None,
+    data: Data | None = None,
+    draws: int | None = None,
+    seed: int = 0,
+    *,
+    redraw: bool = False,
+) -> dict[str, Any]:
+    """What `report` gives for each of some statements, as arrays of shape (draw, ...).
+
+    Args:
+        result: A posterior or a fit.
+        report: Picks from one run of the model.
+        names: Of the statements. None is every observed term, and every derived quantity that can
+            be had.
+        table: New rows.
+        data: New values, by keyword.
+        draws: By default one for each that is stored; for a fit, 1,000 if anything is drawn.
+        seed: Of whatever is drawn.
+        redraw: Whether later terms get draws of the responses, rather than the data.
+    """
+    draws = None if draws is None else require_count(draws, "draws")
+    origin = origin_with_model(result)
+    fitted = origin.structure()
+    given = read(fitted, table, data or {})
+    base = with_settings(origin, fitted, given) if given else fitted
+    changes = line_up(base, given)
+    if changes.arrays:
+        require_no_gaps(base, changes.arrays, sparing_left_out=not redraw)
+        check_unseen_labels(base, changes)
+
+    pooled = result._pooled()
+    count = len(next(iter(pooled.values())))
+    stored = _stored_values(fitted, pooled, count, draws)
+    optional = [site.name for site in base.having(Role.DERIVED)] if names is None else []
+    if names is None:
+        names = [site.name for site in base.having(Role.OBSERVED, Role.DERIVED)]
+    if not names:
+        raise ModelError("The model has nothing to predict: no m.observe, and no m.derive.")
+    example = {name: value[0] for name, value in stored.items()}
+    traced = _Job(origin, fitted, base, changes, report, names, optional, example, redraw).trace()
+    for name, fault in traced.omitted.items():
+        if len(traced.omitted) == len(names):
+            raise fault
+        if isinstance(fault, Unpredictable):
+            warn(f"{name!r} is left out. {fault}")
+
+    if draws is None:  # One draw of an unseen group would add its noise to a fit's means.
+        draws = _DRAWS_OF_A_FIT if count == 1 and (redraw or traced.is_random) else count
+    results, failures = run_draws(traced.program, stored, draws, seed)
+    warn_of_failures(failures)
+    found = (name for name in names if name in results)
+    return {name: _for_labels_given(base, changes, name, results[name]) for name in found}
+
+
+@dataclass(frozen=True)
+class _Job:
+    """`base` is the `fitted` model with any new settings; `example`, one draw's stored values."""
+
+    origin: Origin
+    fitted: Structure
+    base: Structure
+    changes: Changes
+    report: Report
+    names: Sequence[str]
+    optional: Collection[str]
+    example: Arrays
+    redraw: bool
+
+    def trace(self) -> Traced:
+        """One draw: by the plan if that can be followed, and otherwise by tracing again."""
+        try:
+            traced = self._trace(self._planned())
+        except Obstacle as obstacle:
+            return self._retrace(obstacle)
+        for obstacle in (fault for fault in traced.omitted.values() if isinstance(fault, Obstacle)):
+            try:
+                again = self._retrace(obstacle)
+            except (DataError, ModelError):
+                break
+            return again if set(again.omitted) < set(traced.omitted) else traced
+        return traced
+
+    def _planned(self) -> Scenario:
+        base, changes = self.base, self.changes
+        sources = for_new_rows(base, changes)
+        is_as_fitted = base.target.layout.names == self.fitted.target.layout.names
+        for site in (site for site in matched_sites(base) if site.name not in sources):
+            labels = site.quantity.axis_labels
+            is_as_fitted &= not by_label(self.fitted, site.name, site.shape, labels)
+            if changes.labels:
+                own = base.axes.graph.of(base.slot(site.name))
+                shape = tuple(map(changes.sizes.get, own, site.shape))
+                labels = tuple(map(changes.labels.get, own, labels))
+                sources |= by_label(self.fitted, site.name, shape, labels)  # type: ignore[arg-type]
+        for message in ignored_predictors(base, changes, sources):
+            warn(message)
+        # Broadcasting hides whether an axis of one entry is that of the rows.
+        if not is_as_fitted or any(base.axes.graph.size(axis) == 1 for axis in changes.sizes):
+            raise Obstacle(
+                "The model's answer for a new row depends on which other rows come with it. "
+                "Compute any mean or scale outside the function, and pass it in."
+            )
+        drawn = drawn_slots(base, sources, self.redraw)
+        if drawn or changes.columns or changes.sizes:
+            return Scenario(make_plan(base, changes, drawn), sources, self.redraw)
+        return Scenario(run_everything(base, (), {}), sources, self.redraw)
+
+    def _retrace(self, obstacle: Obstacle) -> Traced:
+        for fault in tied_terms(self.base, self.changes).values() if self.redraw else ():
+            raise fault
+        self.origin.require_unchanged()
+        afresh = for_new_rows(self.base, self.changes)
+        retraced = Retraced(self.fitted, self.base, self.changes, afresh)
+        scenario = retraced.scenario(self.redraw)
+        traced = self._trace(scenario)
+        kept = {name: parts for name, parts in traced.read.items() if name not in traced.omitted}
+        unsound = retraced.unsound(set().union(*kept.values()), self.example)
+        failed = [name for name, parts in kept.items() if parts & unsound]
+        if failed and retraced.is_a_series_of_its_own():
+            warn(
+                "The model runs a recursion along its rows, so the new rows are a series of their "
+                "own, begun afresh, and each depends on which other rows come with it."
+            )
+            return traced
+        is_shared = any(self.base.sites[name].role is not Role.DERIVED for _, name in unsound)
+        if is_shared or any(name not in self.optional for name in failed):
+            raise obstacle
+        if failed:
+            sound = replace(self, names=[name for name in self.names if name not in failed])
+            traced = sound._trace(scenario)
+        return traced._replace(omitted={**traced.omitted, **dict.fromkeys(failed, obstacle)})
+
+    def _trace(self, scenario: Scenario) -> Traced:
+        if self.redraw:
+            require_followed_responses(scenario.plan)
+        scenario = replace(scenario, held=self._held(), tied=tied_terms(self.base, self.changes))
+        return trace_draw(scenario, self.report, self.names, self.optional, self.example)
+
+    def _held(self) -> list[str]:
+        """The terms whose values were given by keyword."""
+        held = []
+        for site in self.base.having(Role.OBSERVED) if self.changes.keywords else ():
+            columns = {c for c in self.base.columns_behind(self.base.slot(site.name)) if c.shape}
+            if columns and columns <= self.changes.keywords:
+                held.append(site.name)
+        return held
+
+
+def _stored_values(
+    fitted: Structure, pooled: Mapping[str, np.ndarray], count: int, draws: int | None
+) -> dict[str, np.ndarray]:
+    """The draws of each parameter, thinned evenly; and values fixed by label, as one draw."""
+    rows = np.arange(draws) * count // draws if draws and draws < count else slice(None)
+    stored = {}
+    for site in matched_sites(fitted):
+        dtype = fitted.flow.dtypes[fitted.slot(site.name)]
+        if site.role is Role.FIXED:
+            stored[site.name] = np.asarray(fitted.model.fixed[site.name], dtype)[None]
+        elif site.name in pooled:
+            stored[site.name] = np.asarray(pooled[site.name][rows], dtype)
+    return stored
+
+
+def _for_labels_given(base: Structure, changes: Changes, name: str, value: Any) -> Any:
+    """A derived quantity over groups has those of the new data, in their order."""
+    site = base.sites[name]
+    if site.role is not Role.DERIVED or not changes.present:
+        return value
+    for number, axis in enumerate(base.axes.graph.of(base.slot(name))[: len(site.dimensions)]):
+        places = changes.present.get(axis)
+        if places is not None and not np.array_equal(places, np.arange(value.shape[number + 1])):
+            value = value.take(places, axis=number + 1)
+    return value

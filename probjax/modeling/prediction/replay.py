@@ -1,0 +1,220 @@
+"""One draw of a model under a plan, traced as a function of two random words and stored values."""
+
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probjax.distributions.base import Distribution
+from probjax.modeling.prediction.drawing import draw_from, draw_parameter
+from probjax.modeling.prediction.effects import Source
+from probjax.modeling.prediction.faults import NoResponse, NotKept, Unpredictable
+from probjax.modeling.prediction.plan import Plan
+from probjax.modeling.sites import Role
+from probjax.modeling.structure import Structure
+from probjax.modeling.terms import Observation
+from probjax.program.core import Program, trace
+from probjax.program.flow import Shape, Slot
+from probjax.runtime.devices import full_precision
+from probjax.runtime.errors import ModelError
+
+Arrays = Mapping[str, Any]
+Report = Callable[["Draw", str], Any]  # What is wanted of a draw for the statement of this name.
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """All that a draw needs but its random words and the stored values.
+
+    Attributes:
+        sources: The parameters that do not simply have their stored values.
+        redraw: Whether later terms get a draw of each response, rather than the data.
+        held: The terms whose data later terms get even so, wherever they are not missing.
+        tied: The terms that cannot be drawn.
+    """
+
+    plan: Plan
+    sources: Mapping[str, Source]
+    redraw: bool
+    held: Collection[str] = ()
+    tied: Mapping[str, Exception] = field(default_factory=dict)
+
+
+def drawn_slots(structure: Structure, sources: Collection[str], redraw: bool) -> list[Slot]:
+    """The slots in which a `Draw` puts values of its own."""
+    responses = structure.slots.inspection.responses.values() if redraw else ()
+    return [*map(structure.slot, sources), *responses]
+
+
+class Draw:
+    """The values of a model's statements, each worked out when a report asks for it.
+
+    Attributes:
+        read: The parts that have been asked for, as (method, statement) pairs.
+        undefined: For each term that has been drawn, whether its distribution has a NaN.
+    """
+
+    def __init__(self, scenario: Scenario, words: Array, stored: Arrays) -> None:
+        self._scenario = scenario
+        self._structure = structure = scenario.plan.structure
+        self._words = words
+        self._stored = stored
+        self._responses: dict[str, Array] = {}
+        self.read: set[tuple[str, str]] = set()
+        self.undefined: dict[str, Array] = {}
+        self.is_random = False
+        names = structure.target.layout.names
+        fitted = {structure.slot(name): functools.partial(self._fitted, name) for name in names}
+        drawn = {structure.slot(n): functools.partial(self._parameter, n) for n in scenario.sources}
+        if scenario.redraw:
+            responses = structure.slots.inspection.responses.items()
+            drawn |= {slot: functools.partial(self._passed_on, name) for name, slot in responses}
+        self._run = scenario.plan.run(fitted, drawn)
+
+    def value(self, name: str) -> Array:
+        """A parameter, a derived quantity, an added log density, or a new draw of a term."""
+        if self._structure.sites[name].role is not Role.OBSERVED:
+            self.read.add(("value", name))
+            return self._run[self._structure.slot(name)]
+        if name not in self._responses:
+            self._responses[name] = self.replicates(name, ())
+        return self._responses[name]
+
+    def replicates(self, name: str, copies: Shape) -> Array:
+        """Draws of every row of a term, uncensored, and those that `where` leaves out included."""
+        distribution = self.distribution(name)
+        gaps = [jnp.isnan(leaf).any() for leaf in jax.tree.leaves(distribution)]
+        self.undefined[name] = jnp.any(jnp.array(gaps, bool))
+        return draw_from(distribution, (*copies, *self.shape(name)), self._words, name)
+
+    def shape(self, name: str) -> Shape:
+        return self._scenario.plan.shape(self._structure.slot(name))
+
+    def distribution(self, name: str) -> Distribution:
+        """That of an observed term."""
+        if name in self._scenario.tied:
+            raise self._scenario.tied[name]
+        return self._distribution(name)
+
+    def data(self, name: str) -> tuple[Array, Array | None, Array | None, Array | None]:
+        """A term's value, `where`, `weights` and `censored`."""
+        self.read.add(("data", name))
+        term = self._structure.slots.observations[name]
+        return self._run.read((term.value, term.where, term.weights, term.censored))
+
+    def log_likelihood(self, name: str) -> Array:
+        """A likelihood term's weighted log density, row by row."""
+        slot = self._structure.slots.log_likelihoods[name]
+        if self._structure.sites[name].role is not Role.OBSERVED:
+            value = self.value(name)
+            return jnp.sum(value, axis=tuple(range(1, value.ndim)))
+        if slot not in self._scenario.plan.changed:
+            self.read |= {("arguments", name), ("data", name)}
+            return self._run[slot]
+        return Observation(name, self._distribution(name), *self.data(name)).log_likelihood()
+
+    def arguments(self, name: str) -> list[Array]:
+        """The arrays in a term's distribution, or in a parameter's prior."""
+        slots = self._structure.slots
+        return jax.tree.leaves(
+            self._run.read((slots.observations | slots.priors)[name].distribution)
+        )
+
+    def is_in_support(self, name: str) -> Array:
+        """Whether a parameter's value is."""
+        return jnp.all(
+            self._run.read(self._structure.prior(name).support).contains(self.value(name))
+        )
+
+    def _distribution(self, name: str) -> Distribution:
+        self.read.add(("arguments", name))
+        return self._run.read(self._structure.slots.observations[name].distribution)
+
+    def _fitted(self, name: str) -> Array:
+        if name not in self._stored:
+            raise NotKept(f"This needs the draws of {name!r}. Sample again with it in keep=.")
+        return self._stored[name]
+
+    def _parameter(self, name: str) -> Array:
+        source = self._scenario.sources[name]
+        shape = self.shape(name)
+        unseen = source.unseen(len(shape))
+        kept = None
+        if not unseen.all():
+            kept = self._fitted(name)
+            for axis, places in enumerate(source.places):
+                kept = jnp.take(kept, np.maximum(places, 0), axis=axis)
+        if kept is not None and not unseen.any():
+            return kept
+        self.is_random = True
+        self.read.add(("arguments", name))
+        prior = self._run.read(self._structure.prior(name))
+        drawn = draw_parameter(prior, shape, self._words, name)
+        return drawn if kept is None else jnp.where(unseen, drawn, kept)
+
+    def _passed_on(self, name: str) -> Array:
+        """What `m.observe` returns."""
+        dtype = self._structure.flow.dtypes[self._structure.slots.inspection.responses[name]]
+        if name not in self._scenario.held:
+            return jnp.asarray(self.value(name), dtype)
+        given = self._run[self._structure.slot(name)]
+        if isinstance(given, np.ndarray) and not np.isnan(given).any():
+            return given  # type: ignore[return-value]
+        return jnp.where(jnp.isnan(given), jnp.asarray(self.value(name), dtype), given)
+
+
+class Traced(NamedTuple):
+    """A `program` from (words, stored values) to (results, undefined), both by name.
+
+    Attributes:
+        omitted: Why each of the optional results that it lacks could not be had.
+        read: For each result, the parts of the model that it was first to need.
+        is_random: Whether any parameter is drawn.
+    """
+
+    program: Program
+    omitted: Mapping[str, Exception]
+    read: Mapping[str, set[tuple[str, str]]]
+    is_random: bool
+
+
+def trace_draw(
+    scenario: Scenario,
+    report: Report,
+    names: Sequence[str],
+    optional: Collection[str],
+    stored: Arrays,
+) -> Traced:
+    """Trace `report` for each of `names`. `stored` has an example of each stored value."""
+    omitted: dict[str, Exception] = {}
+    read: dict[str, set[tuple[str, str]]] = {}
+    draws: list[Draw] = []
+
+    def one_draw(words: Array, stored: Arrays) -> tuple[Arrays, Arrays]:
+        draws.append(draw := Draw(scenario, words, stored))
+        results = {}
+        for name in names:
+            draw.read = read[name] = set()
+            try:
+                results[name] = report(draw, name)
+            except (NoResponse, NotKept, Unpredictable) as fault:
+                if name not in optional:
+                    raise
+                omitted[name] = fault
+        return results, draw.undefined
+
+    try:
+        with full_precision():
+            words = np.zeros(2, np.uint32)
+            program = trace(one_draw, words, dict(stored), of=scenario.plan.structure.program)
+    except jax.errors.UnexpectedTracerError:
+        raise ModelError(
+            "A distribution in the model holds a function that closes over a parameter or the "
+            "data, so it cannot be rebuilt for other values. Store those as its attributes."
+        ) from None
+    return Traced(program, omitted, read, draws[-1].is_random)

@@ -1,0 +1,135 @@
+"""`Structure`: all that is known about a model, from one trace of its function."""
+
+import functools
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from probjax.distributions.base import is_built_in
+from probjax.modeling.axes import ModelAxes, statement_inputs, value_slot
+from probjax.modeling.columns import Column, columns_of
+from probjax.modeling.record import ModelRecord
+from probjax.modeling.sites import Role, Site
+from probjax.modeling.target import Evaluation, Target
+from probjax.modeling.terms import Prior
+from probjax.program.core import Program
+from probjax.program.flow import Flow, Slot
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """A model as it was when it was traced. Nothing that it does calls the function again.
+
+    Attributes:
+        model: With its data as the function took them.
+        target: What is fitted or sampled.
+        program: The same computation, to be read. It starts from the data's columns, even where
+            NumPy has turned those into the target's constants.
+        from_numpy: The values that NumPy gave for some of its slots.
+        is_traced: Whether the target's first bound arguments are the columns too.
+        unobserved: The terms whose value is None.
+    """
+
+    model: ModelRecord
+    target: Target
+    program: Program
+    from_numpy: Mapping[Slot, np.ndarray]
+    is_traced: bool
+    unobserved: tuple[str, ...]
+
+    @functools.cached_property
+    def sites(self) -> dict[str, Site]:
+        """Every statement by name, in the function's order."""
+        return {site.name: site for site in self.target.sites}
+
+    @functools.cached_property
+    def columns(self) -> dict[Column, Slot]:
+        """Each array in the data, with its slot."""
+        return dict(zip(columns_of(self.model.data), self.program.bound_slots, strict=False))
+
+    @functools.cached_property
+    def axes(self) -> ModelAxes:
+        return ModelAxes(self.program, self.sites, self.columns)
+
+    @functools.cached_property
+    def column_sources(self) -> dict[Slot, frozenset[Column]]:
+        """For each slot, the columns that it is computed from."""
+        return self.flow.sources({slot: column for column, slot in self.columns.items()})
+
+    @functools.cached_property
+    def relevant(self) -> frozenset[Slot]:
+        """The slots that the function computes for its statements: not those of the densities."""
+        return self.flow.upstream(statement_inputs(self.program))
+
+    @functools.cached_property
+    def escaped_columns(self) -> frozenset[Column]:
+        """Those whose entries have left for code in which they cannot be followed."""
+        arrays = [slot for slot in self.slots.inspection.escaped if self.flow.shapes[slot]]
+        return self.columns_behind(arrays)
+
+    @functools.cached_property
+    def response_columns(self) -> frozenset[Column]:
+        """Those that make up the observed values, and their `where`, `weights` and `censored`."""
+        terms = self.slots.observations.values()
+        return self.columns_behind([(t.value, t.where, t.weights, t.censored) for t in terms])
+
+    @functools.cached_property
+    def tested_columns(self) -> frozenset[Column]:
+        """Those that the function itself tests for missing values."""
+        tests = (step for step in self.flow.steps if step.name in ("ne", "is_finite"))
+        tested = {step.inputs[0] for step in tests if len(set(step.inputs)) == 1}  # x != x.
+        return frozenset(column for column, slot in self.columns.items() if slot in tested)
+
+    @property
+    def flow(self) -> Flow:
+        return self.program.flow
+
+    @property
+    def slots(self) -> Evaluation:
+        """The program's result, with a slot in place of each array."""
+        return self.program.outputs
+
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether it holds no class or derivative rule of the user's, which might read globals."""
+        terms = [*self.slots.observations.values(), *self.slots.priors.values()]
+        families = [term.distribution for term in terms if term.distribution is not None]
+        return self.program.code.rules is None and all(map(is_built_in, families))
+
+    def having(self, *roles: Role) -> list[Site]:
+        """The statements of these kinds."""
+        return [site for site in self.target.sites if site.role in roles]
+
+    def slot(self, name: str) -> Slot:
+        """Where a statement's value is: the observed one, or for `m.add` the log density."""
+        return value_slot(self.program, self.sites[name])
+
+    def prior(self, name: str) -> Prior:
+        """The slots of a parameter's prior, fixed or not."""
+        return (self.slots.priors | self.slots.inspection.fixed_priors)[name]
+
+    def columns_behind(self, slots: Any) -> frozenset[Column]:
+        """The columns that a pytree of slots is computed from."""
+        sources = (self.column_sources[slot] for slot in jax.tree.leaves(slots))
+        return frozenset[Column]().union(*sources)
+
+    def known(self, replaced: Collection[Slot] = ()) -> dict[Slot, Any]:
+        """The values that need no computing, even if those in some slots are `replaced`."""
+        stale = self.flow.downstream(replaced) if self.from_numpy else ()
+        return self.program.known | {s: x for s, x in self.from_numpy.items() if s not in stale}
+
+    def evaluate(self, slots: Any) -> Any:
+        """The values of a pytree of slots that depend on no parameter."""
+        return self.program.evaluate(slots, known=self.from_numpy)
+
+    def is_known(self, slot: Slot | None) -> bool:
+        """Whether there is such a slot, and it depends on no parameter."""
+        return slot is not None and slot not in self.program.varying
+
+
+def names_of(columns: Iterable[Column]) -> list[str]:
+    """Columns as a message quotes them."""
+    return sorted(repr(column.name) for column in columns)

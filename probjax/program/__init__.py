@@ -1,0 +1,1 @@
+"""The only reader of jaxprs: tracing, dependence, axes, evaluation in NumPy, and rewriting."""

@@ -1,0 +1,156 @@
+"""Where a program indexes an array, and with what."""
+
+from collections.abc import Iterator, Mapping
+from typing import Generic, NamedTuple
+
+import numpy as np
+
+from probjax.program.alignment import SCATTERS
+from probjax.program.flow import Flow, Mark, Slot, Step
+from probjax.program.host import HOST
+from probjax.program.running import scanned
+
+# These pass on the entries of their first input unchanged, though perhaps not all of them.
+COPYING = (
+    *("broadcast_in_dim", "convert_element_type", "copy", "dynamic_slice", "gather", "name"),
+    *("reshape", "rev", "slice", "squeeze", "stop_gradient", "transpose"),
+)
+PER_GROUP = "per_group"  # The host function (codes, column) that keeps one entry for each code.
+
+
+class Index(NamedTuple):
+    """One axis that a step indexes. The array is the step's first input.
+
+    Attributes:
+        axis: Of the array.
+        operand: Which input holds the index.
+        column: Where it is on that input's last axis; None if the input is the index itself.
+        width: How many entries are taken at each index.
+    """
+
+    step: Step
+    axis: int
+    operand: int
+    column: int | None
+    width: int
+
+    @property
+    def slot(self) -> Slot:
+        return self.step.inputs[self.operand]
+
+    @property
+    def is_guarded(self) -> bool:
+        """Whether the user has said what an index out of range should give."""
+        fill = self.step.params.get("fill_value")
+        return not (fill is None or np.isnan(fill) or fill == np.iinfo(np.int64).min)
+
+    def pick(self, indices: np.ndarray) -> np.ndarray:
+        """This axis's indices, from the value of `slot`."""
+        return indices if self.column is None else indices[..., self.column]
+
+
+def indices_of(step: Step) -> list[Index]:
+    """The axes that a step indexes, if any."""
+    if step.name == "dynamic_slice":
+        widths = enumerate(step.params["slice_sizes"])
+        return [Index(step, axis, axis + 1, None, width) for axis, width in widths]
+    if step.name == "gather":
+        axes = enumerate(step.params["dimension_numbers"].start_index_map)
+        return [Index(step, axis, 1, j, step.params["slice_sizes"][axis]) for j, axis in axes]
+    if step.name in SCATTERS:
+        axes = enumerate(step.params["dimension_numbers"].scatter_dims_to_operand_dims)
+        return [Index(step, axis, 1, j, 1) for j, axis in axes]
+    return []
+
+
+def wrapped_index(flow: Flow, step: Step) -> Slot | None:
+    """The slot of i, if the step is JAX's `where(i < 0, i + size, i)` for a negative index."""
+    if step.name != "select_n" or len(step.inputs) != 3:
+        return None
+    test, index, shifted = step.inputs
+    for slot, name in ((test, "lt"), (shifted, "add")):
+        maker = flow.makers.get(slot)
+        if maker is None or maker.name != name or maker.inputs[0] != index:
+            return None
+    limit = flow.literals.get(flow.makers[test].inputs[1])
+    return index if flow.dtypes[index].kind in "iu" and np.array_equal(limit, 0) else None
+
+
+def is_per_group(step: Step) -> bool:
+    return step.name == HOST.name and step.params["function"].name == PER_GROUP
+
+
+class Copies(Generic[Mark]):
+    """Follows marked integer arrays for as long as their entries stay what they were.
+
+    Attributes:
+        marks: The slots whose entries all come from one marked array.
+        indices: Each index that is such a copy, with its mark.
+        comparisons: Each pair of marks whose copies are tested for equality.
+        arithmetic: The steps that compute with a copy, other than by testing for equality.
+    """
+
+    def __init__(self, flow: Flow, marks: Mapping[Slot, Mark]) -> None:
+        self.marks = dict(marks)
+        self.indices: list[tuple[Index, Mark]] = []
+        self.comparisons: list[tuple[Mark, Mark]] = []
+        self.arithmetic: dict[Step, Mark] = {}
+        self._flow = flow
+        self._columns: dict[Slot, list[Mark | None]] = {}  # Of indices for several axes at once.
+        for step in (inner for outer in flow.steps for inner in outer.nested()):
+            self._visit(step)
+
+    def _visit(self, step: Step) -> None:
+        marks = [self.marks.get(slot) for slot in step.inputs]
+        for index in indices_of(step):
+            mark = marks[index.operand]
+            if index.slot in self._columns and index.column is not None:
+                mark = self._columns[index.slot][index.column]
+            if mark is not None and index.width == 1:
+                self.indices.append((index, mark))
+        if all(mark is None for mark in marks):
+            return
+        if step.bodies:
+            passed = ((inner, self.marks.get(outer)) for outer, inner in self._passed_in(step))
+            self.marks.update((inner, mark) for inner, mark in passed if mark is not None)
+        elif step.name in COPYING:
+            self._copy(step, marks[0])
+        elif is_per_group(step):
+            self._copy(step, marks[1])
+        elif wrapped_index(self._flow, step) is not None:
+            self._copy(step, marks[1])
+            for slot in (step.inputs[0], step.inputs[2]):
+                self.arithmetic.pop(self._flow.makers[slot], None)
+        elif self._joins_columns(step):
+            self._columns[step.outputs[0]] = marks
+        elif step.name in ("eq", "ne"):
+            if marks[0] is not None and marks[1] is not None:
+                self.comparisons.append((marks[0], marks[1]))
+        elif step.name not in SCATTERS:
+            self.arithmetic[step] = next(mark for mark in marks if mark is not None)
+
+    def _copy(self, step: Step, mark: Mark | None) -> None:
+        if mark is not None:
+            self.marks[step.outputs[0]] = mark
+
+    def _joins_columns(self, step: Step) -> bool:
+        shape = self._flow.shapes[step.outputs[0]]
+        along_last = step.name == "concatenate" and step.params["dimension"] == len(shape) - 1
+        integer = self._flow.dtypes[step.outputs[0]].kind in "iu"
+        return along_last and integer and shape[-1] == len(step.inputs)
+
+    def _passed_in(self, step: Step) -> Iterator[tuple[Slot, Slot]]:
+        """Pairs of an input and its slot in a body, except for what a loop carries and changes."""
+        body = step.bodies[-1]
+        if step.name == "while":
+            first = step.params["cond_nconsts"]
+            constants = step.inputs[first : first + step.params["body_nconsts"]]
+            yield from zip(constants, body.inputs, strict=False)
+        elif step.name == "scan":
+            carries = scanned(self._flow, step.outputs, body.outputs).count(False)
+            whole = scanned(self._flow, step.inputs, body.inputs).count(False)
+            pairs = list(zip(step.inputs, body.inputs, strict=True))
+            yield from pairs[: whole - carries] + pairs[whole:]
+        else:
+            for body in step.bodies:
+                yield from zip(step.inputs[::-1], body.inputs[::-1], strict=False)
