@@ -60,6 +60,7 @@ class ModelAxes:
         self.mismatches: list[Mismatch] = []
         self.clashes: list[tuple[Site, Site]] = []
         self._indexed: set[Column] = set()
+        self._join_per_group()
         self._join_levels()
         self._classify()
         self._join_unfollowed_columns()
@@ -103,12 +104,14 @@ class ModelAxes:
             for step, mark in self.codes.arithmetic.items()
         )
 
-    def _join_levels(self) -> None:
+    def _join_per_group(self) -> None:
         for step in filter(is_per_group, self._program.flow.steps):
             codes, column = step.inputs
             self.graph.join((codes, 0), (column, 0))
             for number in range(1, len(self._program.shape(column))):
                 self.graph.join((column, number), (step.outputs[0], number))
+
+    def _join_levels(self) -> None:
         declared = self._declared_labels()
         pairs = [*self._labelled_by_columns()]
         uses = [((index.step.inputs[0], index.axis), mark) for index, mark in self.codes.indices]

@@ -46,10 +46,12 @@ def require_responses(structure: Structure) -> None:
 def _check_gaps(structure: Structure, analyse: Analyse) -> None:
     """A missing value may reach a term only in a row left out, or if the model tests for it."""
     gappy = [c for c in structure.columns if c.gaps() and c not in structure.tested_columns]
-    if faulty := [column.gaps() for column in gappy if _reaches_a_term(structure, column)]:
+    if spoilt := {column: term for column in gappy if (term := _term_reached(structure, column))}:
+        terms = list_some(map(repr, dict.fromkeys(spoilt.values())))
+        gaps = "; ".join(column.gaps() for column in spoilt)
         raise DataError(
-            f"Values are missing (NaN, None or NA) from {'; '.join(faulty)}. Drop or fill in those "
-            "rows, or leave them out with where= in m.observe."
+            f"The density of {terms} needs values that are missing (NaN, None or NA) from {gaps}. "
+            "Drop or fill in those rows, or leave them out with where= in m.observe."
         )
     for column in gappy:
         if column in structure.escaped_columns and _count_as_numbers(structure, column, analyse):
@@ -60,8 +62,8 @@ def _check_gaps(structure: Structure, analyse: Analyse) -> None:
             )
 
 
-def _reaches_a_term(structure: Structure, column: Column) -> bool:
-    """Whether a column's missing values take part in the density."""
+def _term_reached(structure: Structure, column: Column) -> str | None:
+    """The first term in which a column's missing values take part, if any."""
     run = structure.slots
     reached = structure.flow.downstream([structure.columns[column]])
     masks = left_out_rows(structure)
@@ -70,15 +72,15 @@ def _reaches_a_term(structure: Structure, column: Column) -> bool:
             continue
         term = run.observations.get(name)
         if term is None or (term.where is None and term.weights is None):
-            return True
+            return name
         if not reached.isdisjoint(jax.tree.leaves((term.where, term.weights))):
-            return True
+            return name
         # The rows of its value that count are checked against its support.
         if reached.isdisjoint(jax.tree.leaves((term.distribution, term.censored))):
             continue
         if name not in masks or not _only_in_rows(structure, column, name, masks[name]):
-            return True
-    return False
+            return name
+    return None
 
 
 def _only_in_rows(structure: Structure, column: Column, name: str, left_out: np.ndarray) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from probjax.modeling.data import Data, Matrix, describe_gaps
 from probjax.modeling.groups import Groups
 from probjax.runtime.pytree import is_numeric
 
-Path = tuple[Hashable, ...]  # An argument's name, and then keys into it.
+Path = tuple[Any, ...]  # An argument's name, and then keys into it.
 
 
 @dataclass(frozen=True, eq=False)

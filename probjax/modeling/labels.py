@@ -3,6 +3,7 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -73,7 +74,7 @@ def has_labels(value: object) -> bool:
     return isinstance(value, pd.Series | pd.DataFrame | Mapping)
 
 
-def in_order_of(value: object, labels: Sequence[Labels | None], name: str) -> object:
+def in_order_of(value: Any, labels: Sequence[Labels | None], name: str) -> Any:
     """A user's value for a quantity, in the order of the quantity's labels.
 
     Args:

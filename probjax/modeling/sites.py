@@ -56,5 +56,5 @@ class Site:
     @property
     def quantity(self) -> Quantity:
         """Its name, shape and labels, as a result keeps them."""
-        first, *rest = [dimension.labels for dimension in self.dimensions] or [None]
-        return Quantity(self.name, self.shape, first, tuple(filter(None, rest)))
+        labels = tuple(dimension.labels for dimension in self.dimensions)
+        return Quantity(self.name, self.shape, labels[0] if labels else None, labels[1:])

@@ -14,7 +14,7 @@ from probjax.modeling.columns import Column, columns_of
 from probjax.modeling.record import ModelRecord
 from probjax.modeling.sites import Role, Site
 from probjax.modeling.target import Evaluation, Target
-from probjax.modeling.terms import Prior
+from probjax.modeling.terms import Observation, Prior
 from probjax.program.core import Program
 from probjax.program.flow import Flow, Slot
 
@@ -95,7 +95,10 @@ class Structure:
     @property
     def is_self_contained(self) -> bool:
         """Whether it holds no class or derivative rule of the user's, which might read globals."""
-        terms = [*self.slots.observations.values(), *self.slots.priors.values()]
+        terms: list[Observation | Prior] = [
+            *self.slots.observations.values(),
+            *self.slots.priors.values(),
+        ]
         families = [term.distribution for term in terms if term.distribution is not None]
         return self.program.code.rules is None and all(map(is_built_in, families))
 

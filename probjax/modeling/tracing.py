@@ -105,7 +105,9 @@ def _trace_in(form: Form, model: ModelRecord) -> Trace:
         return ledgers[-1].evaluation(blocks)
 
     arrays = known if trail is None else []
-    jax.eval_shape(lambda *args: run(*args, _placeholder), arrays, dict(model.fixed))
+    jax.eval_shape(
+        lambda arrays, fixed: run(arrays, fixed, _placeholder), arrays, dict(model.fixed)
+    )
     blocks = {name: _block(unknown) for name, unknown in ledgers[0].unknowns.items()}
     if trail is not None:
         trail.forget()

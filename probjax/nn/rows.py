@@ -54,13 +54,13 @@ def in_batches(function: Callable[..., Any], params: Any, *arrays: np.ndarray) -
     size = min(len(arrays[0]), int(np.clip(_BATCH_NUMBERS // arrays[0][0].size, 32, 1024)))
     example = [array[:size] for array in arrays]
     program = trace(function, params, *example)
-    run = compiled(Program.__call__, program, params, *example, large_arrays=True)
+    one_batch = compiled(Program.__call__, program, params, *example, large_arrays=True)
 
     def run(params: Any, *arrays: np.ndarray) -> Any:
         rows, params, joined = len(arrays[0]), jax.device_put(params), None
         for first in range(0, rows, size):
             first = min(first, rows - size)  # The last batch overlaps, to keep its shape.
-            part = jax.device_get(run(program, params, *(a[first:][:size] for a in arrays)))
+            part = jax.device_get(one_batch(program, params, *(a[first:][:size] for a in arrays)))
             if rows == size:
                 return jax.tree.map(np.array, part)
             leaves, structure = jax.tree.flatten(part)

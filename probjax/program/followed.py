@@ -79,7 +79,9 @@ class Followed(jax.core.Tracer):
         # JAX often asks just to know. Where it wants the entries it converts this, and they escape.
         return self
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(
+        self, dtype: Any = None, context: None = None, copy: bool | None = None
+    ) -> np.ndarray:
         return np.array(self.escape(), dtype, copy=copy or None)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:

@@ -72,7 +72,7 @@ def wrapped_index(flow: Flow, step: Step) -> Slot | None:
         maker = flow.makers.get(slot)
         if maker is None or maker.name != name or maker.inputs[0] != index:
             return None
-    limit = flow.literals.get(flow.makers[test].inputs[1])
+    limit = flow.literals.get(flow.makers[test].inputs[1], np.nan)
     return index if flow.dtypes[index].kind in "iu" and np.array_equal(limit, 0) else None
 
 

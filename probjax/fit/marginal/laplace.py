@@ -25,7 +25,7 @@ from probjax.modeling.target import Target
 from probjax.optimize.bfgs import bfgs
 from probjax.optimize.curvature import measure
 from probjax.optimize.function import Point
-from probjax.program.program import Slot
+from probjax.program.flow import Slot
 from probjax.runtime.errors import ModelError, list_some, require_count, require_known
 from probjax.runtime.problems import warn
 

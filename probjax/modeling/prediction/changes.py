@@ -201,7 +201,7 @@ def _placed(
     if not values.ndim:
         return np.arange(len(labels)), values
     by_row = [key for key in keys if np.shape(key.codes) in ((), values.shape[:1])]
-    index = entry.index
+    index = entry.labels
     # Beside a column of labels, an index of integers is that of the table they were both cut from.
     if index is not None and not (by_row and index.dtype.kind == "i"):
         places = places_of(index.tolist(), labels)

@@ -22,13 +22,13 @@ class Entry(NamedTuple):
             if it is withheld. For any other argument, whatever `bind` makes of it.
         in_table: Whether the table has such a column, so that its rows are new ones.
         by_keyword: Whether the value came by keyword.
-        index: The labels that a keyword's entries came with, if any.
+        labels: The labels that a keyword's entries came with, if any.
     """
 
     value: Any
     in_table: bool
     by_keyword: bool
-    index: pd.Index | None = None
+    labels: pd.Index | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:

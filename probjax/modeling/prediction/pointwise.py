@@ -93,7 +93,7 @@ def row_weights(rows: Rows) -> np.ndarray:
 def column_of(result: Fitted, name: str) -> Any:
     """The fitted argument of this name, or the column of that name in a table or a dict."""
     structure = structure_of(result)
-    columns = {}
+    columns: dict[Any, Any] = {}
     for column in structure.columns:
         columns[column.path[-1]] = column.value
         if isinstance(column.value, Matrix):
@@ -101,5 +101,5 @@ def column_of(result: Fitted, name: str) -> Any:
                 label: column.value[label] for label in column.value.columns if label == name
             }
     columns |= structure.model.data
-    require_known([name], columns, "x")  # type: ignore[arg-type]
+    require_known([name], columns, "x")
     return columns[name]

@@ -136,9 +136,9 @@ class _Job:
             traced = self._trace(self._planned())
         except Obstacle as obstacle:
             return self._retrace(obstacle)
-        for obstacle in (fault for fault in traced.omitted.values() if isinstance(fault, Obstacle)):
+        for first in (fault for fault in traced.omitted.values() if isinstance(fault, Obstacle)):
             try:
-                again = self._retrace(obstacle)
+                again = self._retrace(first)
             except (DataError, ModelError):
                 break
             return again if set(again.omitted) < set(traced.omitted) else traced

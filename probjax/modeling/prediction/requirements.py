@@ -77,8 +77,8 @@ def _is_a_sequence(structure: Structure, axis: Axis) -> bool:
     """Whether a term depends on the order of an axis's entries, as through a running sum."""
     graph = structure.axes.graph
     terms = [term.distribution for term in structure.slots.observations.values()]
-    terms += [structure.slot(site.name) for site in structure.having(Role.LIKELIHOOD)]
-    needed = structure.flow.upstream(jax.tree.leaves(terms))
+    added = [structure.slot(site.name) for site in structure.having(Role.LIKELIHOOD)]
+    needed = structure.flow.upstream(jax.tree.leaves((terms, added)))
     for step in structure.flow.steps:
         if graph.passes_on(step) and not needed.isdisjoint(step.outputs):
             read, made = graph.crossing(step)

@@ -7,24 +7,11 @@ import pytest
 from scipy import stats
 
 import probjax as pj
+from tests.prediction.known import Known, sharp
 
 EFFECTS = {"a": -10.0, "b": 0.0, "c": 10.0}
 TABLE = pd.DataFrame({"g": list("abc") * 2, "x": np.arange(6.0), "y": np.zeros(6)})
 VALUES = {"mu": 100.0, "alpha": list(EFFECTS.values()), "beta": 2.0}
-
-
-class Known:
-    """A result with given values, so that each prediction has an exact answer."""
-
-    predict = pj.Fit.predict
-    _pooled = pj.Fit._pooled
-
-    def __init__(self, model, **params):
-        self.model, self.params = model, params
-
-
-def sharp(mean):
-    return pj.Normal(mean, 1e-9)
 
 
 @pj.model
@@ -133,8 +120,7 @@ def test_indices_and_centring_inside_are_not_silent():
         m.observe("y", sharp(m.param("a", shape=2)[i] + x - x.mean()), y)
 
     result = Known(centred([0, 1], [1.0, 2.0], [0.0, 0.0]), a=[1, 2])
-    with pytest.warns(pj.InferenceWarning, match="other rows"):
-        result.predict(x=[5.0, 6.0])
+    assert result.predict(x=[5.0, 6.0])["y"][0] == pytest.approx([1 + 5 - 1.5, 2 + 6 - 1.5])
     with pytest.raises(pj.DataError, match="out of range"):
         result.predict(i=[0, 2])
 
