@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
+import numpy as np
 
 from probjax.modeling.columns import Column
 from probjax.modeling.labels import Labels
@@ -61,6 +62,7 @@ class ModelAxes:
         self.clashes: list[tuple[Site, Site]] = []
         self._indexed: set[Column] = set()
         self._join_per_group()
+        self._join_row_numbers()
         self._join_levels()
         self._classify()
         self._join_unfollowed_columns()
@@ -110,6 +112,21 @@ class ModelAxes:
             self.graph.join((codes, 0), (column, 0))
             for number in range(1, len(self._program.shape(column))):
                 self.graph.join((column, number), (step.outputs[0], number))
+
+    def _join_row_numbers(self) -> None:
+        """`a[arange(n), k]` pairs the rows of `a` with those of the result."""
+        flow = self._program.flow
+        known = self._program.known
+        counts = [step.outputs[0] for step in flow.steps if step.name == "iota"]
+        counts += [slot for slot in flow.constants if _counts_from_zero(known[slot])]
+        # JAX wraps a NumPy index by a test for negative entries that it has already worked out.
+        selections = (s for s in flow.steps if s.name == "select_n" and s.inputs[1] in counts)
+        counts += [s.outputs[0] for s in selections if not np.any(known.get(s.inputs[0], True))]
+        numbers = {slot: slot for slot in counts if len(flow.shapes[slot]) == 1}
+        for index, slot in Copies(flow, numbers).indices if numbers else ():
+            indexed = (index.step.inputs[0], index.axis)
+            if self.graph.size(indexed) == flow.size(slot):
+                self.graph.join(indexed, (slot, 0))
 
     def _join_levels(self) -> None:
         declared = self._declared_labels()
@@ -244,6 +261,11 @@ def statement_inputs(program: Program) -> list[Slot]:
     inspection = run.inspection
     priors = (run.priors, inspection.fixed_priors)
     return jax.tree.leaves((run.values, priors, run.observations, inspection.added))
+
+
+def _counts_from_zero(value: np.ndarray) -> bool:
+    is_integers = np.ndim(value) == 1 and value.dtype.kind == "i"
+    return is_integers and np.array_equal(value, np.arange(len(value)))
 
 
 def _adds_up(step: Step) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,9 +39,9 @@ class Column:
     def is_labels(self) -> bool:
         return isinstance(self.value, Groups)
 
-    def gaps(self) -> str:
-        """Where values are missing; "" if nowhere."""
-        return describe_gaps(self.name, self.value)
+    def gaps(self, found: Callable[[Any], Any] = np.isnan) -> str:
+        """Where values are missing (or are others that `found` marks); "" if nowhere."""
+        return describe_gaps(self.name, self.value, found)
 
     def holding(self, array: Any) -> Any:
         """The value, with another array in it."""

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from probjax.distributions.supports import Real, Support
-from probjax.modeling.data import Data, describe_gaps
+from probjax.modeling.columns import columns_of
+from probjax.modeling.data import Data
 from probjax.modeling.labels import in_order_of
 from probjax.modeling.layout import Quantity
 from probjax.modeling.target import Target
@@ -109,8 +110,8 @@ def best_start(
 
 def explain_no_start(target: Target, x: np.ndarray, data: Data) -> NoReturn:
     """Raise the error that names the term whose value or gradient is not finite at `x`."""
-    gaps = [where for name in data if (where := describe_gaps(name, data[name], np.isnan))]
-    infinite = [where for name in data if (where := describe_gaps(name, data[name], np.isinf))]
+    gaps = [where for column in columns_of(data) if (where := column.gaps(np.isnan))]
+    infinite = [where for column in columns_of(data) if (where := column.gaps(np.isinf))]
 
     def terms(x: jax.Array) -> dict[str, jax.Array]:
         run = target.evaluate(x)

@@ -27,6 +27,9 @@ Function = Callable[..., Any]
 _OUTER_TRACE = jax.core.Trace()
 _MOST_CALLS = 2000  # More than these are a Python loop over rows, which is not worth following.
 _READ_NO_ENTRIES = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
+_METHODS = """all any argmax argmin argpartition argsort astype choose clip compress conj conjugate
+copy cumprod cumsum diagonal dot flatten max mean min nonzero prod ravel repeat reshape round
+searchsorted sort squeeze std sum swapaxes take trace transpose var"""
 
 
 class CannotFollow(TypeError):
@@ -97,17 +100,6 @@ class Followed(jax.core.Tracer):
         module = {"numpy": jnp, "numpy.linalg": jnp.linalg}.get(function.__module__)
         equivalent = getattr(module, function.__name__, None)
         return follow(function.__name__, function, equivalent, args, options)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            return super().__getattr__(name)
-        if not callable(getattr(np.ndarray, name)):
-            return follow(name, getattr, getattr, (self, name), {})
-
-        def method(array: Any, *args: Any, **options: Any) -> Any:
-            return getattr(array, name)(*args, **options)
-
-        return lambda *args, **options: follow(name, method, method, (self, *args), options)
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
         raise CannotFollow("An array is changed in place.")
@@ -247,6 +239,22 @@ def _operator(name: str, function: Function, reflected: bool = False) -> Functio
     return method
 
 
+def _method(name: str) -> Function:
+    def call(array: Any, *args: Any, **options: Any) -> Any:
+        return getattr(array, name)(*args, **options)
+
+    def method(self: Followed, *args: Any, **options: Any) -> Any:
+        if _meets_jax([args, options]):
+            return getattr(jax.core.Tracer, name)(self, *args, **options)
+        return follow(name, call, call, (self, *args), options)
+
+    return method
+
+
+def _attribute(name: str) -> property:
+    return property(lambda self: follow(name, getattr, getattr, (self, name), {}))
+
+
 def _in_place(name: str) -> Function:
     def method(self: Followed, other: Any) -> Any:
         if not _meets_jax([other]):  # Other names for the array would have to see the change.
@@ -269,5 +277,9 @@ for _name in "lt le gt ge eq ne neg pos abs invert getitem".split():  # noqa: SI
     setattr(Followed, f"__{_name}__", _operator(f"__{_name}__", getattr(operator, f"__{_name}__")))
 for _name in "bool int float index round format hash".split():  # noqa: SIM905
     setattr(Followed, f"__{_name}__", _conversion(f"__{_name}__"))
+for _name in _METHODS.split():
+    setattr(Followed, _name, _method(_name))
+for _name in ("T", "mT", "real", "imag"):
+    setattr(Followed, _name, _attribute(_name))
 for _name in ("item", "tolist", "tobytes"):
     setattr(Followed, _name, _conversion(_name))

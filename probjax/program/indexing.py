@@ -76,6 +76,13 @@ def wrapped_index(flow: Flow, step: Step) -> Slot | None:
     return index if flow.dtypes[index].kind in "iu" and np.array_equal(limit, 0) else None
 
 
+def original(flow: Flow, slot: Slot) -> Slot:
+    """The value whose entries a slot only copies."""
+    while slot in flow.makers and flow.makers[slot].name in COPYING:
+        slot = flow.makers[slot].inputs[0]
+    return slot
+
+
 def is_per_group(step: Step) -> bool:
     return step.name == HOST.name and step.params["function"].name == PER_GROUP
 
@@ -121,6 +128,8 @@ class Copies(Generic[Mark]):
             self._copy(step, marks[1])
             for slot in (step.inputs[0], step.inputs[2]):
                 self.arithmetic.pop(self._flow.makers[slot], None)
+        elif self._clips_at_zero(step):
+            self._copy(step, next(mark for mark in marks if mark is not None))
         elif self._joins_columns(step):
             self._columns[step.outputs[0]] = marks
         elif step.name in ("eq", "ne"):
@@ -132,6 +141,11 @@ class Copies(Generic[Mark]):
     def _copy(self, step: Step, mark: Mark | None) -> None:
         if mark is not None:
             self.marks[step.outputs[0]] = mark
+
+    def _clips_at_zero(self, step: Step) -> bool:
+        """`jnp.bincount` does so, which leaves codes as they were."""
+        limits = (self._flow.literals.get(original(self._flow, s), np.nan) for s in step.inputs)
+        return step.name == "max" and any(np.array_equal(limit, 0) for limit in limits)
 
     def _joins_columns(self, step: Step) -> bool:
         shape = self._flow.shapes[step.outputs[0]]

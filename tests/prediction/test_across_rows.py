@@ -49,6 +49,7 @@ SUMMARIES = {
     "map": (lambda x: jax.lax.map(jnp.sin, x - x.min()), lambda x: np.sin(x - 1)),
     "jit": (jax.jit(lambda x: x - x.mean()), lambda x: x - X.mean()),
     "unfollowed": (lambda x: np.array([v**2 for v in x]), lambda x: x**2),
+    "numpy row numbers": (lambda x: jnp.stack([x, -x], 1)[np.arange(len(x)), 1], lambda x: -x),
     "row numbers": (lambda x: jnp.stack([x, -x], 1)[jnp.arange(len(x)), 1], lambda x: -x),
 }
 
@@ -73,9 +74,9 @@ OBSTACLES = {
 
 
 @pytest.mark.parametrize(("cause", "inside"), OBSTACLES.items(), ids=OBSTACLES)
-@pytest.mark.parametrize("new", [NEW, X[::-1]])
+@pytest.mark.parametrize("new", [NEW, X[::-1] ** 2])
 def test_what_cannot_keep_its_value_is_refused_with_the_cause(cause, inside, new):
-    with pytest.raises((pj.ModelError, pj.DataError), match=f"{cause}|Sizes disagree"):
+    with pytest.raises(pj.ModelError, match=cause):
         through(inside).predict({"x": new})
 
 

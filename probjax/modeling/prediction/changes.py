@@ -128,7 +128,13 @@ def _fresh_sizes(structure: Structure, rows: Entries) -> dict[Axis, int]:
                 )
             if size != before or (entry.in_table and axis == own[0]):
                 fresh.add(axis)
-    return {axis: sizes[axis] for axis in fresh - axes.levels.keys()}
+    found = {axis: sizes[axis] for axis in fresh - axes.levels.keys()}
+    # Rows that are lagged, accumulated or sorted from new ones are new too, and as many more.
+    for axis, size in list(found.items()):
+        growth = size - axes.graph.size(axis)
+        for other in axes.series_of([axis]) - found.keys():
+            found[other] = sizes.get(other, max(1, axes.graph.size(other) + growth))
+    return found
 
 
 def _sizes_of_unused(structure: Structure, entries: Entries, grouped: Entries) -> dict[Axis, int]:

@@ -23,7 +23,7 @@ from probjax.modeling.sites import Role
 from probjax.modeling.structure import Structure, names_of
 from probjax.program.alignment import CUMULATIVE
 from probjax.program.axes import Axis
-from probjax.program.flow import LOOPS, Shape, Slot, Step
+from probjax.program.flow import CUSTOM_CALLS, LOOPS, Shape, Slot, Step
 from probjax.program.host import HOST
 from probjax.program.indexing import is_per_group
 from probjax.program.running import Run, apply
@@ -42,7 +42,7 @@ _OPERATIONS = {
     **dict.fromkeys(CUMULATIVE, "a running total"),
     **dict.fromkeys(LOOPS, "a recursion"),
     **dict.fromkeys(["slice", "concatenate", "gather"], "a lag or a selection"),
-    **dict.fromkeys(["reduce_sum", "scatter-add"], "shares of a total"),
+    **dict.fromkeys(["reduce_sum", "scatter-add"], "a total"),
 }
 _UNFOLLOWED = (
     "The model hands its data to code that cannot be followed (numpy.asarray, pandas, SciPy, a "
@@ -230,6 +230,8 @@ class _Planner:
             return False
         if self._from_new_data.isdisjoint(step.inputs) or self._graph.is_serial(step, across):
             return True
+        if step.name in CUSTOM_CALLS:
+            return step.outputs[0] in self._random and normalises(self._flow, step)
         if step.name != "dot_general":
             return False
         return across <= self._levels or not self._changed.issuperset(step.inputs)
@@ -298,12 +300,13 @@ class _Planner:
 
     def _obstruct(self, step: Step, outputs: Sequence[Slot]) -> None:
         name = step.params["function"].name if step.name == HOST.name else step.name
+        operation = "shares of a total" if normalises(self._flow, step) else _OPERATIONS.get(name)
         columns = names_of(self._structure.columns_behind(step.inputs))
         origin = f" of {list_some(columns)}" if columns else ""
         is_random = not self._structure.program.varying.isdisjoint(step.outputs)
         cure = "Compute that outside the function, and pass it in as a column."
         obstacle = Obstacle(
-            f"The model takes {_OPERATIONS.get(name, repr(name))} across the rows{origin}, so its "
+            f"The model takes {operation or repr(name)} across the rows{origin}, so its "
             "answer for a new row would depend on which other rows come with it. "
             + (TO_A_PROCESS if is_random else cure)
         )

@@ -40,7 +40,7 @@ from probjax.modeling.prediction.retrace import Retraced
 from probjax.modeling.prediction.settings import with_settings
 from probjax.modeling.sites import Role
 from probjax.modeling.structure import Structure
-from probjax.runtime.errors import DataError, ModelError, require_count
+from probjax.runtime.errors import DataError, ModelError, ShapeError, require_count
 from probjax.runtime.problems import warn
 
 _DRAWS_OF_A_FIT = 1000
@@ -174,7 +174,10 @@ class _Job:
             raise fault
         self.origin.require_unchanged()
         afresh = for_new_rows(self.base, self.changes)
-        retraced = Retraced(self.fitted, self.base, self.changes, afresh)
+        try:
+            retraced = Retraced(self.fitted, self.base, self.changes, afresh)
+        except ShapeError as error:  # An array of the fitted length has met the new rows.
+            raise obstacle from error
         scenario = retraced.scenario(self.redraw)
         traced = self._trace(scenario)
         kept = {name: parts for name, parts in traced.read.items() if name not in traced.omitted}
