@@ -1,6 +1,6 @@
 """Recognise a sum that turns its own terms into shares, as the denominator of a softmax does."""
 
-from probjax.program.flow import CUSTOM_CALLS, Flow, Slot, Step
+from probjax.program.flow import CUSTOM_CALLS, Flow, Step
 from probjax.program.indexing import original
 
 _SUMMED_INPUT = {"reduce_sum": 0, "scatter-add": 2}

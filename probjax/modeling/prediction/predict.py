@@ -21,7 +21,8 @@ from probjax.modeling.prediction.effects import (
 )
 from probjax.modeling.prediction.faults import Obstacle, Unpredictable
 from probjax.modeling.prediction.given import read
-from probjax.modeling.prediction.plan import make_plan, run_everything
+from probjax.modeling.prediction.plan import run_everything
+from probjax.modeling.prediction.planner import make_plan
 from probjax.modeling.prediction.replay import (
     Arrays,
     Draw,

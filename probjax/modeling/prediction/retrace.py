@@ -18,7 +18,8 @@ from probjax.modeling.groups import Groups
 from probjax.modeling.labels import UNSEEN
 from probjax.modeling.prediction.changes import Changes
 from probjax.modeling.prediction.effects import Source, by_label, matched_sites
-from probjax.modeling.prediction.plan import absence, run_everything
+from probjax.modeling.prediction.plan import run_everything
+from probjax.modeling.prediction.planner import absence
 from probjax.modeling.prediction.replay import Arrays, Draw, Scenario, drawn_slots
 from probjax.modeling.sites import Role
 from probjax.modeling.structure import Structure
