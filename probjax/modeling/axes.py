@@ -29,11 +29,25 @@ class Levels(NamedTuple):
 
 
 class Mismatch(NamedTuple):
-    """The codes of `column` index an axis that has other labels, those of `owner`."""
+    """The codes of `column` index an axis that has other labels, those of `owner`.
+
+    They are `listed` if they came as a plain sequence, and not from a column.
+    """
 
     column: Column
     labels: Labels
     owner: str
+    listed: bool
+
+
+class _Labelling(NamedTuple):
+    labels: Labels
+    owner: str
+    listed: bool
+
+    @classmethod
+    def of(cls, column: Column) -> "_Labelling":
+        return cls(column.value.labels, column.name, listed=False)
 
 
 class ModelAxes:
@@ -88,12 +102,23 @@ class ModelAxes:
 
     def series_of(self, axes: Iterable[Axis]) -> frozenset[Axis]:
         """These axes of rows, with any that are the same rows but for a lag or a cut."""
-        related = self.graph.cut_from(self.graph.cut_into(axes))
+        related = self.graph.cut_into(self.graph.cut_from(self.graph.cut_into(axes)))
         return frozenset(axes) | (related & self.rows - self.levels.keys())
+
+    def grouping_of(self, column: Column) -> Column | None:
+        """The `Groups` for each of which `per_group` takes one value of a column, if any."""
+        for step in filter(is_per_group, self._program.flow.steps):
+            if self._slots[column] in self._program.flow.upstream([step.inputs[1]]):
+                return self.codes.marks.get(step.inputs[0])
+        return None
 
     def is_used(self, column: Column) -> bool:
         """Whether any statement reads the column's entries or its labels."""
         return self._slots[column] in self._relevant or column in self._indexed
+
+    def is_indexed(self, column: Column) -> bool:
+        """Whether some axis has an entry for each of a column's own labels."""
+        return column in self._indexed
 
     def keeps_its_own_order(self, column: Column) -> bool:
         """Whether anything rests on the order of a column's own labels."""
@@ -118,7 +143,8 @@ class ModelAxes:
         flow = self._program.flow
         known = self._program.known
         counts = [step.outputs[0] for step in flow.steps if step.name == "iota"]
-        counts += [slot for slot in flow.constants if _counts_from_zero(known[slot])]
+        if not self._program.outputs.inspection.escaped:  # Or a constant may be data.
+            counts += [slot for slot in flow.constants if _counts_from_zero(known[slot])]
         # JAX wraps a NumPy index by a test for negative entries that it has already worked out.
         selections = (s for s in flow.steps if s.name == "select_n" and s.inputs[1] in counts)
         counts += [s.outputs[0] for s in selections if not np.any(known.get(s.inputs[0], True))]
@@ -132,16 +158,18 @@ class ModelAxes:
         declared = self._declared_labels()
         pairs = [*self._labelled_by_columns()]
         uses = [((index.step.inputs[0], index.axis), mark) for index, mark in self.codes.indices]
+        for axis, column in pairs:
+            declared.setdefault(self.graph.find(axis), _Labelling.of(column))
         # On an axis with no labels of its own, the column with the most labels sets them.
         for axis, column in sorted(uses, key=lambda use: -len(use[1].value)):
             axis = self.graph.find(axis)
             if axis not in declared and self.graph.size(axis) != len(column.value):
                 continue
-            labels, owner = declared.setdefault(axis, (column.value.labels, column.name))
-            if labels == column.value.labels:
+            labelling = declared.setdefault(axis, _Labelling.of(column))
+            if labelling.labels == column.value.labels:
                 pairs.append((axis, column))
             else:
-                self.mismatches.append(Mismatch(column, labels, owner))
+                self.mismatches.append(Mismatch(column, *labelling))
         for axis, column in pairs:
             self.graph.join(axis, self.levels_of(column))
             self._indexed.add(column)
@@ -149,12 +177,13 @@ class ModelAxes:
             if one.value.labels == other.value.labels:
                 self.graph.join(self.levels_of(one), self.levels_of(other))
 
-    def _declared_labels(self) -> dict[Axis, tuple[Labels, str]]:
-        declared: dict[Axis, tuple[Labels, str]] = {}
+    def _declared_labels(self) -> dict[Axis, _Labelling]:
+        declared: dict[Axis, _Labelling] = {}
         for site in self._sites.values():
             for number, dimension in enumerate(site.dimensions):
                 axis = self.graph.find((value_slot(self._program, site), number))
-                labels, owner = declared.setdefault(axis, (dimension.labels, site.name))
+                own = _Labelling(dimension.labels, site.name, dimension.groups is None)
+                labels, owner, _ = declared.setdefault(axis, own)
                 if labels != dimension.labels and owner != site.name:
                     self.clashes.append((self._sites[owner], site))
         return declared

@@ -46,7 +46,11 @@ def require_responses(structure: Structure) -> None:
 def _check_gaps(structure: Structure, analyse: Analyse) -> None:
     """A missing value may reach a term only in a row left out, or if the model tests for it."""
     gappy = [c for c in structure.columns if c.gaps() and c not in structure.tested_columns]
-    if spoilt := {column: term for column in gappy if (term := _term_reached(structure, column))}:
+    spoilt = {column: term for column in gappy if (term := _term_reached(structure, column))}
+    if spoilt and _numpy_removes_gaps(structure, list(spoilt)):
+        for column in (column for column in spoilt if column not in structure.escaped_columns):
+            _warn_of_compared_gaps(column)
+    elif spoilt:
         terms = list_some(map(repr, dict.fromkeys(spoilt.values())))
         gaps = "; ".join(column.gaps() for column in spoilt)
         raise DataError(
@@ -55,11 +59,23 @@ def _check_gaps(structure: Structure, analyse: Analyse) -> None:
         )
     for column in gappy:
         if column in structure.escaped_columns and _count_as_numbers(structure, column, analyse):
-            warn(
-                f"Values are missing from {column.gaps()}, and the model gives the same density as "
-                "if they were the column's least or greatest value. A comparison, such as x > 0, "
-                "counts NaN as False. If that is not meant, drop or fill in those rows."
-            )
+            _warn_of_compared_gaps(column)
+
+
+def _warn_of_compared_gaps(column: Column) -> None:
+    warn(
+        f"Values are missing from {column.gaps()}, and the model turns them into numbers without "
+        "testing for them. A comparison, such as x > 0, counts NaN as False. If that is not meant, "
+        "drop or fill in those rows."
+    )
+
+
+def _numpy_removes_gaps(structure: Structure, columns: list[Column]) -> bool:
+    """Whether no NaN is left in what NumPy makes of these columns, as after `np.fmax(x, 0)`."""
+    reached = structure.flow.downstream(structure.columns[column] for column in columns)
+    results = [x for slot, x in structure.from_numpy.items() if slot in reached]
+    is_gone = not any(np.isnan(x).any() for x in results)
+    return not structure.is_traced and is_gone
 
 
 def _term_reached(structure: Structure, column: Column) -> str | None:

@@ -148,5 +148,6 @@ def _edges_through_columns(structure: Structure, sites: list[Site]) -> Iterator[
 
 def _plate(site: Site) -> str:
     """Nodes share a plate if they repeat over the same groups, or as many times."""
-    groups = site.dimensions[0].groups if site.dimensions else None
-    return f"{groups} ({site.shape[0]})" if groups else str(site.shape[0])
+    names = [dimension.groups for dimension in site.dimensions] or [None]
+    axes = zip(names, site.shape, strict=False)
+    return " by ".join(f"{name} ({size})" if name else str(size) for name, size in axes)

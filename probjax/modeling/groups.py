@@ -10,7 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from probjax.modeling.labels import UNSEEN, Labels, places_of, warn_of_lookalikes
+from probjax.modeling.labels import (
+    UNSEEN,
+    Labels,
+    places_of,
+    warn_of_lookalikes,
+    warn_of_other_spellings,
+)
 from probjax.program.followed import Followed, follow
 from probjax.program.indexing import PER_GROUP
 from probjax.runtime.errors import DataError, ShapeError, list_rows, list_some
@@ -87,6 +93,7 @@ class Groups:
             return not equal
         theirs = other.codes
         if self.labels != other.labels:
+            warn_of_other_spellings((self.name, other.name), self.labels, other.labels)
             places = places_of(other.labels, self.labels)
             plain = not isinstance(theirs, jax.Array) or isinstance(theirs, Followed)
             theirs = np.take(places, theirs) if plain else jnp.asarray(places)[theirs]

@@ -6,8 +6,8 @@ import numpy as np
 
 from probjax.modeling.structure import Structure, names_of
 from probjax.program.alignment import SCATTERS
-from probjax.program.flow import Shape, Slot, Step
-from probjax.program.indexing import Index, indices_of, wrapped_index
+from probjax.program.flow import LOOPS, Shape, Slot, Step
+from probjax.program.indexing import Copies, Index, indices_of, wrapped_index
 from probjax.runtime.errors import ShapeError, list_rows, list_some
 from probjax.runtime.problems import warn
 
@@ -20,8 +20,14 @@ def check_indices(structure: Structure) -> None:
     def value_of(slot: Slot) -> np.ndarray | None:
         return structure.evaluate(slot) if structure.is_known(slot) else None
 
+    # NumPy has checked its own, or was told to clip them.
+    by_numpy = structure.flow.upstream(structure.from_numpy)
     for step in structure.flow.steps:
-        if not structure.relevant.isdisjoint(step.outputs):
+        if structure.relevant.isdisjoint(step.outputs):
+            continue
+        if step.name in LOOPS:
+            _check_loop(structure, step)
+        elif not (by_numpy.issuperset(step.outputs) and indices_of(step)):
             check_step(structure, step, value_of, structure.program.shape)
 
 
@@ -36,6 +42,23 @@ def check_step(
             size = shape_of(step.inputs[0])[index.axis]
             whole = index.width == structure.program.shape(step.inputs[0])[index.axis] > 1
             _require_in_range(structure, index, index.pick(values), size, whole)
+
+
+def _check_loop(structure: Structure, loop: Step) -> None:
+    """Warn of data that index out of range in a loop. It may skip those, so this is no error."""
+    flow = structure.flow
+    integers = (s for s in loop.inputs if getattr(flow.dtypes[s], "kind", "") == "i")
+    marks = {s: s for s in integers if structure.is_known(s) and _is_data(structure, s)}
+    for index, slot in Copies(flow, marks).indices if marks else ():
+        size = flow.shapes[index.step.inputs[0]][index.axis]
+        wrong = structure.evaluate(slot) >= size
+        if wrong.any() and not index.is_guarded:
+            columns = structure.column_sources[slot] or structure.escaped_columns
+            warn(
+                f"Inside a loop, an index from {list_some(names_of(columns))} is out of range in "
+                f"{list_rows(wrong)}, for an array whose entries are numbered 0 to {size - 1}. JAX "
+                "takes the last entry instead. For codes that count from 1, subtract 1."
+            )
 
 
 def _is_data(structure: Structure, slot: Slot) -> bool:
@@ -58,6 +81,8 @@ def _warn_if_negative(structure: Structure, slot: Slot, values: np.ndarray | Non
     if values is None or not (negative := values < 0).any():
         return
     columns = structure.column_sources[slot] or structure.escaped_columns
+    if all(column.is_labels for column in columns):  # As in `u[g.codes - 1]`: none is missing.
+        return
     warn(
         f"An index from {list_some(names_of(columns))} is {values[negative].flat[0]} in "
         f"{list_rows(negative)}, and so counts back from the end. If it stands for a missing "

@@ -1,11 +1,12 @@
 """Make sure that codes, and arrays paired entry for entry, mean the same labels on both sides."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
 from probjax.modeling.axes import Mismatch
-from probjax.modeling.columns import Path
+from probjax.modeling.columns import Column, Path
 from probjax.modeling.data import Matrix
 from probjax.modeling.groups import Groups, relabel
 from probjax.modeling.labels import UNSEEN, Labels, places_of
@@ -23,8 +24,9 @@ def relabelled_columns(structure: Structure) -> dict[Path, Groups]:
     for mismatch in structure.axes.mismatches:
         column = mismatch.column
         absent = places_of(column.value.labels, mismatch.labels) == UNSEEN
-        if absent.all():
-            continue  # Nothing can be matched. `check_labels` warns that they go by position.
+        is_renamed = mismatch.listed and len(mismatch.labels) == len(absent) and absent.any()
+        if absent.all() or is_renamed or _agree_by_position(mismatch):
+            continue  # They go by position. `check_labels` warns of that, unless they agree.
         wanted = relabelled.get(column.path, mismatch).labels
         if absent.any() or wanted != mismatch.labels or structure.axes.keeps_its_own_order(column):
             raise _cannot_match(mismatch)
@@ -33,12 +35,28 @@ def relabelled_columns(structure: Structure) -> dict[Path, Groups]:
 
 
 def check_labels(structure: Structure) -> None:
-    """Warn wherever entries with different labels are paired by position."""
-    has_labels = any(column.is_labels for column in structure.columns)
-    if has_labels or any(site.dimensions for site in structure.sites.values()):
+    """Refuse estimates that would be mislabelled, and warn of any that might be."""
+    if _has_labels(structure):
         _check_codes_are_used(structure)
+    warn_of_pairings(structure)
+
+
+def warn_of_pairings(structure: Structure) -> None:
+    """Warn wherever entries with different labels are paired by position."""
+    if _has_labels(structure):
         for message in dict.fromkeys(_pairings_by_position(structure)):
             warn(message)
+
+
+def _has_labels(structure: Structure) -> bool:
+    in_data = any(column.is_labels for column in structure.columns)
+    return in_data or any(site.dimensions for site in structure.sites.values())
+
+
+def _agree_by_position(mismatch: Mismatch) -> bool:
+    """Whether the column's labels are the first of the others, as they are or as text."""
+    own = mismatch.column.value.labels
+    return list(map(str, own)) == list(map(str, mismatch.labels[: len(own)]))
 
 
 def _cannot_match(mismatch: Mismatch) -> ModelError:
@@ -52,7 +70,7 @@ def _cannot_match(mismatch: Mismatch) -> ModelError:
 
 def _pairings_by_position(structure: Structure) -> Iterator[str]:
     axes = structure.axes
-    for column, labels, owner in axes.mismatches:
+    for column, labels, owner, _ in itertools.filterfalse(_agree_by_position, axes.mismatches):
         yield (
             f"The codes of {column.name!r} ({_some(column.value.labels)}) index an array with the "
             f"labels of {owner!r} ({_some(labels)}). They are paired by position."
@@ -70,6 +88,58 @@ def _pairings_by_position(structure: Structure) -> Iterator[str]:
                 "differ, or are in another order. Declare both over the same labels."
             )
     yield from _misordered_tables(structure)
+    yield from _unfollowed_codes(structure)
+
+
+def _unfollowed_codes(structure: Structure) -> Iterator[str]:
+    """Codes may pick from a parameter by a way that is not a plain index, as one-hot rows do."""
+    axes = structure.axes
+    followed = {mismatch.column for mismatch in axes.mismatches}
+    for column in (c for c in structure.columns if c.is_labels and c not in followed):
+        for site in structure.having(Role.PARAMETER, Role.FIXED):
+            labels = site.quantity.axis_labels
+            if not any(_are_shifted(column.value.labels, own) for own in labels):
+                continue
+            if column.value.labels not in labels and _may_pick(structure, column, site):
+                yield (
+                    f"The codes of {column.name!r} ({_some(column.value.labels)}) seem to pick "
+                    f"entries of {site.name!r}, in which the same labels have other places. Give "
+                    "both the same, by passing the column as pj.groups(column, labels=all_labels)."
+                )
+
+
+def _are_shifted(own: Labels, others: Labels) -> bool:
+    """Whether they look like labels of one kind, in other places. Any two sets of ids overlap."""
+    places = places_of(own, others)
+    shared = places != UNSEEN
+    is_one_kind = shared.all() or not isinstance(own[0], int)
+    return bool(is_one_kind and np.any(shared & (places != np.arange(len(own)))))
+
+
+def _may_pick(structure: Structure, column: Column, site: Site) -> bool:
+    axes, flow = structure.axes, structure.flow
+    if column in structure.escaped_columns and not axes.is_indexed(column):
+        return True
+    # What the codes have picked by their own labels is numbers like any others.
+    indices = (index for index, mark in axes.codes.indices if mark is column)
+    marks = {
+        index.step.outputs[0]: "picked"
+        for index in indices
+        if axes.graph.of(index.step.inputs[0])[index.axis] == axes.levels_of(column)
+    }
+    comparisons = (step for step in flow.steps if step.name in ("eq", "ne"))
+    marks |= {
+        step.outputs[0]: "compared" for step in comparisons if len(flow.shapes[step.outputs[0]]) < 2
+    }
+    marks |= {structure.columns[column]: "codes", structure.slot(site.name): "parameter"}
+    sources = flow.sources(marks)
+    return any(
+        "parameter" in sources[array] and "codes" in sources[index]
+        for step in flow.steps
+        if step.name in ("gather", "dynamic_slice", "dot_general") and step.outputs[0] not in marks
+        for array, index in itertools.permutations(step.inputs, 2)
+        if step.name == "dot_general" or array == step.inputs[0]
+    )
 
 
 def _are_confusable(first: Site, second: Site) -> bool:

@@ -1,5 +1,6 @@
 """Match labels with labels: those of new data, or of a user's values, with a model's own."""
 
+import itertools
 import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -69,6 +70,19 @@ def warn_of_lookalikes(name: str, labels: Iterable[Hashable]) -> None:
         )
 
 
+def warn_of_other_spellings(names: tuple[str, str], one: Labels, other: Labels) -> None:
+    """Warn of labels that two compared columns have in different forms, such as 1 and "1"."""
+    spellings = {_spelling_of_any_type(label): label for label in one}
+    unseen = (other[place] for place in np.flatnonzero(places_of(other, one) == UNSEEN))
+    for label in (label for label in unseen if _spelling_of_any_type(label) in spellings):
+        warn(
+            f"{names[0]!r} has the label {spellings[_spelling_of_any_type(label)]!r} and "
+            f"{names[1]!r} has {label!r}, which count as different. If they are the same, give "
+            "the columns the same type and spelling."
+        )
+        break
+
+
 def has_labels(value: object) -> bool:
     """Whether a value comes with labels of its own."""
     return isinstance(value, pd.Series | pd.DataFrame | Mapping)
@@ -82,19 +96,31 @@ def in_order_of(value: Any, labels: Sequence[Labels | None], name: str) -> Any:
         labels: Those of the quantity's leading axes; None for an axis that has none.
         name: The quantity's.
     """
+    if len(labels) > 1 and all(labels) and _is_by_cell(value, labels, name):
+        cells = tuple(",".join(map(str, cell)) for cell in itertools.product(*labels))  # type: ignore[arg-type]
+        keys = [",".join(map(str, k)) if isinstance(k, tuple) else k for k in value.keys()]  # noqa: SIM118
+        entries = np.array([entry for _, entry in value.items()])
+        matched = entries[_matching(pd.Index(keys), cells, name)]
+        return matched.reshape(*map(len, labels), *entries.shape[1:])  # type: ignore[arg-type]
     if isinstance(value, Mapping) and any(labels):
         rows = _matching(pd.Index(list(value), tupleize_cols=False), labels[0], name)
-        entries = list(value.values())
-        return np.array([in_order_of(entries[row], labels[1:], name) for row in rows])
+        parts = list(value.values())
+        return np.array([in_order_of(parts[row], labels[1:], name) for row in rows])
     if not isinstance(value, pd.Series | pd.DataFrame):
         return value
-    if isinstance(value, pd.Series) and len(labels) == value.index.nlevels == 2:
-        value = value.unstack()
     if len(labels) > value.ndim:
         labels = labels[-value.ndim :]  # As in broadcasting.
     for axis, (index, wanted) in enumerate(zip(value.axes, labels, strict=False)):
         value = value.take(_matching(index, wanted, name), axis=axis)
     return value
+
+
+def _is_by_cell(value: Any, labels: Sequence[Labels | None], name: str) -> bool:
+    """Whether a value's keys are combinations of labels: tuples, or the rows of a summary."""
+    if not isinstance(value, pd.Series | Mapping) or not len(value):
+        return False
+    key = next(iter(value.keys()))
+    return len(key) == len(labels) if isinstance(key, tuple) else str(key).startswith(f"{name}[")
 
 
 def _matching(index: pd.Index, wanted: Labels | None, name: str) -> np.ndarray:

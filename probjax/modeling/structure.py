@@ -77,11 +77,14 @@ class Structure:
         return self.columns_behind([(t.value, t.where, t.weights, t.censored) for t in terms])
 
     @functools.cached_property
-    def tested_columns(self) -> frozenset[Column]:
-        """Those that the function itself tests for missing values."""
-        tests = (step for step in self.flow.steps if step.name in ("ne", "is_finite"))
-        tested = {step.inputs[0] for step in tests if len(set(step.inputs)) == 1}  # x != x.
-        return frozenset(column for column, slot in self.columns.items() if slot in tested)
+    def tested_columns(self) -> dict[Column, list[Slot]]:
+        """Those that the function itself tests for missing values, with the tests' results."""
+        columns = {slot: column for column, slot in self.columns.items()}
+        tested: dict[Column, list[Slot]] = {}
+        for step in (step for step in self.flow.steps if step.name in ("ne", "is_finite")):
+            if len(set(step.inputs)) == 1 and step.inputs[0] in columns:  # As in x != x.
+                tested.setdefault(columns[step.inputs[0]], []).extend(step.outputs)
+        return tested
 
     @property
     def flow(self) -> Flow:

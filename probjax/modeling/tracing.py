@@ -1,6 +1,7 @@
 """Trace a model function with its data, in the most telling form that the function accepts."""
 
 import enum
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from probjax.modeling.axes import statement_inputs
 from probjax.modeling.columns import Column, Path, columns_of, with_values
 from probjax.modeling.data import bind
 from probjax.modeling.declaring import Unknown
@@ -19,11 +21,12 @@ from probjax.modeling.statements import Recorder
 from probjax.modeling.target import Evaluation
 from probjax.program.core import Program, trace
 from probjax.program.flow import Slot
-from probjax.program.followed import Followed, Lifter, Trail, value_of
+from probjax.program.followed import CannotFollow, Followed, Lifter, Trail, value_of
 from probjax.runtime.devices import full_precision
 from probjax.runtime.errors import DataError, ModelError
 
 _LARGEST_INDEX = 2**31
+_ROUNDING = 1e-6  # Relative: NumPy and JAX may round a float32 differently.
 
 
 class Form(enum.IntEnum):
@@ -75,7 +78,7 @@ def _trace_in_any_form(model: ModelRecord, floats: Collection[Path]) -> Trace:
     while forms:
         try:
             with full_precision():
-                return _trace_in(forms[0], model)
+                return _trace_faithfully(forms[0], model)
         except (DataError, ModelError):
             raise
         except Exception as error:
@@ -85,6 +88,42 @@ def _trace_in_any_form(model: ModelRecord, floats: Collection[Path]) -> Trace:
         else:
             forms.pop(0)
     raise explain(to_blame(failures), model.data) from None
+
+
+def _trace_faithfully(form: Form, model: ModelRecord) -> Trace:
+    """Raise unless the function does in this form what it does with plain arrays.
+
+    It can tell a `Followed` array from NumPy's own, as by `isinstance` or `str`.
+    """
+    traced = _trace_in(form, model)
+    if form is Form.TRACED:
+        # `np.argsort` passes `stable=None` to a tracer, which JAX traces but cannot compile.
+        if any(step.params.get("is_stable", True) is None for step in traced.to_read.flow.steps):
+            raise CannotFollow("NumPy sorts the data.")
+    elif form is not Form.PLAIN and _differs_from_plain(traced, model):
+        raise CannotFollow("The function does something else with plain arrays.")
+    return traced
+
+
+def _differs_from_plain(traced: Trace, model: ModelRecord) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # The other trace has given them.
+            plain = _trace_in(Form.PLAIN, model)
+    except Exception:  # It may need what only JAX's arrays have, such as `.at`.
+        return False
+    if plain.ledger.sites != traced.ledger.sites:
+        return True
+    point = {
+        name: np.sin(1.0 + np.arange(block.size)).reshape(block.shape).astype(block.dtype) / 4
+        for name, block in traced.blocks.items()
+    }
+    programs = (plain.to_compile, traced.to_compile)
+    ours, theirs = (p.evaluate(statement_inputs(p), point) for p in programs)
+    return len(ours) != len(theirs) or not all(map(_agree, ours, theirs))
+
+
+def _agree(one: np.ndarray, other: np.ndarray) -> bool:
+    return one.shape == other.shape and np.allclose(one, other, _ROUNDING, equal_nan=True)
 
 
 def _trace_in(form: Form, model: ModelRecord) -> Trace:

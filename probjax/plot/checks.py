@@ -8,7 +8,7 @@ import numpy as np
 
 from probjax.assess.comparison import compare
 from probjax.fit.result import Fit
-from probjax.modeling.columns import nested
+from probjax.modeling.columns import Column, Path, nested
 from probjax.modeling.data import Matrix
 from probjax.modeling.groups import Groups
 from probjax.modeling.identity import Origin, origin_of, structure_of
@@ -81,12 +81,15 @@ def curve(
     data: dict[Any, Any] = {}
     graph = structure.axes.graph
     rows = graph.of(structure.slot(name))[0]
-    for own in (own for own in structure.columns if structure.axes.of(own)[:1] == (rows,)):
-        path, key, fitted = own.path, own.path[-1], own.value
+    columns = [own for own in structure.columns if structure.axes.of(own)[:1] == (rows,)]
+    groupings = {own: structure.axes.grouping_of(own) for own in columns}
+    for own in sorted(columns, key=lambda own: groupings[own] is not None):
+        path, key = own.path, own.path[-1]
+        fitted = own.holding(own.array[_rows_of_held_group(groupings[own], data)])
         if isinstance(fitted, Groups):
             label = held.pop(key, fitted.labels[np.bincount(fitted.codes).argmax()])
             data[path] = [label] * len(grid)
-            shown &= fitted == label if label in fitted.labels else False
+            shown &= own.value == label if label in fitted.labels else False
             notes.append(f"{key} = {label}")
         elif isinstance(fitted, Matrix):
             typical = {
@@ -116,6 +119,14 @@ def curve(
     ax.set(xlabel=literal(x), ylabel=literal(name), title=literal(", ".join(notes)))
     legend(ax)
     return ax
+
+
+def _rows_of_held_group(grouping: Column | None, data: Mapping[Path, Any]) -> Any:
+    """A predictor with one value for each group is held at that of the group shown."""
+    if grouping is None or grouping.path not in data:
+        return slice(None)
+    label = data[grouping.path][0]
+    return grouping.value == label if label in grouping.value.labels else slice(None)
 
 
 def residuals(result: Any, term: str | None = None, *, x: str | None = None, ax: Any = None) -> Any:

@@ -90,7 +90,8 @@ def shrinkage(result: Any, name: str, unpooled: Any, *, level: float = 0.95, ax:
     if hasattr(unpooled, "summary"):
         unpooled = unpooled.summary().iloc[:, 0]
     elif isinstance(unpooled, pd.Series | Mapping):
-        unpooled = {f"{name}[{label}]": value for label, value in unpooled.items()}
+        cells = ((key if isinstance(key, tuple) else (key,), x) for key, x in unpooled.items())
+        unpooled = {f"{name}[{','.join(map(str, cell))}]": x for cell, x in cells}
     else:
         unpooled = dict(zip(rows, unpooled, strict=True))
     require_known(rows, unpooled.keys(), "The pooled result")

@@ -186,6 +186,12 @@ def _triangular_solve(shapes: Sequence[Shape], *, left_side: bool, **_: Any) -> 
     return Alignment([*_shared(shapes, batch), [(1, free), (2, free)]], same)
 
 
+def _search(shapes: Sequence[Shape], **_: Any) -> Alignment:
+    """Each value is placed in one sorted vector."""
+    own = range(len(shapes[1])) if len(shapes[0]) == 1 else ()
+    return Alignment([[(1, axis), (2, axis)] for axis in own])
+
+
 _RULES: dict[str, Callable[..., Alignment]] = {
     **dict.fromkeys(_REDUCTIONS.split(), lambda shapes, *, axes, **_: _drop(shapes, axes)),
     **dict.fromkeys([*CUMULATIVE, "split"], lambda shapes, *, axis, **_: _all_but(shapes, axis)),
@@ -210,6 +216,7 @@ _RULES: dict[str, Callable[..., Alignment]] = {
     "conv_general_dilated": _convolution,
     "dot_general": _dot,
     "gather": _gather,
+    "searchsorted": _search,
     "cholesky": _cholesky,
     "triangular_solve": _triangular_solve,
 }

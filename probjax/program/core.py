@@ -17,6 +17,7 @@ from jax.tree_util import PyTreeDef
 
 from probjax.program import digest
 from probjax.program.flow import Flow, Mark, Shape, Slot, equations
+from probjax.program.freezing import with_own_constants
 from probjax.program.running import Run, apply
 from probjax.runtime.compiling import Operation
 from probjax.runtime.devices import Padded, Shareable
@@ -204,7 +205,8 @@ def trace(
             traced, outputs = attempt()
     rules = digest.describe_rules(traced) if of is None else of.code.rules
     key = digest.describe_operations(traced.jaxpr)
-    code = Code(traced.jaxpr, jax.tree.structure(outputs), key, rules)
+    jaxpr = with_own_constants(traced.jaxpr) if of is None else traced.jaxpr
+    code = Code(jaxpr, jax.tree.structure(outputs), key, rules)
     constants = [np.array(c) if isinstance(c, np.ndarray) else c for c in traced.consts]
     return Program(code, constants, jax.tree.leaves(args[:bound]))
 

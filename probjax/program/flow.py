@@ -20,6 +20,7 @@ CUSTOM_CALLS = ("custom_jvp_call", "custom_vjp_call")
 LOOPS = ("scan", "while")
 
 _TAG = "name"  # The primitive of `checkpoint_name`: an identity that compiles to nothing.
+_WRAPPED = "call_hi_primitive"
 _INLINED = ("jit", "checkpoint", "remat2")
 _BODIES = {
     "custom_jvp_call": ("call_jaxpr",),
@@ -55,7 +56,15 @@ class Step:
 
     @property
     def name(self) -> str:
+        if self.primitive.name == _WRAPPED:
+            return type(self.operation).__name__.lower()
         return self.primitive.name
+
+    @property
+    def operation(self) -> Any:
+        """The object that stands for it, where JAX wraps one in a generic primitive."""
+        [operation] = self.params.values()
+        return operation
 
     def nested(self) -> Iterator["Step"]:
         """This step, and all those inside it."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -104,6 +105,9 @@ def _apply_in_jax(
 ) -> list[Any]:
     if shape_of is None:
         return bind(step, inputs)
+    if step.name == "searchsorted":  # Its operation is built for the traced shapes.
+        places = jnp.searchsorted(inputs[0], inputs[1], step.operation.side)
+        return [places.astype(flow.dtypes[step.outputs[0]])]
     if not step.bodies:
         return bind(step, inputs, _new_sizes(flow, step, shape_of))
 

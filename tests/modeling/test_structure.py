@@ -33,7 +33,7 @@ def test_equal_lengths_prove_nothing(xp):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"x": [1, np.nan, 2, 3]}, r"data\['x'\].* row 1"),
+        ({"variance": [1, np.nan, 2, 3]}, r"data\['variance'\].* row 1"),
         ({"k": [0, 1, 2, 1]}, "out of range"),
         ({"y": [1, 2, -1, 0]}, "row 2"),
         ({"variance": [1, np.inf, 1, 1]}, r"data\['variance'\]"),

@@ -1,6 +1,6 @@
 """Line new data up with a model's axes: which rows are new, and which labels."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -79,11 +79,9 @@ def line_up(structure: Structure, given: Given) -> Changes:
         own = labels.get(axis, axes.levels[axis].labels)
         arrays[column] = _for_groups(column, entry, numbers(column), keys, own)
     arrays = {c: x.astype(structure.flow.dtypes[structure.columns[c]]) for c, x in arrays.items()}
-    lacking = {
-        column: _asking_for(structure, column)
-        for column in structure.columns
-        if column in withheld or (column not in arrays and sizes.keys() & set(axes.of(column)))
-    }
+    needed = [c for c in structure.columns if sizes.keys() & set(axes.of(c))]
+    needed += following_columns(structure, fresh)
+    lacking = {c: _asking_for(structure, c) for c in [*withheld, *needed] if c not in arrays}
     differing = {
         column: array
         for column, array in arrays.items()
@@ -91,6 +89,22 @@ def line_up(structure: Structure, given: Given) -> Changes:
     }
     keywords = frozenset(column for column in arrays if entries[column].by_keyword)
     return Changes(differing, lacking, sizes, frozenset(fresh), extended, present, keywords)
+
+
+def following_columns(structure: Structure, rows: Collection[Axis]) -> list[Column]:
+    """Columns on another axis than these rows, which is made from them, as by a lag or a sort.
+
+    A reshape also merges other axes with the rows, so a predictor counts only if it is as long.
+    """
+    axes = structure.axes
+    made = axes.series_of(rows).difference(rows) if rows else frozenset()
+    lengths = set(map(axes.graph.size, rows))
+    return [
+        column
+        for column in structure.columns
+        if column.shape and axes.of(column)[0] in made
+        if column in structure.response_columns or column.shape[0] in lengths
+    ]
 
 
 def _labels(
@@ -128,13 +142,7 @@ def _fresh_sizes(structure: Structure, rows: Entries) -> dict[Axis, int]:
                 )
             if size != before or (entry.in_table and axis == own[0]):
                 fresh.add(axis)
-    found = {axis: sizes[axis] for axis in fresh - axes.levels.keys()}
-    # Rows that are lagged, accumulated or sorted from new ones are new too, and as many more.
-    for axis, size in list(found.items()):
-        growth = size - axes.graph.size(axis)
-        for other in axes.series_of([axis]) - found.keys():
-            found[other] = sizes.get(other, max(1, axes.graph.size(other) + growth))
-    return found
+    return {axis: sizes[axis] for axis in fresh - axes.levels.keys()}
 
 
 def _sizes_of_unused(structure: Structure, entries: Entries, grouped: Entries) -> dict[Axis, int]:

@@ -1,6 +1,6 @@
 """Where each parameter's value comes from: the fit, matched by label, or else its prior."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -43,15 +43,12 @@ def matched_sites(structure: Structure) -> list[Site]:
     ]
 
 
-def for_new_rows(structure: Structure, changes: Changes) -> dict[str, Source]:
-    """The parameters that have a value for each row, where the rows are new."""
-    if not changes.fresh:
-        return {}
-    series = structure.axes.series_of(changes.fresh)
+def for_new_rows(structure: Structure, rows: Collection[Axis]) -> dict[str, Source]:
+    """The parameters that have a value for each row, along these axes of new rows."""
     sources = {}
-    for site in structure.having(Role.PARAMETER):
+    for site in structure.having(Role.PARAMETER) if rows else ():
         own = structure.axes.graph.of(structure.slot(site.name))
-        if numbers := [number for number, axis in enumerate(own) if axis in series]:
+        if numbers := [number for number, axis in enumerate(own) if axis in rows]:
             reason = _why_not_drawn(structure, site, numbers, "rows") or _penalty(structure, site)
             if reason:
                 raise Unpredictable(
@@ -136,6 +133,30 @@ def ignored_predictors(
                 f"{site.name!r} keeps its fitted values, though {list_some(columns)} in its prior "
                 "changed. For the change to reach it, add the predictor's effect to the parameter "
                 "instead of to its prior's mean."
+            )
+    return messages
+
+
+def ignored_measurements(structure: Structure, changes: Changes) -> list[str]:
+    """Warnings of new responses that would, in a fit, inform a parameter of their own rows."""
+    if not changes.arrays:
+        return []
+    graph = structure.axes.graph
+    terms = structure.slots.observations
+    behind = {name: structure.flow.upstream(jax.tree.leaves(t)) for name, t in terms.items()}
+    messages = []
+    for site in structure.having(Role.PARAMETER):
+        slot = structure.slot(site.name)
+        own = set(graph.of(slot)) - structure.axes.levels.keys()
+        readers = [name for name in terms if slot in behind[name]]
+        measures = (n for n in readers if not own.isdisjoint(graph.of(terms[n].value)[:1]))
+        given = structure.columns_behind([terms[n].value for n in measures]) & changes.arrays.keys()
+        if given and len(readers) > 1:
+            messages.append(
+                f"The new values of {list_some(names_of(given))} tell a prediction nothing about "
+                f"{site.name!r}, which keeps its fitted values, or for new rows is drawn from its "
+                "prior. To use them, fit again with those rows, and leave their unknown responses "
+                "out with where=."
             )
     return messages
 

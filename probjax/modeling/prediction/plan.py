@@ -21,13 +21,21 @@ Deferred = Mapping[Slot, Callable[[], Any]]
 
 @dataclass(frozen=True)
 class Plan:
-    """Which slots have `changed`. Some of those have `values`, or `faults`; the rest are run."""
+    """Which slots have `changed`. Some of those have `values`, or `faults`; the rest are run.
+
+    Attributes:
+        sizes: Of the axes that have new ones.
+        kept: The summaries that keep their fitted values, though their inputs have changed.
+        obstacles: The names of the steps that could be neither run nor kept.
+    """
 
     structure: Structure
     changed: Collection[Slot]
     values: Mapping[Slot, np.ndarray]
     faults: Mapping[Slot, Exception]
     sizes: Mapping[Axis, int]
+    kept: Collection[Slot] = ()
+    obstacles: Collection[str] = ()
 
     def shape(self, slot: Slot) -> Shape:
         """A slot's shape under the new data."""
@@ -50,16 +58,20 @@ class Plan:
 
 
 def run_everything(
-    structure: Structure, drawn: Collection[Slot], faults: Mapping[Slot, Exception]
+    structure: Structure,
+    drawn: Collection[Slot],
+    faults: Mapping[Slot, Exception],
+    values: Mapping[Slot, np.ndarray] | None = None,
 ) -> Plan:
-    """The plan in which nothing keeps a fitted value."""
-    replaced = {*drawn, *faults}
+    """The plan in which all that follows the `drawn` slots, and those with `values`, is run."""
+    values = values or {}
+    replaced = {*drawn, *faults, *values}
     held = {structure.slot(name) for name in structure.target.layout.names} - replaced
     changed = set(replaced)
     for step in structure.flow.steps:
         if not changed.isdisjoint(step.inputs):
             changed.update(set(step.outputs) - held)
-    return Plan(structure, changed, {}, faults, {})
+    return Plan(structure, changed, values, faults, {})
 
 
 def _apply(

@@ -27,23 +27,25 @@ from probjax.program.indexing import is_per_group
 from probjax.program.shares import normalises
 from probjax.runtime.errors import DataError, ModelError, list_some
 
+_LISTING_ROWS = ("argwhere", "flatnonzero", "nonzero", "where")
 _OPERATIONS = {
     "qr": "a QR decomposition",
     "svd": "a singular value decomposition",
     "cholesky": "a Cholesky factor",
     "dot_general": "a matrix product",
     "sort": "an order or a rank",
-    "iota": "the rows' own numbers",
+    "unique": "the distinct values",
+    **dict.fromkeys(["iota", *_LISTING_ROWS], "the rows' own numbers"),
     **dict.fromkeys(CUMULATIVE, "a running total"),
     **dict.fromkeys(LOOPS, "a recursion"),
-    **dict.fromkeys(["slice", "concatenate", "gather"], "a lag or a selection"),
+    **dict.fromkeys(["slice", "concatenate", "gather", "getitem"], "a lag or a selection"),
     **dict.fromkeys(["reduce_sum", "scatter-add"], "a total"),
 }
 _UNFOLLOWED = (
-    "The model hands its data to code that cannot be followed (numpy.asarray, pandas, SciPy, a "
-    "Python loop, or a change in place), and its answer for a new row depends on which other rows "
-    "come with it. Take any mean or scale outside the function, or in plain NumPy calls or "
-    "jax.numpy, and declare parameters by group with over=."
+    "The model hands its data to code that cannot be followed (numpy.asarray, numpy.c_, pandas, "
+    "SciPy, a Python loop, or a change in place), and its answer for a new row depends on which "
+    "other rows come with it. Use jax.numpy there, or take any mean or scale outside the function, "
+    "and declare parameters by group with over=."
 )
 
 
@@ -90,6 +92,7 @@ class _Planner:
         given = [*self._values, *self._faults]
         self._changed = {*given, *drawn}
         self._kept: set[Slot] = set()
+        self._obstacles: set[str] = set()
         self._from_new_data = flow.downstream(given)
         self._random = structure.program.varying | flow.downstream(drawn)
         self._moving = {*self._resized, *(a for s in self._changed for a in graph.of(s)[:1])}
@@ -115,7 +118,15 @@ class _Planner:
         return self._plan()
 
     def _plan(self) -> Plan:
-        return Plan(self._structure, self._changed, self._values, self._faults, self._changes.sizes)
+        return Plan(
+            self._structure,
+            self._changed,
+            self._values,
+            self._faults,
+            self._changes.sizes,
+            self._kept,
+            self._obstacles,
+        )
 
     def _resize_constant(self, slot: Slot) -> None:
         """A constant with an entry for each row, as `np.ones(len(x))` is, stretches if uniform."""
@@ -146,7 +157,7 @@ class _Planner:
             self._update_groups(step)
         elif not across and made.isdisjoint(self._resized):
             self._changed.update(step.outputs)
-        elif not across:
+        elif not across or self._lists_other_entries(step):
             self._obstruct(step, step.outputs)
         elif step.name == "gather":
             self._look_up(step, across)
@@ -162,6 +173,17 @@ class _Planner:
     def _run(self, step: Step, moved: Collection[Axis]) -> None:
         self._changed.update(step.outputs)
         self._moving.update(axis for axis in moved if self._graph.size(axis) > 1)
+
+    def _lists_other_entries(self, step: Step) -> bool:
+        """Whether it lists rows by number, or distinct values among which some are now missing."""
+        name = _name_of(step)
+        if step.name != HOST.name or not name.startswith("unique"):
+            return step.name == HOST.name and name in _LISTING_ROWS
+        try:
+            values = self._plan().run({}, {})[step.inputs[0]]
+        except (DataError, ModelError, KeyError):  # They are absent, or are drawn.
+            return False
+        return not np.isin(values, self._structure.evaluate(step.inputs[0])).all()
 
     def _has_rows(
         self, step: Step, output: Slot, across: frozenset[Axis], made: frozenset[Axis]
@@ -185,6 +207,10 @@ class _Planner:
         if step.name in CUSTOM_CALLS:
             return step.outputs[0] in self._random and normalises(self._flow, step)
         if step.name != "dot_general":
+            return False
+        # In a kernel between rows, one side is the centres, which would move with the other.
+        computed = self._changed.intersection(step.inputs) - self._values.keys()
+        if any(self._graph.of(slot).count(axis) > 1 for slot in computed for axis in across):
             return False
         return across <= self._levels or not self._changed.issuperset(step.inputs)
 
@@ -251,7 +277,7 @@ class _Planner:
             self._run(step, [axis])
 
     def _obstruct(self, step: Step, outputs: Sequence[Slot]) -> None:
-        name = step.params["function"].name if step.name == HOST.name else step.name
+        name = _name_of(step)
         operation = "shares of a total" if normalises(self._flow, step) else _OPERATIONS.get(name)
         columns = names_of(self._structure.columns_behind(step.inputs))
         origin = f" of {list_some(columns)}" if columns else ""
@@ -264,6 +290,10 @@ class _Planner:
         )
         for slot in outputs:
             self._fail(slot, obstacle)
+            self._obstacles.add(name)
+        # A summary further on still has its fitted value.
+        made = self._graph.crossing(step).made & self._graph.among(outputs)
+        self._moving.update(axis for axis in made if self._graph.size(axis) > 1)
 
     def _no_fitted_rows(self, step: Step) -> Unpredictable:
         axis = next(a for a in self._graph.among(step.outputs) if a in self._changes.labels)
@@ -299,3 +329,7 @@ class _Planner:
     @functools.cached_property
     def _cut_into_levels(self) -> frozenset[Axis]:
         return self._graph.cut_into(self._levels)
+
+
+def _name_of(step: Step) -> str:
+    return step.params["function"].name if step.name == HOST.name else step.name

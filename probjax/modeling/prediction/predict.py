@@ -15,6 +15,7 @@ from probjax.modeling.prediction.changes import Changes, line_up
 from probjax.modeling.prediction.effects import (
     by_label,
     for_new_rows,
+    ignored_measurements,
     ignored_predictors,
     matched_sites,
     tied_terms,
@@ -113,6 +114,8 @@ def rerun(
         draws = _DRAWS_OF_A_FIT if count == 1 and (redraw or traced.is_random) else count
     results, failures = run_draws(traced.program, stored, draws, seed)
     warn_of_failures(failures)
+    for message in ignored_measurements(base, changes) if redraw else ():
+        warn(message)
     found = (name for name in names if name in results)
     return {name: _for_labels_given(base, changes, name, results[name]) for name in found}
 
@@ -147,7 +150,7 @@ class _Job:
 
     def _planned(self) -> Scenario:
         base, changes = self.base, self.changes
-        sources = for_new_rows(base, changes)
+        sources = for_new_rows(base, changes.fresh)
         is_as_fitted = base.target.layout.names == self.fitted.target.layout.names
         for site in (site for site in matched_sites(base) if site.name not in sources):
             labels = site.quantity.axis_labels
@@ -174,12 +177,11 @@ class _Job:
         for fault in tied_terms(self.base, self.changes).values() if self.redraw else ():
             raise fault
         self.origin.require_unchanged()
-        afresh = for_new_rows(self.base, self.changes)
         try:
-            retraced = Retraced(self.fitted, self.base, self.changes, afresh)
+            retraced = Retraced(self.fitted, self.base, self.changes, self.redraw)
         except ShapeError as error:  # An array of the fitted length has met the new rows.
             raise obstacle from error
-        scenario = retraced.scenario(self.redraw)
+        scenario = retraced.scenario()
         traced = self._trace(scenario)
         kept = {name: parts for name, parts in traced.read.items() if name not in traced.omitted}
         unsound = retraced.unsound(set().union(*kept.values()), self.example)

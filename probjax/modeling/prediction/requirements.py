@@ -56,6 +56,16 @@ def check_unseen_labels(structure: Structure, changes: Changes) -> None:
         known, columns = axes.levels[axis]
         unseen = labels[len(known) :]
         name = next(column.name for column in columns if column in changes.arrays)
+        paired = [mismatch for mismatch in axes.mismatches if mismatch.column in columns]
+        for mismatch in paired:
+            if mismatch.labels[len(known) : len(labels)] != unseen:
+                raise DataError(
+                    f"{name!r} was not fitted with {list_some(map(repr, unseen))}, and its codes "
+                    f"index {mismatch.owner!r} by position. Fit with the same labels on both, by "
+                    "pj.groups(column, labels=...)."
+                )
+        if paired:
+            continue
         if any(map(axes.is_arithmetic, columns)) or _is_a_sequence(structure, axis):
             _require_continuation(name, known, unseen)
         elif any(map(axes.is_used, columns)) and axis not in axes.graph.among(structure.relevant):

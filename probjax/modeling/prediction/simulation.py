@@ -7,6 +7,7 @@ import numpy as np
 
 from probjax.modeling.declaring import fit_to_shape
 from probjax.modeling.densities import given_values
+from probjax.modeling.label_checks import warn_of_pairings
 from probjax.modeling.prediction.batches import run_draws, warn_of_failures
 from probjax.modeling.prediction.effects import Source
 from probjax.modeling.prediction.plan import run_everything
@@ -36,6 +37,7 @@ def simulate(
     sources = {name: Source() for name in layout.names if name not in given}
     _require_proper_priors(structure, sources)
     require_no_gaps(structure, {c: c.array for c in structure.columns}, sparing_left_out=True)
+    warn_of_pairings(structure)
     plan = run_everything(structure, drawn_slots(structure, sources, redraw=True), {})
     require_followed_responses(plan)
     checked = [name for name in layout.names if name in given or structure.prior(name).is_ordered]
