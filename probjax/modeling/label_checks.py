@@ -110,6 +110,8 @@ def _unfollowed_codes(structure: Structure) -> Iterator[str]:
 
 def _are_shifted(own: Labels, others: Labels) -> bool:
     """Whether they look like labels of one kind, in other places. Any two sets of ids overlap."""
+    if set(others) < set(own):  # A reference level is left out, so the model must shift the codes.
+        return False
     places = places_of(own, others)
     shared = places != UNSEEN
     is_one_kind = shared.all() or not isinstance(own[0], int)

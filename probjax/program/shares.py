@@ -13,10 +13,7 @@ def normalises(flow: Flow, step: Step) -> bool:
     if step.name not in _SUMMED_INPUT:
         return False
     terms = original(flow, step.inputs[_SUMMED_INPUT[step.name]])
+    divisions = [[original(flow, s) for s in d.inputs] for d in flow.steps if d.name == "div"]
     if terms in flow.makers and flow.makers[terms].name == "exp":
-        return True
-    divisions = (other.inputs for other in flow.steps if other.name == "div")
-    return any(
-        original(flow, above) == terms and original(flow, below) == step.outputs[0]
-        for above, below in divisions
-    )
+        return all(above != step.outputs[0] for above, _ in divisions)  # Or it is part of a mean.
+    return [terms, step.outputs[0]] in divisions

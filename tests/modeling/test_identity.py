@@ -138,3 +138,17 @@ def log_density(mu, y):
 def test_a_plain_log_density_can_be_pickled():
     model = pickle.loads(pickle.dumps(pj.from_log_density(log_density, {"mu": 0}, data={"y": [1]})))
     assert model.log_density({"mu": 1.0}) == pytest.approx(-np.log(2 * np.pi) / 2)
+
+
+def test_an_array_that_a_jitted_helper_closes_over_may_be_edited_later():
+    factor = np.ones(20)
+    helper = jax.jit(lambda mean: factor * mean)
+
+    @pj.model
+    def scaled(m, x, y):
+        m.observe("y", pj.Normal(helper(m.param("b") * x), 0.5), y)
+
+    fit = pj.fit_mle(scaled(X, Y))
+    factor[:] = 3
+    lower, upper = pj.bootstrap(fit, 40).interval("b")
+    assert lower < X @ Y / (X @ X) < upper

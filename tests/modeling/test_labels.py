@@ -116,3 +116,87 @@ def test_scores_give_y_to_the_response_whatever_the_order_of_arguments(order):
 def test_the_choices_in_a_message_keep_their_case():
     with pytest.raises(pj.DataError, match="X, x"):
         pj.model(lambda m, X, x: None)(other=1)
+
+
+def test_values_may_be_given_cell_by_cell():
+    @pj.model
+    def cells(m, a, b):
+        m.param("u", pj.Normal(0, 1), over=(a, b))
+
+    model = cells(list("pq"), list("xy"))
+    given = {("q", "y"): 4.0, ("p", "x"): 1.0, ("q", "x"): 3.0, ("p", "y"): 2.0}
+    rows = {f"u[{a},{b}]": value for (a, b), value in given.items()}
+    for form in (given, pd.Series(given), pd.Series(rows)):
+        assert model.simulate(1, params={"u": form})["u"][0].tolist() == [[1, 2], [3, 4]]
+    with pytest.raises(pj.DataError, match="no entry for 'q,y'"):
+        model.log_density({"u": pd.Series(given).iloc[1:]})
+
+
+PICKS = {
+    "escaped": lambda u, codes: u[np.asarray(codes)],
+    "stacked": lambda u, codes: u[jnp.stack([codes, codes])][0],
+    "one-hot": lambda u, codes: (codes[:, None] == jnp.arange(3)) @ u,
+    "rotated": lambda u, codes: (jnp.eye(3) @ u)[codes],
+    "loop": lambda u, codes: jnp.stack([u[code] for code in codes]),
+}
+
+
+@pytest.mark.parametrize("pick", PICKS.values(), ids=PICKS)
+def test_codes_that_reach_a_parameter_indirectly_are_reported(pick):
+    @pj.model
+    def visit(m, home, away):
+        m.derive("z", pick(m.param("u", over=home), away.codes))
+
+    with pytest.warns(pj.InferenceWarning, match="'away' .* seem to pick entries of 'u'"):
+        visit(list("abc"), list("cbb")).simulate(1, params={"u": [1, 2, 3]})
+    away = pj.groups(list("cbb"), labels=list("abc"))
+    found = visit(list("abc"), away).simulate(1, params={"u": [1, 2, 3]})
+    assert found["z"].tolist() == [[3, 2, 2]]
+
+
+def test_columns_that_only_share_labels_are_left_alone():
+    @pj.model
+    def survey(m, before, after, y):
+        u = m.param("u", pj.Normal(0, 1), over=before)
+        v = m.param("v", pj.Normal(0, 1), over=after)
+        m.observe("y", pj.Normal(u[before.codes] + v[after.codes] + (after == "no"), 1), y)
+
+    assert pj.fit_map(survey(["maybe", "no", "yes"], ["no", "yes", "no"], np.ones(3))).converged
+
+
+def test_a_spare_label_leaves_the_column_as_it_is():
+    @pj.model
+    def spare(m, g, y):
+        u = m.param("u", pj.Normal(0, 1), over=[*g.labels, "other"])
+        m.observe("y", pj.Normal(m.derive("mu", u[g.codes] + len(g)), 1), y)
+
+    fit = pj.fit_map(spare(list("ab"), [4.0, 6.0]))
+    assert fit.params["u"] == pytest.approx([1, 2, 0], abs=1e-8)
+    assert fit.predict({"g": ["other", "b"]}, draws=1)["mu"][0] == pytest.approx([2, 4])
+    with pytest.raises(pj.DataError, match="by position"):
+        fit.predict({"g": ["c"]})
+
+
+def test_a_list_that_renames_labels_goes_by_position_with_a_warning():
+    @pj.model
+    def numbered(m, g, y):
+        m.observe("y", pj.Normal(m.param("u", over=range(len(g)))[g.codes], 1), y)
+
+    with pytest.warns(pj.InferenceWarning, match="by position"):
+        fit = pj.fit_mle(numbered(pj.groups([2, 1, 3]), [5.0, 4.0, 6.0]))
+    assert fit.params["u"] == pytest.approx([4, 5, 6])
+
+
+def test_columns_of_different_types_are_not_compared_in_silence():
+    with pytest.warns(pj.InferenceWarning, match="count as different"):
+        assert not (pj.groups([1, 2]) == pj.groups(["1", "2"])).any()
+
+
+def test_a_reference_level_may_be_left_out_of_a_parameter():
+    @pj.model
+    def contrasts(m, g):
+        u = m.param("u", over=g.labels[1:])
+        m.derive("z", jnp.concatenate([jnp.zeros(1), u])[g.codes])
+
+    found = contrasts(list("cabb")).simulate(1, params={"u": {"b": 2.0, "c": 3.0}})
+    assert found["z"][0].tolist() == [3, 0, 2, 2]

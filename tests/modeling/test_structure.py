@@ -2,6 +2,7 @@
 
 import inspect
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -92,3 +93,45 @@ def test_every_statement_has_help_for_each_argument():
         statement = getattr(pj.Recorder, name)
         arguments = list(inspect.signature(statement).parameters)[1:]
         assert all(f"{argument}:" in statement.__doc__ for argument in arguments)
+
+
+def slope_through(transform, x, y):
+    @pj.model
+    def line(m, x, y):
+        m.observe("y", pj.Normal(m.param("b") * transform(x), 1), y)
+
+    return pj.fit_mle(line(x, y)).params["b"]
+
+
+PLAIN_HABITS = {
+    "isinstance": lambda x: np.log(x) - (1 if isinstance(x, np.ndarray) else 0),
+    "isscalar": lambda x: np.log(x) / (x.std() if np.isscalar(x.std()) else 1),
+    "text": lambda x: np.log(x) * {"4.0": 2}.get(str(x.max()), 1),
+    "list": lambda x: np.log(x) * len([0] * np.argmax(x)),
+    "argsort": lambda x: x[np.argsort(x)],
+    "clip": lambda x: np.take(np.log(x), np.arange(2, 6), mode="clip"),
+}
+
+
+@pytest.mark.parametrize("habit", PLAIN_HABITS.values(), ids=PLAIN_HABITS)
+def test_a_function_that_calls_numpy_does_what_it_would_with_plain_arrays(habit):
+    assert slope_through(habit, FOUR, 3 * habit(FOUR)) == pytest.approx(3)
+
+
+def test_gaps_that_numpy_fills_are_reported_unless_they_are_tested_for():
+    x = np.array([1, np.nan, 2, 3])
+    y = [2, 0, 4, 6]
+    assert slope_through(lambda x: np.where(np.isnan(x), 0, x), x, y) == pytest.approx(2)
+    with pytest.warns(pj.InferenceWarning, match="missing from 'x' in row 1"):
+        assert slope_through(lambda x: np.fmax(x, 0), x, y) == pytest.approx(2)
+
+
+def test_an_index_out_of_range_inside_a_loop_is_reported():
+    @pj.model
+    def looped(m, k, y):
+        u = m.param("u", pj.Normal(0, 1), shape=3)
+        m.observe("y", pj.Normal(jax.lax.map(lambda i: u[i], k), 1), y)
+
+    assert pj.fit_map(looped([0, 1, 2, 0], FOUR)).converged
+    with pytest.warns(pj.InferenceWarning, match="'k' is out of range in row 2"):
+        pj.fit_map(looped([1, 2, 3, 1], FOUR))

@@ -103,3 +103,15 @@ def test_a_learners_regression_has_residuals_and_a_forest(fit):
     np.testing.assert_allclose(pj.plot.forest(line).lines[0].get_xdata(), line.params)
     with pytest.raises(TypeError, match="draws"):
         pj.plot.trace(fit)
+
+
+def test_a_curve_holds_a_group_predictor_at_that_of_its_group():
+    @pj.model
+    def grouped(m, g, u, x, y):
+        level = m.param("a") * g.per_group(u)
+        m.observe("y", pj.Normal(level[g.codes] + x, 1), y)
+
+    u = np.tile([0.0, 1, 10], 2)
+    x = np.arange(6.0)
+    mean = pj.plot.curve(pj.fit_mle(grouped(list("abcabc"), u, x, u + x)), "x", g="c").lines[0]
+    assert mean.get_ydata() == pytest.approx(10 + mean.get_xdata())

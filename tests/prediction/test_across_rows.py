@@ -50,6 +50,12 @@ SUMMARIES = {
     "jit": (jax.jit(lambda x: x - x.mean()), lambda x: x - X.mean()),
     "unfollowed": (lambda x: np.array([v**2 for v in x]), lambda x: x**2),
     "numpy row numbers": (lambda x: jnp.stack([x, -x], 1)[np.arange(len(x)), 1], lambda x: -x),
+    "bins": (lambda x: np.digitize(x, np.quantile(x, [0.5])), lambda x: x >= 2.75),
+    "table": (lambda x: np.interp(x - x.mean(), [-9, 9], [0, 18]), lambda x: x - X.mean() + 9),
+    "flattened": (
+        lambda x: jnp.repeat(x - x[0], 2).reshape(-1, 2).sum(1),
+        lambda x: 2 * (x - X[0]),
+    ),
     "row numbers": (lambda x: jnp.stack([x, -x], 1)[jnp.arange(len(x)), 1], lambda x: -x),
 }
 
@@ -67,6 +73,8 @@ OBSTACLES = {
     "QR": lambda x: jnp.linalg.qr(jnp.stack([x, x**2], 1))[0][:, 0],
     "rank": lambda x: jnp.argsort(jnp.argsort(x)),
     "running total": jnp.cumsum,
+    "matrix product": lambda x: jnp.exp(-((x[:, None] - x) ** 2)) @ jnp.ones(len(x)),
+    "distinct values": lambda x: np.searchsorted(np.unique(x), x),
     "own numbers": lambda x: x * jnp.arange(len(x)),
     "cannot be followed": lambda x: stats.zscore(np.asarray(x)),
     "not computed from its arguments": lambda x: x * np.arange(6.0),
@@ -92,25 +100,82 @@ def test_altered_rows_are_still_a_series():
         through(OBSTACLES["rank"]).predict(x=X[::-1])
 
 
+@pytest.mark.parametrize("how", ["matrix product", "distinct values"])
+def test_centres_and_categories_do_not_move_with_altered_rows(how):
+    with pytest.raises(pj.ModelError, match=how):
+        through(OBSTACLES[how]).predict(x=X + 0.25)
+
+
+def test_distinct_values_serve_rows_that_are_among_them():
+    assert mean(through(OBSTACLES["distinct values"]), {"x": [9.0, 1.5]}) == pytest.approx([10, 2])
+
+
+def test_balanced_bins_that_cannot_be_followed_are_not_made_again():
+    result = through(lambda x: pd.qcut(np.asarray(x), 2, labels=False))
+    with pytest.raises(pj.ModelError, match="cannot be followed"):
+        result.predict({"x": [20.0, 30.0]})
+
+
+def test_complete_cases_may_be_picked_inside():
+    @pj.model
+    def complete(m, x, y):
+        seen = ~np.isnan(y)
+        m.observe("y", sharp(m.param("b") * (x[seen] - x[seen].mean())), y[seen])
+
+    result = Known(complete(X, np.where(X > 3, np.nan, X)), b=2.0)
+    assert mean(result, {"x": NEW}, name="y") == pytest.approx(
+        2 * (NEW - X[X <= 3].mean()), abs=1e-7
+    )
+
+
+@pytest.mark.parametrize("new", [NEW[:2], X + 1])
+def test_coefficients_that_are_reshaped_with_the_rows_keep_their_values(new):
+    @pj.model
+    def panel(m, t, y):
+        level = m.param("level", pj.Normal(0, 50), shape=3)
+        m.observe("y", sharp((level[:, None] + t).ravel()), y.ravel())
+
+    @pj.model
+    def seasonal(m, t, y):
+        season = m.param("season", pj.Normal(0, 50), shape=2)
+        m.observe("y", sharp(jnp.tile(season, len(t) // 2) + t), y)
+
+    found = mean(Known(panel(X, np.ones((3, 6))), level=[10, 20, 30]), {"t": new}, name="y")
+    assert found == pytest.approx(np.add.outer([10, 20, 30], new).ravel())
+    found = mean(Known(seasonal(X, X), season=[10, 20]), {"t": new}, name="y")
+    assert found == pytest.approx(np.resize([10, 20], len(new)) + new)
+
+
+def test_a_measurement_that_cannot_inform_its_row_is_reported():
+    @pj.model
+    def measured(m, x, y):
+        true = m.param("true", pj.Normal(0, 3), shape=len(x))
+        m.observe("x", pj.Normal(true, 0.1), x)
+        m.observe("y", sharp(2 * true), y)
+
+    with pytest.warns(pj.InferenceWarning, match="'x' tell a prediction nothing about 'true'"):
+        assert mean(Known(measured(X, X), true=X), x=X + 3, name="y") == pytest.approx(2 * X)
+
+
 def test_a_recursion_on_new_rows_says_that_it_starts_afresh():
     @pj.model
     def decay(m, x, y):
         keep = m.param("keep")
-        _, level = jax.lax.scan(lambda old, new: (keep * old + new,) * 2, 0.0, x)
+        _, level = jax.lax.scan(lambda old, new: (keep * old + new,) * 2, 0.0, x - x.min())
         m.observe("y", sharp(level), y)
 
     with pytest.warns(pj.InferenceWarning, match="series of their own"):
         y = mean(Known(decay(X, X), keep=0.5), {"x": [4.0, 1.0]}, name="y")
-    assert y == pytest.approx([4, 3])
+    assert y == pytest.approx([3, 1.5])
 
 
 def test_each_row_of_a_new_series_is_predicted_from_its_real_lag():
     @pj.model
     def autoregression(m, y):
-        m.observe("next", sharp(m.param("phi") * y[:-1]), y[1:])
+        m.observe("next", sharp(m.param("phi") * (y[:-1] - y.mean())), y[1:])
 
     assert mean(Known(autoregression(X), phi=0.5), {"y": NEW}, name="next") == pytest.approx(
-        NEW[:-1] / 2
+        (NEW[:-1] - X.mean()) / 2
     )
 
 
@@ -155,6 +220,16 @@ def test_shares_across_altered_rows_add_up_to_one():
     assert mean(result, x=X[::-1] * 2) == pytest.approx(special.softmax(0.6 * X[::-1]))
     with pytest.raises(pj.ModelError, match="shares"):
         result.predict({"x": NEW})
+
+
+def test_a_mean_of_exponentials_is_no_share():
+    @pj.model
+    def relative(m, x, y):
+        risk = jnp.exp(m.param("b") * x)
+        m.observe("y", sharp(risk / risk.mean()), y)
+
+    found = mean(Known(relative(X, X), b=0.3), {"x": NEW}, name="y")
+    assert found == pytest.approx(np.exp(0.3 * NEW) / np.exp(0.3 * X).mean())
 
 
 @pj.model

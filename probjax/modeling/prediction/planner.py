@@ -93,6 +93,7 @@ class _Planner:
         self._changed = {*given, *drawn}
         self._kept: set[Slot] = set()
         self._obstacles: set[str] = set()
+        self._blocked: set[Slot] = set()  # Those that lie past an obstacle.
         self._from_new_data = flow.downstream(given)
         self._random = structure.program.varying | flow.downstream(drawn)
         self._moving = {*self._resized, *(a for s in self._changed for a in graph.of(s)[:1])}
@@ -113,6 +114,8 @@ class _Planner:
                 continue
             if any(slot in structure.relevant or slot in read for slot in step.outputs):
                 self._visit(step)
+                if not self._blocked.isdisjoint(step.inputs):
+                    self._blocked.update(self._changed.intersection(step.outputs))
             elif not self._changed.isdisjoint(step.inputs):  # A density, which is never replayed.
                 self._changed.update(step.outputs)
         return self._plan()
@@ -288,9 +291,14 @@ class _Planner:
             "answer for a new row would depend on which other rows come with it. "
             + (TO_A_PROCESS if is_random else cure)
         )
+        # The first obstacle is the one to name, unless this one cannot be moved out of the model.
+        is_named = is_random or self._blocked.isdisjoint(step.inputs)
         for slot in outputs:
-            self._fail(slot, obstacle)
+            self._changed.add(slot)
             self._obstacles.add(name)
+            if is_named:
+                self._fail(slot, obstacle)
+        self._blocked.update(outputs)
         # A summary further on still has its fitted value.
         made = self._graph.crossing(step).made & self._graph.among(outputs)
         self._moving.update(axis for axis in made if self._graph.size(axis) > 1)

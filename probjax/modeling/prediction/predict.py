@@ -179,7 +179,7 @@ class _Job:
         self.origin.require_unchanged()
         try:
             retraced = Retraced(self.fitted, self.base, self.changes, self.redraw)
-        except ShapeError as error:  # An array of the fitted length has met the new rows.
+        except (ShapeError, np.linalg.LinAlgError) as error:  # It cannot take the new rows alone.
             raise obstacle from error
         scenario = retraced.scenario()
         traced = self._trace(scenario)

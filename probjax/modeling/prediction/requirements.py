@@ -66,9 +66,10 @@ def check_unseen_labels(structure: Structure, changes: Changes) -> None:
                 )
         if paired:
             continue
+        is_read = any(axes.is_used(c) and c not in structure.escaped_columns for c in columns)
         if any(map(axes.is_arithmetic, columns)) or _is_a_sequence(structure, axis):
             _require_continuation(name, known, unseen)
-        elif any(map(axes.is_used, columns)) and axis not in axes.graph.among(structure.relevant):
+        elif is_read and axis not in axes.graph.among(structure.relevant):
             warn(
                 f"{name!r} was not fitted with {list_some(map(repr, unseen))}. The model only "
                 "compares it with other labels, so such a row counts as having none of them."
