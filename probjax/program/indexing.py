@@ -13,7 +13,8 @@ from probjax.program.running import scanned
 # These pass on the entries of their first input unchanged, though perhaps not all of them.
 COPYING = (
     *("broadcast_in_dim", "convert_element_type", "copy", "dynamic_slice", "gather", "name"),
-    *("reshape", "rev", "slice", "squeeze", "stop_gradient", "transpose"),
+    *("reshape", "rev", "slice", "split", "squeeze", "stop_gradient", "tile", "transpose"),
+    "unstack",
 )
 PER_GROUP = "per_group"  # The host function (codes, column) that keeps one entry for each code.
 
@@ -140,7 +141,7 @@ class Copies(Generic[Mark]):
 
     def _copy(self, step: Step, mark: Mark | None) -> None:
         if mark is not None:
-            self.marks[step.outputs[0]] = mark
+            self.marks.update(dict.fromkeys(step.outputs, mark))
 
     def _clips_at_zero(self, step: Step) -> bool:
         """`jnp.bincount` does so, which leaves codes as they were."""

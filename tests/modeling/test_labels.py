@@ -137,7 +137,6 @@ PICKS = {
     "stacked": lambda u, codes: u[jnp.stack([codes, codes])][0],
     "one-hot": lambda u, codes: (codes[:, None] == jnp.arange(3)) @ u,
     "rotated": lambda u, codes: (jnp.eye(3) @ u)[codes],
-    "loop": lambda u, codes: jnp.stack([u[code] for code in codes]),
 }
 
 
@@ -151,6 +150,24 @@ def test_codes_that_reach_a_parameter_indirectly_are_reported(pick):
         visit(list("abc"), list("cbb")).simulate(1, params={"u": [1, 2, 3]})
     away = pj.groups(list("cbb"), labels=list("abc"))
     found = visit(list("abc"), away).simulate(1, params={"u": [1, 2, 3]})
+    assert found["z"].tolist() == [[3, 2, 2]]
+
+
+COPIES = {
+    "loop": lambda u, codes: jnp.stack([u[code] for code in codes]),
+    "unstack": lambda u, codes: jnp.stack([u[code] for code in jnp.unstack(codes)]),
+    "split": lambda u, codes: jnp.concatenate([u[part] for part in jnp.split(codes, [1])]),
+    "tile": lambda u, codes: u[jnp.tile(codes, 2)][3:],
+}
+
+
+@pytest.mark.parametrize("pick", COPIES.values(), ids=COPIES)
+def test_copies_of_codes_are_matched_by_label(pick):
+    @pj.model
+    def visit(m, home, away):
+        m.derive("z", pick(m.param("u", over=home), away.codes))
+
+    found = visit(list("abc"), list("cbb")).simulate(1, params={"u": [1, 2, 3]})
     assert found["z"].tolist() == [[3, 2, 2]]
 
 
