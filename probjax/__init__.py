@@ -14,14 +14,14 @@ from probjax.fit.hypotheses import likelihood_ratio_test
 from probjax.fit.resampling import Bootstrap, bootstrap
 from probjax.fit.result import Fit
 from probjax.loading import load
-from probjax.mcmc.diagnostics import ess, mcse, r_hat
-from probjax.mcmc.posterior import Posterior
 from probjax.mcmc.sample import sample
 from probjax.mcmc.settings import HMC, NUTS, Metropolis
 from probjax.modeling.graph import Graph
 from probjax.modeling.groups import Groups, groups
 from probjax.modeling.model import Model, from_log_density, model
 from probjax.modeling.statements import Recorder
+from probjax.results.diagnostics import ess, mcse, r_hat
+from probjax.results.posterior import Posterior
 from probjax.runtime import __version__
 from probjax.runtime.errors import DataError, ModelError
 from probjax.runtime.problems import InferenceWarning, Problem

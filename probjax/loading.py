@@ -10,10 +10,10 @@ from probjax.assess.validation import CrossValidation
 from probjax.fit.resampling import Bootstrap
 from probjax.fit.result import Fit
 from probjax.learn.base import Result
-from probjax.mcmc import export
-from probjax.mcmc.posterior import Posterior
 from probjax.modeling.graph import Graph
 from probjax.nn.loading import load_network
+from probjax.results import export
+from probjax.results.posterior import Posterior
 from probjax.runtime import storage
 
 _READERS: dict[str, Callable[[storage.PathLike, Any], Any]] = {

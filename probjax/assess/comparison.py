@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from probjax.assess.psis import smooth
-from probjax.mcmc.diagnostics import ess
-from probjax.mcmc.posterior import Posterior
 from probjax.modeling.prediction.pointwise import (
     likelihood_terms,
     log_likelihoods,
     row_weights,
     rows_of,
 )
+from probjax.results.diagnostics import ess
+from probjax.results.posterior import Posterior
+from probjax.results.psis import smooth
 from probjax.runtime.errors import DataError, ModelError, list_some
 from probjax.runtime.problems import Problem, warn_of
 from probjax.runtime.results import Saved

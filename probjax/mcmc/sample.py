@@ -11,9 +11,7 @@ from probjax.mcmc.centring import as_written
 from probjax.mcmc.chains import MANY_CHAINS, Chains, Job
 from probjax.mcmc.checkpoint import Checkpoint
 from probjax.mcmc.collect import STATS, Collector
-from probjax.mcmc.diagnostics import mixing
 from probjax.mcmc.improper import find_improper
-from probjax.mcmc.posterior import Posterior
 from probjax.mcmc.settings import Method, as_method
 from probjax.mcmc.threaded import ThreadedChains
 from probjax.mcmc.trust import LEAST_ESS, MOST_R_HAT, Evidence, find_problems
@@ -27,6 +25,8 @@ from probjax.modeling.model import Model
 from probjax.modeling.starts import Region, best_start, explain_no_start, starting_region
 from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target
+from probjax.results.diagnostics import mixing
+from probjax.results.posterior import Posterior
 from probjax.runtime.devices import Place, core_count, find_place, memory_size
 from probjax.runtime.errors import ModelError, require_count, require_known
 from probjax.runtime.problems import Problem, warn_of

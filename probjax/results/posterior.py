@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from probjax.mcmc import export
-from probjax.mcmc.diagnostics import mcse
-from probjax.mcmc.record import PosteriorRecord
 from probjax.modeling.layout import Names, scalar_names, select, selected_names, selected_places
 from probjax.modeling.model import Model
 from probjax.modeling.prediction.predict import predict
+from probjax.results import export
+from probjax.results.diagnostics import mcse
+from probjax.results.record import PosteriorRecord
 from probjax.runtime.errors import ModelError, require_level, suggest
 from probjax.runtime.storage import PathLike
 

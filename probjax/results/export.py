@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from probjax.mcmc.record import PosteriorRecord
 from probjax.modeling import identity
 from probjax.modeling.model import Model
 from probjax.modeling.prediction.pointwise import (
@@ -15,6 +14,7 @@ from probjax.modeling.prediction.pointwise import (
     row_weights,
     rows_of,
 )
+from probjax.results.record import PosteriorRecord
 from probjax.runtime import storage
 from probjax.runtime.problems import Problem
 

@@ -1,0 +1,1 @@
+"""What every method that gives draws shares: `Posterior`, diagnostics, PSIS and export."""
