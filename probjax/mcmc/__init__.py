@@ -1,1 +1,1 @@
-"""Markov chain Monte Carlo: kernels, warm-up, the driver and diagnostics."""
+"""Markov chain Monte Carlo: kernels, warm-up, the driver, and the checks of a run."""

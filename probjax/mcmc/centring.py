@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from probjax.modeling.layout import Layout
 from probjax.modeling.target import Target
 
 _WEIGHTS = np.linspace(0, 1, 11)
@@ -73,20 +74,19 @@ class Density(NamedTuple):
         return blocks, log_jacobian, hierarchies
 
 
-def as_written(target: Target, automatic: bool) -> Density:
-    """The density to start from: every prior that could be re-centred has weight 1."""
+def as_written(target: Target, automatic: bool) -> dict[str, Centring]:
+    """The centring to start from: every prior that could be re-centred has weight 1."""
 
     def is_hierarchical(name: str) -> bool:
         prior = target.program.outputs.priors[name]
         arguments = jax.tree.leaves(prior.distribution)
         return prior.location_scale is not None and not target.program.varying.isdisjoint(arguments)
 
-    centring = {
+    return {
         block.name: Centring(np.ones(block.shape), np.zeros(block.shape))
         for block in target.layout.blocks
         if automatic and is_hierarchical(block.name)
     }
-    return Density(target, centring)
 
 
 def choose_centring(draws: Hierarchy) -> Centring:
@@ -96,3 +96,18 @@ def choose_centring(draws: Hierarchy) -> Centring:
         spreads = [draws.centred_by(Centring(w, typical)).var(axis=(0, 1)) for w in _WEIGHTS]
     weight = _WEIGHTS[np.argmin(np.nan_to_num(spreads, nan=np.inf), axis=0)]
     return Centring(weight * (np.mean(weight) >= _NEARLY_NON_CENTRED), typical)
+
+
+def recentred(
+    layout: Layout,
+    position: np.ndarray,
+    hierarchies: Mapping[str, Hierarchy],
+    centring: Mapping[str, Centring],
+) -> np.ndarray:
+    """Points of shape (..., size), whose `hierarchies` are known, under another centring."""
+    position = position.copy()
+    for name, weights in centring.items():
+        with np.errstate(all="ignore"):
+            block = hierarchies[name].centred_by(weights)
+        position[..., layout.slices[name]] = block.reshape(*position.shape[:-1], -1)
+    return position

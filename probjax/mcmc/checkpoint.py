@@ -13,6 +13,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from probjax.mcmc.engine import Rows
+from probjax.mcmc.snapshot import Snapshot, from_content, to_content
 from probjax.modeling.identity import difference, fingerprint
 from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target
@@ -36,11 +38,12 @@ class Checkpoint:
         settings: dict[str, Any],
         writes: bool,
     ) -> None:
-        self.snapshot: dict[str, Any] | None = None
+        self.snapshot: Snapshot | None = None
         self.failure: str | None = None
         self._path = None if path is None else storage.require_writable(path)
-        self._pages: list[list[np.ndarray]] = []
-        self._replayed, self._writes = 0, writes
+        self._pages: list[Rows] = []
+        self._replayed = 0
+        self._writes = writes
         self._saved_at = time.monotonic()
         if self._path is None:
             return
@@ -61,10 +64,11 @@ class Checkpoint:
                 f"The checkpoint {str(self._path)!r} is of another run: it differs in "
                 f"{', '.join(differs)}. Repeat that run's call, or name another file."
             )
-        self.snapshot, self._pages = saved["snapshot"], [] if upgraded else saved["pages"]
+        self.snapshot = saved["snapshot"] and from_content(saved["snapshot"])
+        self._pages = [] if upgraded else saved["pages"]
 
-    def next_page(self, starts: list[np.ndarray]) -> list[np.ndarray]:
-        """Each chain's rows of the next page so far. The chains keep this list up to date."""
+    def next_page(self, starts: Rows) -> Rows:
+        """Each chain's rows of the next page so far. The runner keeps this list up to date."""
         if self._path is None:
             return starts
         if self._replayed == len(self._pages):
@@ -72,7 +76,7 @@ class Checkpoint:
         self._replayed += 1
         return self._pages[self._replayed - 1]
 
-    def advance_to(self, snapshot: dict[str, Any]) -> None:
+    def advance_to(self, snapshot: Snapshot) -> None:
         """Replace the pages handed out so far by the state that they led to."""
         self.snapshot, self._pages, self._replayed = snapshot, self._pages[self._replayed :], 0
 
@@ -86,7 +90,7 @@ class Checkpoint:
             return
         pages = [list(page) for page in self._pages]
         run = {"software": SOFTWARE, "identity": self._identity, "model": self._model}
-        content = {**run, "snapshot": self.snapshot, "pages": pages}
+        content = {**run, "snapshot": self.snapshot and to_content(self.snapshot), "pages": pages}
         try:
             storage.write(self._path, _KIND, content)
             self.failure = None

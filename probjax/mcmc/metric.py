@@ -12,7 +12,7 @@ import numpy as np
 # Up to here a dense metric costs next to nothing, so compiled code always has room for one.
 SMALL = 64
 # Past this the automatic choice is diagonal or low rank: a dense metric outgrows the CPU's cache.
-_LARGEST_DENSE = 1000
+LARGEST_DENSE = 1000
 _MOST_DIRECTIONS = 16
 
 
@@ -23,13 +23,13 @@ class Metric(NamedTuple):
     basis: np.ndarray
     stretch: np.ndarray
 
-    def colour(self, z: np.ndarray) -> np.ndarray:
+    def unwhiten(self, z: np.ndarray) -> np.ndarray:
         return self.scale * self._stretched(z, self.stretch)
 
     def whiten(self, x: np.ndarray) -> np.ndarray:
         return self._stretched(x / self.scale, 1 / self.stretch)
 
-    def colour_gradient(self, g: np.ndarray) -> np.ndarray:
+    def unwhiten_gradient(self, g: np.ndarray) -> np.ndarray:
         return self._stretched(g, 1 / self.stretch) / self.scale
 
     def whiten_gradient(self, g: np.ndarray) -> np.ndarray:
@@ -41,13 +41,13 @@ class Metric(NamedTuple):
         return "diagonal" if rank == 0 else "low rank" if 2 * rank <= size else "dense"
 
     def factors(self) -> tuple[np.ndarray, ...]:
-        """`colour` for compiled code, in one of three shapes so that few programs are needed.
+        """`unwhiten` for compiled code, in one of three shapes so that few programs are needed.
 
         They are (scale,), (matrix,), and (scale, left, right) for scale * z + left @ right @ z.
         """
         size, rank = self.basis.shape
         if size <= SMALL or rank > 2 * _MOST_DIRECTIONS:
-            return (self.colour(np.eye(size)).T.copy(),)
+            return (self.unwhiten(np.eye(size)).T.copy(),)
         if rank == 0:
             return (self.scale,)
         padding = ((0, 0), (0, 2 * _MOST_DIRECTIONS - rank))
@@ -95,7 +95,7 @@ def learn_metric(
         if g is None or work is None:
             return diagonal(scale)
         fit, held = slice(0, -count // 4), slice(-count // 4, None)
-        learners = [_low_rank] + [_dense] * (1.6 * size < count and size <= _LARGEST_DENSE)
+        learners = [_low_rank] + [_dense] * (1.6 * size < count and size <= LARGEST_DENSE)
         trials = [Metric(np.ones(size), *learn(x[fit], g[fit])) for learn in learners]
         costs = [_condition(trial, x[held], g[held]) * _slowdown(trial, work) for trial in trials]
         if 1.5 * min(costs) > _condition(diagonal(np.ones(size)), x[held], g[held]):

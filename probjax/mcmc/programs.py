@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from probjax.mcmc.centring import Density, Hierarchy
@@ -38,6 +39,11 @@ class Controls(NamedTuple):
         far_off = jnp.where(acceptance > 0.99, 1.0, jnp.where(acceptance < 0.01, -1.0, 0.0))
         step *= jnp.exp(gain * (acceptance - self.target_accept) + self.boost * far_off)
         return jnp.fmin(jnp.fmax(step, 1e-30), 1e30)
+
+
+def blank_rows(shape: tuple[int, ...], size: int) -> np.ndarray:
+    """Rows of zeros for `size` coordinates, in the precision that compiled code works in."""
+    return np.zeros((*shape, 2 * size + len(COLUMNS)), jax.dtypes.canonicalize_dtype(float))
 
 
 def as_row(outcome: Outcome, next_step: Any) -> Array:

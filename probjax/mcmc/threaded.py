@@ -5,11 +5,10 @@ So a chain's state, its random numbers and its results all travel in its page. E
 first comes in holding the noise for one draw, and leaves holding that draw.
 """
 
-import threading
-import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -17,90 +16,92 @@ import numpy as np
 from jax import Array
 
 from probjax.mcmc.centring import Density
-from probjax.mcmc.chains import SECONDS_A_CALL, Chains, Job
+from probjax.mcmc.engine import Order, Rows, Task
 from probjax.mcmc.kernel import Kernel, Noise, Point
 from probjax.mcmc.metric import diagonal
-from probjax.mcmc.programs import COLUMNS, NEXT_STEP, STEPS, Controls, as_point, as_row, evaluator
-from probjax.runtime.compiling import as_one_kernel
+from probjax.mcmc.programs import (
+    NEXT_STEP,
+    STEPS,
+    Controls,
+    as_point,
+    as_row,
+    blank_rows,
+    evaluator,
+)
+from probjax.runtime.compiling import as_one_kernel, compiled
 from probjax.runtime.devices import core_count
 
 _SEED, _GAIN = -2, -1  # Where a row holds these on the way in.
-_SECONDS_WORTH_A_THREAD = 3e-4
+_LARGEST_SEED = 2**32 - 2**8  # Single precision would round anything larger up to 2³².
+# A page is copied at every call, so it should stay in the cache, yet dwarf the cost of a call.
+_COORDINATES_A_PAGE = 2**15
+_PAGE_ROWS = (8, 250)
+_CORES_TO_SHARE_A_CHAIN = 4  # With fewer for each chain, XLA must not split a chain's loops.
 
 
-class ThreadedChains(Chains):
-    description = "a thread for each chain"
+@dataclass(frozen=True)
+class ThreadedEngine:
+    """An `Engine` with a task for each chain."""
 
-    def __init__(self, density: Density, job: Job) -> None:
-        page_rows = int(np.clip(2**15 // density.target.layout.size, 8, 250))
-        super().__init__(density, job, page_rows, batch=None)
-        self._identity = diagonal(np.ones(self.size)).factors()
-        self._seconds_a_step, self._steps_a_draw = 1e-2, 1.0
-        self._options = {"hot_loop": True, "one_core": core_count() < 4 * self.count}
-        self._stop = threading.Event()
+    kernel: Kernel
+    size: int
+    page_rows: int
+    one_core: bool
+    description: str = "a thread for each chain"
+    batch: None = None
 
-    def _probe(self, points: np.ndarray) -> np.ndarray:
+    @classmethod
+    def build(cls, kernel: Kernel, size: int, chains: int) -> Self:
+        page_rows = int(np.clip(_COORDINATES_A_PAGE // size, *_PAGE_ROWS))
+        return cls(kernel, size, page_rows, core_count() < _CORES_TO_SHARE_A_CHAIN * chains)
+
+    def probe(self, density: Density, points: np.ndarray) -> np.ndarray:
+        identity = diagonal(np.ones(self.size)).factors()
+        program = self._program(density, identity)
         found = []
         for first in range(0, len(points), self.page_rows):
-            batch, page = points[first : first + self.page_rows], self._blank_pages(1)[0]
-            page[1 : len(batch) + 1, : self.size] = batch
-            controls = np.array(Controls(last=len(batch), budget=len(batch), probing=True), float)
-            arguments = (self._identity, np.zeros(self.size), controls, page)
-            program = self._program(fill_page, *arguments, **self._options)
-            found.append(np.asarray(program(self.density, *arguments))[1 : len(batch) + 1])
+            batch = points[first : first + self.page_rows]
+            rows = slice(1, len(batch) + 1)
+            page = self._blank_page()
+            page[rows, : self.size] = batch
+            controls = np.array(Controls(last=len(batch), budget=np.inf, probing=True), float)
+            filled = program(density, identity, np.zeros(self.size), controls, page)
+            found.append(np.asarray(filled)[rows])
         return np.concatenate(found)
 
-    def _fill(
-        self, done: list[np.ndarray], gains: np.ndarray, factors: Any, controls: Controls
-    ) -> None:
-        pages, origins = self._noisy_pages(gains), self.point.position
-        example = (factors, origins[0], np.array(controls), pages[0])
-        program = self._program(fill_page, *example, **self._options)
+    def tasks(self, order: Order) -> list[Task]:
+        program = self._program(order.density, order.factors)
+        pages = self._noisy_pages(order)
 
-        def fill(chain: int) -> None:
-            page = pages[chain]
-            page[: len(done[chain])] = done[chain]
-            while (row := len(done[chain]) - 1) < len(gains) and not self._stop.is_set():
-                began, budget = time.perf_counter(), 1 + SECONDS_A_CALL / self._seconds_a_step
-                now = np.array(controls._replace(first=row, budget=budget))
-                page = np.asarray(program(self.density, factors, origins[chain], now, page))
-                done[chain] = page[: np.count_nonzero(page[:, NEXT_STEP])]
-                steps = done[chain][row + 1 :, STEPS]
-                self._seconds_a_step = (time.perf_counter() - began) / steps.sum()
-                self._steps_a_draw = steps.sum() / len(steps)
-                self.job.bar.update(len(steps))
+        def advance(chain: int, rows: Rows, budget: float) -> tuple[Rows, float]:
+            (before,) = rows
+            page = pages[chain].copy()
+            page[: len(before)] = before
+            controls = np.array(order.controls._replace(first=len(before) - 1, budget=budget))
+            origin = order.origins[chain]
+            page = np.asarray(program(order.density, order.factors, origin, controls, page))
+            after = page[: np.count_nonzero(page[:, NEXT_STEP])]
+            return [after], float(after[len(before) :, STEPS].sum())
 
-        self._for_each_chain(fill, len(gains) * self._steps_a_draw * self._seconds_a_step)
+        return [Task(slice(i, i + 1), partial(advance, i)) for i in range(len(pages))]
 
-    def _for_each_chain(self, fill: Callable[[int], None], seconds_each: float) -> None:
-        jobs: list[Future[None]] = []
-        try:
-            if seconds_each < _SECONDS_WORTH_A_THREAD:
-                for chain in range(self.count):
-                    fill(chain)
-            else:
-                jobs.extend(self.job.pool.submit(fill, chain) for chain in range(self.count))
-            while wait(jobs, timeout=SECONDS_A_CALL).not_done:
-                self.job.checkpoint.save_if_due()
-            self.job.checkpoint.save_if_due()
-        except KeyboardInterrupt:
-            self._stop.set()
-            raise
-        finally:
-            for submitted in jobs:
-                submitted.result()
+    def _program(self, density: Density, factors: tuple[np.ndarray, ...]) -> Callable[..., Array]:
+        example = (np.zeros(self.size), np.array(Controls(), float), self._blank_page())
+        options = {"hot_loop": True, "one_core": self.one_core}
+        return compiled(fill_page, density, factors, *example, kernel=self.kernel, **options)
 
-    def _noisy_pages(self, gains: np.ndarray) -> np.ndarray:
-        rng, rows = np.random.default_rng([self.job.seed, self.pages]), len(gains)
-        pages = self._blank_pages(self.count)
-        pages[:, 1 : rows + 1, : self.size] = rng.standard_normal((self.count, rows, self.size))
-        # Short of 2³², to which single precision would round up.
-        pages[:, 1 : rows + 1, _SEED] = rng.integers(2**32 - 2**8, size=(self.count, rows))
-        pages[:, 1 : rows + 1, _GAIN] = gains
+    def _noisy_pages(self, order: Order) -> np.ndarray:
+        rng = np.random.default_rng(order.entropy)
+        chains, draws = len(order.origins), len(order.gains)
+        pages = blank_rows((chains, self.page_rows + 1), self.size)
+        rows = pages[:, 1 : draws + 1]
+        rows[..., : self.size] = rng.standard_normal((chains, draws, self.size))
+        rows[..., _SEED] = rng.integers(_LARGEST_SEED, size=(chains, draws))
+        rows[..., _GAIN] = order.gains
         return pages
 
-    def _blank_pages(self, count: int) -> np.ndarray:
-        return np.zeros((count, self.page_rows + 1, 2 * self.size + len(COLUMNS)), self._dtype)
+    def _blank_page(self) -> np.ndarray:
+        return blank_rows((self.page_rows + 1,), self.size)
 
 
 def fill_page(
@@ -112,10 +113,7 @@ def fill_page(
     *,
     kernel: Kernel,
 ) -> Array:
-    """Make draws. Where a call stops has no effect on them, so the clock may decide that.
-
-    Rows that were not reached keep a `NEXT_STEP` of 0.
-    """
+    """Make one chain's draws. Rows that were not reached keep a `NEXT_STEP` of 0."""
     evaluate = evaluator(density, factors, origin, kernel)
 
     def draw(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:

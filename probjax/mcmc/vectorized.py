@@ -5,23 +5,30 @@ its next in the same turn, so none waits for another's tree (Dance et al., arXiv
 Random numbers are made on the device, and the host hears only of whole pages.
 """
 
-import time
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.sharding import PartitionSpec
+from jax.sharding import Mesh, PartitionSpec
 
 from probjax.mcmc.centring import Density
-from probjax.mcmc.chains import SECONDS_A_CALL, Chains, Job
+from probjax.mcmc.engine import Order, Rows, Task
 from probjax.mcmc.kernel import Kernel, Noise, energy, select, unmoved
-from probjax.mcmc.programs import NEXT_STEP, Controls, as_point, as_row, evaluator
-from probjax.runtime.devices import AXIS
+from probjax.mcmc.programs import NEXT_STEP, Controls, as_point, as_row, blank_rows, evaluator
+from probjax.modeling.target import Target
+from probjax.runtime.compiling import compiled
+from probjax.runtime.devices import AXIS, Place
 
 _NUMBERS_A_PAGE = 2**21  # Over all chains.
+_PAGE_ROWS = (4, 100)
+# Points are probed side by side as far as memory allows, and as there are likely to be any.
 _NUMBERS_A_BATCH = 2**24
+_LARGEST_BATCH = 2048
+_PROBES_A_CHAIN = 4
 
 
 class Start(NamedTuple):
@@ -43,52 +50,73 @@ class Lane(NamedTuple):
     page: Array
 
 
-class VectorizedChains(Chains):
-    def __init__(self, density: Density, job: Job) -> None:
-        target, devices = density.target, len(job.place)
-        page_rows = int(np.clip(_NUMBERS_A_PAGE // (job.chains * target.layout.size), 4, 100))
-        batch = np.clip(_NUMBERS_A_BATCH // job.program.largest_array, 1, 2048)
-        super().__init__(density, job, page_rows, min(int(batch), 4 * job.chains))
-        split_chains = devices > 1 and not job.split_rows
-        self._mesh = job.place.sharding(True).mesh if split_chains else None
-        self._spare = -job.chains % devices if split_chains else 0
-        self._seconds_a_turn = 1e-2
+@dataclass(frozen=True)
+class VectorizedEngine:
+    """An `Engine` whose task moves as many chains as its program has `lanes`."""
+
+    kernel: Kernel
+    lanes: int
+    page_rows: int
+    batch: int
+    mesh: Mesh | None  # Of the devices that share the lanes.
+    description: str
+
+    @classmethod
+    def build(
+        cls, kernel: Kernel, target: Target, chains: int, place: Place, split_rows: bool
+    ) -> Self:
+        page_rows = int(np.clip(_NUMBERS_A_PAGE // (chains * target.layout.size), *_PAGE_ROWS))
+        batch = int(np.clip(_NUMBERS_A_BATCH // target.program.largest_array, 1, _LARGEST_BATCH))
+        split_chains = len(place) > 1 and not split_rows
         split = f", with the {'chains' if split_chains else 'rows'} shared among the devices"
-        self.description = "vectorized chains" + split * (devices > 1)
+        return cls(
+            kernel=kernel,
+            lanes=chains + (-chains % len(place) if split_chains else 0),
+            page_rows=page_rows,
+            batch=min(batch, _PROBES_A_CHAIN * chains),
+            mesh=place.sharding(True).mesh if split_chains else None,  # type: ignore[arg-type]
+            description="vectorized chains" + split * (len(place) > 1),
+        )
 
-    def _probe(self, points: np.ndarray) -> np.ndarray:
-        batches = np.resize(points, (-(-len(points) // self._batch), self._batch, self.size))
-        identity = (np.ones(self.size),)
-        program = self._program(probe_points, identity, batches[0])
-        found = [np.asarray(program(self.density, identity, batch)) for batch in batches]
-        return np.concatenate(found)[: len(points)]
+    def probe(self, density: Density, points: np.ndarray) -> np.ndarray:
+        count, size = points.shape
+        batches = np.resize(points, (-(-count // self.batch), self.batch, size))
+        identity = (np.ones(size),)
+        program = compiled(probe_points, density, identity, batches[0], kernel=self.kernel)
+        found = [np.asarray(program(density, identity, batch)) for batch in batches]
+        return np.concatenate(found)[:count]
 
-    def _fill(
-        self, done: list[np.ndarray], gains: np.ndarray, factors: Any, controls: Controls
-    ) -> None:
-        key = np.random.SeedSequence([self.job.seed, self.pages]).generate_state(2)
-        all_gains = np.pad(gains, (0, self.page_rows + 1 - len(gains)))
-        # Copies of the last chain fill up the last device.
-        numbers = np.minimum(np.arange(self.count + self._spare, dtype=np.int32), self.count - 1)
-        while (rows := np.array([len(page) - 1 for page in done], np.int32)).min() < len(gains):
-            records = np.stack([page[-1] for page in done])
-            starts = Start(numbers, *(x[numbers] for x in (self.point.position, records, rows)))
-            budget = self.job.place.agree(1 + SECONDS_A_CALL / self._seconds_a_turn)
-            arguments = (
-                factors,
-                np.array(controls._replace(budget=budget)),
-                all_gains,
-                key,
-                starts,
+    def tasks(self, order: Order) -> list[Task]:
+        key = np.random.SeedSequence(order.entropy).generate_state(2)
+        gains = np.pad(order.gains, (0, self.page_rows + 1 - len(order.gains)))
+
+        def arguments(first: int, rows: Rows, budget: float) -> tuple[object, ...]:
+            # Copies of the last chain fill the spare lanes.
+            used = np.minimum(np.arange(self.lanes, dtype=np.int32), len(rows) - 1)
+            starts = Start(
+                number=first + used,
+                origin=order.origins[first + used],
+                record=np.stack([page[-1] for page in rows])[used],
+                row=np.array([len(page) - 1 for page in rows], np.int32)[used],
             )
-            program = self._program(fill_pages, *arguments, large_arrays=True, mesh=self._mesh)
-            began = time.perf_counter()
-            pages, reached, turns = jax.device_get(program(self.density, *arguments))
-            self._seconds_a_turn = (time.perf_counter() - began) / turns.max()
-            for chain, (first, last) in enumerate(zip(rows, reached, strict=False)):
-                done[chain] = np.concatenate([done[chain], pages[chain, first:last]])
-            self.job.bar.update(int(np.sum(reached[: self.count] - rows)))
-            self.job.checkpoint.save_if_due()
+            controls = np.array(order.controls._replace(budget=budget))
+            return order.density, order.factors, controls, gains, key, starts
+
+        example = arguments(0, [blank_rows((1,), order.origins.shape[1])], 0.0)
+        program = compiled(
+            fill_pages, *example, large_arrays=True, kernel=self.kernel, mesh=self.mesh
+        )
+
+        def advance(first: int, rows: Rows, budget: float) -> tuple[Rows, float]:
+            pages, reached, turns = jax.device_get(program(*arguments(first, rows, budget)))
+            after = [
+                np.concatenate([before, page[len(before) - 1 : last]])
+                for before, page, last in zip(rows, pages, reached, strict=False)
+            ]
+            return after, float(turns.max())
+
+        firsts = range(0, len(order.origins), self.lanes)
+        return [Task(slice(i, i + self.lanes), partial(advance, i)) for i in firsts]
 
 
 def probe_points(density: Density, factors: Any, points: Array, *, kernel: Kernel) -> Array:
@@ -102,7 +130,7 @@ def probe_points(density: Density, factors: Any, points: Array, *, kernel: Kerne
     return jax.vmap(row_at)(points)
 
 
-def fill_pages(density: Density, *arguments: Any, kernel: Kernel, mesh: Any) -> Any:
+def fill_pages(density: Density, *arguments: Any, kernel: Kernel, mesh: Mesh | None) -> Any:
     """`_run_lanes`, with each device of a `mesh` running its own chains in its own loop."""
 
     def run(*arguments: Any) -> Any:

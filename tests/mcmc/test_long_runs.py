@@ -12,7 +12,7 @@ import pytest
 
 import probjax as pj
 from models.hierarchical import SCHOOLS, eight_schools
-from probjax.mcmc import checkpoint, threaded
+from probjax.mcmc import checkpoint, runner
 from probjax.runtime import storage
 
 MODEL = eight_schools(**SCHOOLS)
@@ -35,18 +35,22 @@ def listen_for_ctrl_c():
 
 def interrupt_at(monkeypatch, page):
     """Send a real SIGINT while that page of draws is being made."""
-    original = threaded.ThreadedChains._for_each_chain
+    fill, finish = runner.Runner.fill_until_interrupted, runner.Runner._finish
+    pages = []
 
-    def for_each_chain(self, job, seconds_each):
-        def signalled(chain):
-            if self.pages == page and chain == 2:
-                os.kill(os.getpid(), signal.SIGINT)
-                self._stop.wait(10)
-            job(chain)
+    def counted(self, *arguments):
+        pages.append(None)
+        return fill(self, *arguments)
 
-        original(self, signalled, 1.0)
+    def signalled(self, task, *arguments, **keywords):
+        if len(pages) == page and task.chains.start == 2:
+            os.kill(os.getpid(), signal.SIGINT)
+            self._stop.wait(10)
+        finish(self, task, *arguments, **keywords)
 
-    monkeypatch.setattr(threaded.ThreadedChains, "_for_each_chain", for_each_chain)
+    monkeypatch.setattr(runner, "_SECONDS_WORTH_A_THREAD", 0)
+    monkeypatch.setattr(runner.Runner, "fill_until_interrupted", counted)
+    monkeypatch.setattr(runner.Runner, "_finish", signalled)
 
 
 def test_ctrl_c_returns_the_draws_so_far_and_can_be_resumed(unbroken, monkeypatch, tmp_path):
@@ -72,9 +76,9 @@ KILLED = """
 import os, signal, sys
 import probjax as pj
 from models.hierarchical import SCHOOLS, eight_schools
-from probjax.mcmc import checkpoint, threaded
+from probjax.mcmc import checkpoint, runner
 
-checkpoint._SECONDS_BETWEEN_SAVES, threaded.SECONDS_A_CALL = 0, 2e-3
+checkpoint._SECONDS_BETWEEN_SAVES, runner.SECONDS_A_CALL = 0, 2e-3
 path, writes, fsync = sys.argv[1], [0] * int(sys.argv[2]), os.fsync
 
 def die_in_a_write(descriptor):

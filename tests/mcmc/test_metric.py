@@ -40,7 +40,7 @@ def test_a_large_posterior_gets_the_metric_that_it_needs(stretch, draws, kind):
     z, (first, *low_rank) = np.arange(150.0), metric.factors()
     compiled = first @ z if first.ndim == 2 else first * z
     compiled += low_rank[0] @ low_rank[1] @ z if low_rank else 0
-    np.testing.assert_allclose(compiled, metric.colour(z), rtol=1e-8, atol=1e-8)
+    np.testing.assert_allclose(compiled, metric.unwhiten(z), rtol=1e-8, atol=1e-8)
 
 
 @pytest.mark.parametrize("value", [0.0, np.nan, np.inf])

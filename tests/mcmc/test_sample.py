@@ -75,7 +75,7 @@ def test_intervals(post):
 
 
 def test_the_seed_alone_decides_the_draws(post, capsys, monkeypatch):
-    monkeypatch.setattr("probjax.mcmc.threaded.SECONDS_A_CALL", 1e-3)
+    monkeypatch.setattr("probjax.mcmc.runner.SECONDS_A_CALL", 1e-3)
     again = pj.sample(SMALL, progress=True)
     assert "100%" in capsys.readouterr().err
     np.testing.assert_array_equal(again["p"], post["p"])

@@ -6,7 +6,7 @@ import pytest
 from scipy import signal, special, stats
 
 import probjax as pj
-from probjax.mcmc import vectorized
+from probjax.mcmc import runner, vectorized
 from probjax.mcmc.chees import chees_factor
 
 
@@ -37,7 +37,7 @@ def test_a_few_vectorized_chains(post):
 
 
 def test_where_the_calls_stop_does_not_change_the_draws(post, monkeypatch, tmp_path):
-    monkeypatch.setattr(vectorized, "SECONDS_A_CALL", 1e-3)
+    monkeypatch.setattr(runner, "SECONDS_A_CALL", 1e-3)
     for _ in range(2):  # The second run reads the first one's checkpoint.
         again = pj.sample(funnel(), vectorize=True, checkpoint=tmp_path / "run")
         np.testing.assert_array_equal(again["x"], post["x"])
@@ -50,7 +50,7 @@ def test_no_chain_waits_for_the_tree_of_another(monkeypatch):
         calls.append(fetched := fetch(result))
         return fetched
 
-    monkeypatch.setattr(vectorized, "SECONDS_A_CALL", 1e3)
+    monkeypatch.setattr(runner, "SECONDS_A_CALL", 1e3)
     monkeypatch.setattr(vectorized.jax, "device_get", record)
     with pytest.warns(pj.InferenceWarning, match="few_draws"):
         pj.sample(funnel(), vectorize=True, method=pj.NUTS(step=0.1), warmup=0, draws=25)

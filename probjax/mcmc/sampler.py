@@ -1,0 +1,164 @@
+"""A target and a method, as pure functions of a `SamplerState`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import jax
+import numpy as np
+
+from probjax.mcmc.centring import Centring, Density, Hierarchy
+from probjax.mcmc.engine import Engine, Order, Rows, Task
+from probjax.mcmc.kernel import Point
+from probjax.mcmc.programs import COLUMNS, LOG_DENSITY, NEXT_STEP, Controls, blank_rows, report
+from probjax.mcmc.settings import Method
+from probjax.mcmc.state import Block, SamplerState
+from probjax.modeling.layout import Quantity
+from probjax.modeling.target import Target
+from probjax.runtime.compiling import compiled
+from probjax.runtime.devices import Place
+
+# One call of `report` takes this many numbers, in no more than this many draws.
+_NUMBERS_A_REPORT = 2**16
+_DRAWS_A_REPORT = 1000
+
+# Carries out a page's tasks: from each chain's first row, to so many draws more.
+Fill = Callable[[Sequence[Task], Rows, int], Rows]
+
+
+def fill_in_turn(tasks: Sequence[Task], rows: Rows, draws: int) -> Rows:
+    """The plainest `Fill`. The driver's adds threads, progress and checkpoints to the same rows."""
+    return [page for task in tasks for page in task.advance(rows[task.chains], np.inf)[0]]
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """What stays the same throughout a run."""
+
+    target: Target  # Its data are on the devices of `place`.
+    method: Method
+    seed: int
+    kept: tuple[str, ...]  # The quantities to report.
+    place: Place
+    engine: Engine
+    work: int  # About how many numbers one evaluation of the density goes through.
+    fill: Fill = fill_in_turn
+
+    @property
+    def size(self) -> int:
+        return self.target.layout.size
+
+    @property
+    def quantities(self) -> tuple[Quantity, ...]:
+        """Those that are kept."""
+        return tuple(q for q in self.target.layout.quantities if q.name in self.kept)
+
+    def run(
+        self, state: SamplerState, draws: int, gain: np.ndarray | float = 0.0, boost: float = 0.0
+    ) -> tuple[SamplerState, Block]:
+        """Move every chain.
+
+        Args:
+            state: Where the chains stand.
+            draws: How many each makes. The block is shorter only if `fill` gives up early.
+            gain: Each draw moves its chain's log step by this times the distance of its
+                acceptance from the target: a number, or one for each draw.
+            boost: A further move of the log step when it is plainly far too large or small.
+
+        Returns:
+            Where the chains stand afterwards, and their draws.
+        """
+        gains = np.broadcast_to(gain, draws)
+        blocks = []
+        for first in range(0, draws, self.engine.page_rows):
+            page_gains = gains[first : first + self.engine.page_rows]
+            state, block = self._run_page(state, page_gains, boost)
+            blocks.append(block)
+            if block.draws < len(page_gains):
+                break
+        if len(blocks) == 1:
+            return state, blocks[0]
+        return state, jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *blocks)
+
+    def probe(self, state: SamplerState, points: np.ndarray) -> tuple[SamplerState, Point]:
+        """The density at points of shape (..., size), counted in the state; -inf if unusable."""
+        flat = points.reshape(-1, self.size)
+        rows = self.engine.probe(Density(self.target, state.centring), flat)
+        rows = rows.astype(float).reshape(*points.shape[:-1], -1)
+        found = Point(points, rows[..., self.size : 2 * self.size], rows[..., LOG_DENSITY])
+        return replace(state, evaluations=state.evaluations + len(flat)), found
+
+    def report(
+        self, centring: Mapping[str, Centring], points: np.ndarray
+    ) -> tuple[np.ndarray, dict[str, Hierarchy]]:
+        """`programs.report` of the kept quantities, at points of shape (..., size)."""
+        flat = points.reshape(-1, self.size)
+        rows = self._report_rows()
+        batches = np.resize(flat, (-(-len(flat) // rows), rows, self.size))
+        density = Density(self.target, centring)
+        program = compiled(report, density, batches[0], names=self.kept, batch=self.engine.batch)
+        results = [program(density, batch) for batch in batches]
+
+        def join(*parts: jax.Array) -> np.ndarray:
+            whole = np.concatenate([np.asarray(part) for part in parts], dtype=float)[: len(flat)]
+            return whole.reshape(points.shape[:-1] + whole.shape[1:])
+
+        return jax.tree.map(join, *results)
+
+    def _report_rows(self) -> int:
+        reported = sum(quantity.size for quantity in self.quantities)
+        rows = min(_NUMBERS_A_REPORT // max(self.size, reported), _DRAWS_A_REPORT)
+        return max(rows, self.engine.batch or 1)
+
+    def _run_page(
+        self, state: SamplerState, gains: np.ndarray, boost: float
+    ) -> tuple[SamplerState, Block]:
+        state = replace(state, pages=state.pages + 1)
+        controls = Controls(
+            last=len(gains),
+            most_steps=min(state.most_steps, self.method.most_steps),
+            length=state.length,
+            target_accept=self.method.target_accept,
+            boost=boost,
+        )
+        order = Order(
+            density=Density(self.target, state.centring),
+            factors=state.metric.factors(),
+            origins=state.point.position,
+            gains=gains,
+            controls=controls,
+            entropy=(self.seed, state.pages),
+        )
+        return _read_page(
+            state, self.fill(self.engine.tasks(order), _first_rows(state), len(gains))
+        )
+
+
+def _first_rows(state: SamplerState) -> Rows:
+    """Whitened coordinates start at 0, at the chain's own position, to keep their digits."""
+    size = len(state.metric.scale)
+    rows = blank_rows((state.chains, 1), size)
+    rows[:, 0, size : 2 * size] = state.metric.whiten_gradient(state.point.gradient)
+    rows[:, 0, LOG_DENSITY] = state.point.log_density
+    rows[:, 0, NEXT_STEP] = state.step
+    return list(rows)
+
+
+def _read_page(state: SamplerState, pages: Rows) -> tuple[SamplerState, Block]:
+    """The draws that every chain has made, and the state after them."""
+    size = len(state.metric.scale)
+    length = min(map(len, pages))
+    rows = np.stack([page[:length] for page in pages], dtype=float)
+    stats = dict(zip(COLUMNS, np.moveaxis(rows[:, 1:, 2 * size :], -1, 0), strict=True))
+    stats["step_size"] = rows[:, :-1, NEXT_STEP]
+    with np.errstate(all="ignore"):
+        position = state.point.position[:, None] + state.metric.unwhiten(rows[:, 1:, :size])
+        gradient = state.metric.unwhiten_gradient(rows[:, 1:, size : 2 * size])
+    block = Block(position, gradient, stats)
+    if block.draws:
+        state = replace(
+            state,
+            point=Point(position[:, -1], gradient[:, -1], stats["log_density"][:, -1]),
+            step=stats["next_step"][:, -1],
+            evaluations=state.evaluations + int(stats["steps"].sum()),
+        )
+    return state, block

@@ -1,0 +1,48 @@
+"""Where the chains begin."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from probjax.mcmc.centring import Centring
+from probjax.mcmc.kernel import Point
+from probjax.mcmc.metric import diagonal
+from probjax.mcmc.sampler import Sampler
+from probjax.mcmc.state import SamplerState
+from probjax.modeling.analysis import target_of
+from probjax.modeling.model import Model
+from probjax.modeling.starts import Region, best_start, explain_no_start
+
+
+def first_state(
+    sampler: Sampler,
+    centring: Mapping[str, Centring],
+    regions: Sequence[Region],
+    chains: int,
+    model: Model,
+) -> SamplerState:
+    """A start in each region, with nothing tuned. Any further chains share these, in turn."""
+    unplaced = np.full((chains, sampler.size), np.nan)
+    state = SamplerState(
+        point=Point(unplaced, unplaced, unplaced[:, 0]),
+        step=np.ones(chains),
+        metric=diagonal(np.ones(sampler.size)),
+        centring=centring,
+        most_steps=sampler.method.most_steps,
+    )
+
+    def log_densities(points: np.ndarray) -> np.ndarray:
+        nonlocal state
+        state, found = sampler.probe(state, points)
+        return found.log_density
+
+    rng = np.random.default_rng([sampler.seed, 0])
+    points: list[np.ndarray] = []
+    for region in regions:
+        point = best_start(region, log_densities, rng)
+        if point is None and not (points and region is regions[0]):
+            explain_no_start(target_of(model), region.centre, model.data)
+        points.append(points[0] if point is None else point)
+    state, found = sampler.probe(state, np.resize(points, unplaced.shape))
+    return replace(state, point=found)

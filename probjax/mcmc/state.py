@@ -1,0 +1,58 @@
+"""Where the chains stand, and what they draw: immutable records of NumPy arrays, on the host."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from probjax.mcmc.centring import Centring
+from probjax.mcmc.kernel import Point
+from probjax.mcmc.metric import Metric
+
+# From here on, averages over the chains are precise enough to tune by, and each may be short.
+MANY_CHAINS = 100
+
+
+@dataclass(frozen=True)
+class SamplerState:
+    """With the seed, this decides every later draw."""
+
+    point: Point  # A row for each chain.
+    step: np.ndarray  # Each chain's own, in whitened units.
+    metric: Metric
+    centring: Mapping[str, Centring]
+    most_steps: int  # Of a trajectory.
+    length: float = 0.0  # As in `Tuning`.
+    pages: int = 0  # How many have been drawn. Each takes its random numbers from its number.
+    evaluations: int = 0
+
+    @property
+    def chains(self) -> int:
+        return len(self.step)
+
+    def with_step(self, step: float) -> Self:
+        """The same step for every chain."""
+        return replace(self, step=np.full(self.chains, step))
+
+    def take(self, chains: np.ndarray) -> Self:
+        """These chains, in this order. One may be taken twice."""
+        point = Point(*(array[chains] for array in self.point))
+        return replace(self, point=point, step=self.step[chains])
+
+
+class Block(NamedTuple):
+    """Consecutive draws of every chain: arrays of shape (chain, draw, ...)."""
+
+    position: np.ndarray
+    gradient: np.ndarray
+    stats: Mapping[str, np.ndarray]
+
+    @property
+    def draws(self) -> int:
+        return self.position.shape[1]
+
+    def take(self, chains: np.ndarray | slice = slice(None), draws: slice = slice(None)) -> "Block":
+        """Some of the chains, or some of the draws."""
+        stats = {name: values[chains, draws] for name, values in self.stats.items()}
+        return Block(self.position[chains, draws], self.gradient[chains, draws], stats)

@@ -1,0 +1,111 @@
+"""Learn the centring, the metric, the step and the trajectory's length from a block of draws."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from probjax.mcmc.centring import choose_centring, recentred
+from probjax.mcmc.chees import chees_factor
+from probjax.mcmc.kernel import Point
+from probjax.mcmc.metric import SMALL, deviations, diagonal, learn_metric
+from probjax.mcmc.sampler import Sampler
+from probjax.mcmc.settings import HMC, Method
+from probjax.mcmc.state import Block, SamplerState
+
+_FIRST_STEP = 0.25
+_LARGEST_STEP = 1.5  # Leapfrog is unstable from 2, even on a standard normal.
+_WALK_STEP = 2.0  # Over √size: a little under Roberts, Gelman and Gilks's (1997) 2.38.
+_LEAST_NUTS_LENGTH = 2.5  # In standard deviations of the widest whitened direction.
+_HMC_LENGTH = math.pi / 2  # Likewise. A quarter of a period forgets where it began.
+_LONG_TRAJECTORY = 40  # With more steps than this, a richer metric is worth trying.
+_RESCALED = math.log(4)  # A scale that moves by more than this was not yet known.
+
+
+def guess_metric(sampler: Sampler, state: SamplerState) -> SamplerState:
+    """Before any draws: small moves wherever the density is steep."""
+    steepness = np.median(np.abs(state.point.gradient), axis=0)
+    metric = diagonal(np.maximum(steepness, 1.0) ** -0.5)
+    return replace(state, metric=metric, length=_length(sampler.method, 1.0)).with_step(_FIRST_STEP)
+
+
+def tune(
+    sampler: Sampler, state: SamplerState, block: Block, recentre: bool, lengthen: bool
+) -> tuple[SamplerState, Block, bool]:
+    """Learn from the block that ended at `state`.
+
+    Args:
+        sampler: The target and the method.
+        state: Where the chains stand.
+        block: Their latest draws.
+        recentre: Whether to choose the centring again.
+        lengthen: Whether the draws are good enough to show a direction that the metric misses.
+
+    Returns:
+        The new state, the block in its coordinates, and whether the scales moved a long way.
+    """
+    old = state.metric
+    old_kick = old.whiten_gradient(deviations(block.gradient))
+    if recentre and state.centring:
+        state, block = _recentre(sampler, state, block)
+    x = deviations(block.position)
+    g = deviations(block.gradient) if sampler.method.kernel.needs_gradient else None
+    struggling = old.kind != "diagonal" or block.stats["steps"].mean() > _LONG_TRAJECTORY
+    metric = learn_metric(x, g, old, sampler.method.metric, sampler.work if struggling else None)
+    if metric is old:
+        return state, block, True
+    with np.errstate(all="ignore"):
+        if g is None:
+            step = np.full(state.chains, _WALK_STEP / math.sqrt(sampler.size))
+        else:  # The same kick from the gradient as before.
+            ratio = np.linalg.norm(old_kick) / np.linalg.norm(metric.whiten_gradient(g))
+            step = np.minimum(state.step * (ratio if 0 < ratio < np.inf else 1), _LARGEST_STEP)
+        length = _length(sampler.method, _widest(metric.whiten(x)) if lengthen else 1.0)
+        rescaled = bool(np.max(np.abs(np.log(metric.scale / old.scale))) > _RESCALED)
+    return replace(state, metric=metric, step=step, length=length), block, rescaled
+
+
+def typical_step(block: Block) -> float:
+    """The median over chains of each one's mean log step, less the first quarter of the block."""
+    steps = block.stats["next_step"][:, block.draws // 4 :]
+    return float(np.exp(np.median(np.log(steps).mean(axis=1))))
+
+
+def tune_together(method: Method, state: SamplerState, block: Block, last: bool) -> SamplerState:
+    """Move a shared step by the mean acceptance of all chains, and HMC's length by ChEES."""
+    if not last:  # Sampling keeps a step whose acceptance has been seen.
+        factor = np.exp(block.stats["acceptance"].mean() - method.target_accept)
+        state = state.with_step(state.step[0] * factor)
+    if isinstance(method, HMC) and method.steps is None:
+        whitened = state.metric.whiten(block.position)
+        factor = chees_factor(whitened, block.stats["steps"], block.stats["divergent"])
+        state = replace(state, length=state.length * factor)
+    return state
+
+
+def _length(method: Method, widest: float) -> float:
+    """Trajectories must be long enough for the widest whitened direction to move."""
+    if isinstance(method, HMC):
+        return 0.0 if method.steps else _HMC_LENGTH * widest
+    return _LEAST_NUTS_LENGTH * widest
+
+
+def _widest(z: np.ndarray) -> float:
+    """The largest standard deviation of whitened deviations in any direction, at least 1."""
+    count, size = z.shape
+    widest = np.sqrt(np.mean(z * z, axis=0).max())
+    if size <= SMALL:  # By chance alone a sample is too wide by the edge of Marchenko and Pastur.
+        widest = max(widest, np.linalg.norm(z, 2) / (math.sqrt(count) + math.sqrt(size)))
+    return float(np.fmax(widest, 1.0))
+
+
+def _recentre(sampler: Sampler, state: SamplerState, block: Block) -> tuple[SamplerState, Block]:
+    """Choose new weights, and rewrite the block in the coordinates that they give."""
+    _, hierarchies = sampler.report(state.centring, block.position)
+    centring = {name: choose_centring(draws) for name, draws in hierarchies.items()}
+    position = recentred(sampler.target.layout, block.position, hierarchies, centring)
+    moved, points = sampler.probe(replace(state, centring=sampler.place.put(centring)), position)
+    if not np.isfinite(points.log_density).all():
+        return replace(state, evaluations=moved.evaluations), block
+    block = Block(position, points.gradient, {**block.stats, "log_density": points.log_density})
+    return replace(moved, point=Point(*(array[:, -1] for array in points))), block
