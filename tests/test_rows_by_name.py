@@ -90,7 +90,7 @@ def test_only_the_rows_asked_for_are_computed(post, monkeypatch):
         sizes.append(draws.shape[-1])
         return pj.mcse(draws)
 
-    monkeypatch.setattr("probjax.mcmc.posterior.mcse", counting)
+    monkeypatch.setattr("probjax.results.posterior.mcse", counting)
     post.summary(names=["powers[Anoka,1]", "sigma"])
     assert sum(sizes) == 2
 
