@@ -1,4 +1,4 @@
-"""Twelve posteriors of posteriordb (Magnusson, Bürkner, Vehtari and contributors)."""
+"""Thirteen posteriors of posteriordb (Magnusson, Bürkner, Vehtari and contributors)."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -135,6 +135,40 @@ def lotka_volterra(m, ts, y_init, y, substeps=4):
     m.observe("y", pj.LogNormal(path[substeps - 1 :: substeps], sigma), y)
 
 
+@pj.model
+def one_compartment(m, times, dose, volume, concentration, substeps=5):
+    """A drug absorbed at a first-order rate from time 0, and eliminated by Michaelis-Menten."""
+    k_a = m.param("k_a", pj.HalfCauchy(1))
+    K_m = m.param("K_m", pj.HalfCauchy(1))
+    V_m = m.param("V_m", pj.HalfCauchy(1))
+    sigma = m.param("sigma", pj.HalfCauchy(1))
+    level = drug_level(times, dose, volume, k_a, K_m, V_m, substeps)
+    m.observe("concentration", pj.LogNormal(jnp.log(level), sigma), concentration)
+
+
+def drug_level(times, dose, volume, k_a, K_m, V_m, substeps=5):
+    """The concentration at each time, by `substeps` Runge-Kutta steps from the time before."""
+
+    def slope(time, level):
+        absorbed = dose * k_a * jnp.exp(-k_a * time)
+        eliminated = V_m * level / (K_m + level)
+        return (absorbed - eliminated) / volume
+
+    def runge_kutta(level, interval):
+        time, h = interval
+        k1 = slope(time, level)
+        k2 = slope(time + h / 2, level + h / 2 * k1)
+        k3 = slope(time + h / 2, level + h / 2 * k2)
+        k4 = slope(time + h, level + h * k3)
+        level = level + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
+        return level, level
+
+    widths = jnp.repeat(jnp.diff(times, prepend=0) / substeps, substeps)
+    starts = jnp.cumsum(widths) - widths
+    _, path = jax.lax.scan(runge_kutta, 0.0, (starts, widths))
+    return path[substeps - 1 :: substeps]
+
+
 def bind(name: str, data: Mapping[str, Any]) -> pj.Model:
     """The named posterior, from the fields of its posteriordb data file."""
     d = data
@@ -153,4 +187,7 @@ def bind(name: str, data: Mapping[str, Any]) -> pj.Model:
         "diamonds": lambda: diamonds(d["X"][:, 1:] - d["X"][:, 1:].mean(axis=0), d["Y"]),
         "hmm_example": lambda: two_state_chain(d["y"]),
         "lotka_volterra": lambda: lotka_volterra(d["ts"], d["y_init"], d["y"]),
+        "one_compartment": lambda: one_compartment(
+            d["times"], float(d["D"]), float(d["V"]), d["C_hat"]
+        ),
     }[name]()

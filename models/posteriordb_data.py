@@ -22,6 +22,7 @@ _SOURCES = {
     "diamonds": ("diamonds", "diamonds"),
     "hmm_example": ("hmm_example", "hmm_example"),
     "lotka_volterra": ("hudson_lynx_hare", "lotka_volterra"),
+    "one_compartment": ("one_comp_mm_elim_abs", "one_comp_mm_elim_abs"),
 }
 NAMES = tuple(_SOURCES)
 BENCHMARK = NAMES[:10]

@@ -1,25 +1,51 @@
-"""With default settings, the draws agree with posteriordb's reference draws."""
+"""Sampling posteriordb's posteriors gives no problem, and agrees with their references.
 
-import warnings
+The references are posteriordb's draws, or long runs of Stan where it has none. ArviZ computes the
+diagnostics and the Monte Carlo errors, so that probjax does not judge itself.
+"""
 
 import numpy as np
 import pytest
+from arviz_stats.base import array_stats
 
 import probjax as pj
+from benchmarks.reliability.judge import estimate, misses
+from benchmarks.sampling.moments import column, summarise
+from benchmarks.sampling.reference import allowance, discrepancy, reference_moments
+from models.hard import TARGETS
 from models.posteriordb import bind
-from models.posteriordb_data import NAMES, load_data, load_reference
+from models.posteriordb_data import NAMES, load_data
+
+MOST_R_HAT = 1.01
+LEAST_ESS = 400
+# These mix slowly: with the default number of draws, about one seed in ten gives a problem.
+SETTINGS = {name: {"draws": 4000} for name in ("gp_poisson", "irt_2pl", "radon")}
+# Enough to show a shortfall in K_m's upper tail, where trajectories tend to diverge.
+ODE_DRAWS = 10_000
+
+pytestmark = pytest.mark.usefixtures("reference_data")
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("irt_2pl", "radon")])
-def test_means_and_standard_deviations(name, reference_data):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", pj.InferenceWarning)
-        post = pj.sample(bind(name, load_data(name)))
-    for quantity, reference in load_reference(name).items():
-        draws = post[quantity]
-        assert np.all(pj.ess(draws) > 400), quantity
-        assert np.all(pj.r_hat(draws) < 1.01) or post.problems, quantity
-        for moment, method in ((np.mean, "mean"), (np.std, "sd")):
-            gap = moment(draws, axis=(0, 1)) - moment(reference, axis=(0, 1))
-            error = np.hypot(pj.mcse(draws, method), pj.mcse(reference, method))
-            assert np.all(np.abs(gap) < 4 * error), (quantity, method)
+def assert_mixed(draws):
+    for quantity, values in draws.items():
+        r_hat = array_stats.rhat(values, chain_axis=0, draw_axis=1)
+        assert np.all(r_hat < MOST_R_HAT), quantity
+    assert np.all(column(summarise(draws), "ess_bulk") > LEAST_ESS)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "one_compartment"])
+def test_means_and_standard_deviations(name):
+    post = pj.sample(bind(name, load_data(name)), **SETTINGS.get(name, {}))
+    draws = {quantity: post[quantity] for quantity in reference_moments(name)}
+    assert not post.problems
+    assert_mixed(draws)
+    assert discrepancy(name, summarise(draws)) < allowance(name)
+
+
+def test_the_ode_against_its_exact_answers():
+    # K_m and V_m have no variance, so tail probabilities and means of logs stand in for moments.
+    post = pj.sample(bind("one_compartment", load_data("one_compartment")), draws=ODE_DRAWS)
+    estimates = estimate(TARGETS["one_compartment"].statistics, post)
+    assert not post.problems
+    assert_mixed({quantity: post[quantity] for quantity in ("k_a", "K_m", "V_m", "sigma")})
+    assert not misses(estimates), estimates

@@ -1,0 +1,1 @@
+"""Whether default sampling can be trusted. Run `python -m benchmarks.reliability --help`."""
