@@ -89,6 +89,12 @@ def as_written(target: Target, automatic: bool) -> dict[str, Centring]:
     }
 
 
+def as_written_like(centring: Mapping[str, Centring]) -> dict[str, Centring]:
+    """The centring that this one started from."""
+    shapes = {name: weights.weight.shape for name, weights in centring.items()}
+    return {name: Centring(np.ones(shape), np.zeros(shape)) for name, shape in shapes.items()}
+
+
 def choose_centring(draws: Hierarchy) -> Centring:
     """For each element, the weight under which draws of shape (chain, draw, ...) vary least."""
     typical = draws.log_scale.mean(axis=(0, 1))

@@ -14,16 +14,17 @@ from tqdm.auto import tqdm
 
 from probjax.mcmc.centring import Centring, Density
 from probjax.mcmc.checkpoint import Checkpoint
+from probjax.mcmc.findings import Findings
 from probjax.mcmc.improper import find_improper
+from probjax.mcmc.limits import MOST_R_HAT
+from probjax.mcmc.review import SeparateMode, review_modes
 from probjax.mcmc.runner import Runner
 from probjax.mcmc.sampler import Sampler
-from probjax.mcmc.settings import NUTS
 from probjax.mcmc.snapshot import Snapshot
 from probjax.mcmc.starts import first_state
 from probjax.mcmc.state import Block, SamplerState
 from probjax.mcmc.store import Store, nothing_stored
-from probjax.mcmc.trust import MOST_R_HAT
-from probjax.mcmc.warmup import Findings, warm_up
+from probjax.mcmc.warmup import Brief, warm_up
 from probjax.modeling.model import Model
 from probjax.modeling.starts import Region
 from probjax.results.diagnostics import mixing
@@ -58,6 +59,8 @@ class Run(NamedTuple):
     state: SamplerState
     store: Store
     findings: Findings
+    mixing: np.ndarray  # Of the stored draws.
+    modes: tuple[SeparateMode, ...] | None  # None if Ctrl-C came before they were reviewed.
     interrupted: bool
     checkpoint_failure: str | None
 
@@ -69,30 +72,34 @@ def drive(
     threads = _THREADS_A_CORE * core_count()
     with ThreadPoolExecutor(threads) as pool, progress_bar(0, "sampling", progress) as bar:
         runner = Runner(None if sampler.engine.batch else pool, bar, file, sampler.place)
-        store = None
+        store, figures, modes = None, None, None
         interrupted = False
         try:
             _compile(sampler, plan, pool)
-            warming = replace(sampler, fill=runner.fill)
-            state, stored, findings = file.snapshot or _warm_up(warming, plan, model, bar)
+            aside = replace(sampler, fill=runner.fill)
+            state, stored, findings = file.snapshot or _warm_up(aside, plan, model, bar)
             state = replace(state, centring=sampler.place.put(state.centring))
             store = Store(stored, plan.thin)
             sampling = replace(sampler, fill=runner.fill_until_interrupted)
             goal: int | None = max(plan.draws, stored.goal)
-            allowed = sampler.method.step is None and sampler.method.kernel.needs_gradient
-            caution = Caution(allowed and not findings.improper)
-            while goal and not runner.interrupted:
+            while goal:
+                figures, modes = None, None
                 store.aim_for(goal)
                 bar.total = bar.n + store.wanted * plan.chains
                 while store.wanted and not runner.interrupted:
                     file.advance_to(Snapshot(state, store.contents, findings))
-                    state, block = sampling.run(state, min(caution.page, store.wanted))
-                    state, caution, again = _shorten_step(sampler, state, caution, block)
-                    if not again:
-                        _keep(sampler, state, block, store)
-                if not runner.interrupted:
-                    file.advance_to(Snapshot(state, store.contents, findings))
-                    goal = None if findings.improper else _next_goal(store, plan)
+                    state, block = sampling.run(state, min(sampler.engine.page_rows, store.wanted))
+                    _keep(sampler, state, block, store)
+                if runner.interrupted:
+                    break
+                file.advance_to(Snapshot(state, store.contents, findings))
+                figures = mixing(store.draws, plan.superchains)
+                if findings.improper:
+                    break
+                state, modes = review_modes(
+                    aside, state, findings.landmarks, store.draws, figures[2]
+                )
+                goal = None if modes else _next_goal(store, plan, figures)
             if not findings.improper:  # A slow drift shows only now.
                 state, improper = find_improper(sampler, state, settled=True)
                 findings = replace(findings, improper=improper)
@@ -102,7 +109,9 @@ def drive(
             file.save()
     if store is None or not store.count:
         raise KeyboardInterrupt  # Still in warm-up: there is nothing to return.
-    return Run(state, store, findings, interrupted or runner.interrupted, file.failure)
+    figures = mixing(store.draws, plan.superchains) if figures is None else figures
+    interrupted = interrupted or runner.interrupted
+    return Run(state, store, findings, figures, modes, interrupted, file.failure)
 
 
 def _compile(sampler: Sampler, plan: Plan, pool: ThreadPoolExecutor) -> None:
@@ -117,7 +126,7 @@ def _compile(sampler: Sampler, plan: Plan, pool: ThreadPoolExecutor) -> None:
 def _warm_up(sampler: Sampler, plan: Plan, model: Model, bar: tqdm) -> Snapshot:
     bar.total = plan.chains * plan.draws * plan.thin
     state = first_state(sampler, plan.centring, plan.regions, plan.chains, model)
-    state, findings = warm_up(sampler, state, plan.warmup, plan.may_move)
+    state, findings = warm_up(sampler, state, Brief(plan.warmup, plan.regions, plan.may_move))
     scalars = sum(quantity.size for quantity in sampler.quantities)
     return Snapshot(state, nothing_stored(scalars, plan.chains), findings)
 
@@ -133,49 +142,17 @@ def _keep(sampler: Sampler, state: SamplerState, block: Block, store: Store) -> 
         reported, _ = sampler.report(state.centring, block.position[:, kept])
         values = reported[..., :-1]
         log_density[:, kept] -= reported[..., -1]
-    cut_short = block.stats["steps"] >= state.most_steps
+    cut_short = block.stats["leaves"] >= state.most_steps
     store.add(values, {**block.stats, "log_density": log_density, "cut_short": cut_short})
 
 
-def _next_goal(store: Store, plan: Plan) -> int | None:
+def _next_goal(store: Store, plan: Plan, figures: np.ndarray) -> int | None:
     """How many draws a chain `until_ess` aims for next, or None to stop."""
     if not plan.until_ess or store.count >= plan.most_draws:
         return None
-    bulk, tail, r_hat = mixing(np.moveaxis(store.contents.values, 0, -1), plan.superchains)
+    bulk, tail, r_hat = figures
     least = np.nan_to_num(np.fmin.reduce([*bulk, *tail]), nan=1.0)
     if least >= plan.until_ess and not np.any(r_hat >= MOST_R_HAT):
         return None
     growth = np.clip(_OVERSHOOT * plan.until_ess / least, *_GROWTH)
     return min(plan.most_draws, math.ceil(store.count * growth))
-
-
-class Caution(NamedTuple):
-    """How far divergences have shortened the step."""
-
-    allowed: bool = False
-    share: float = 1.0  # Of the tuned step.
-    first_rate: float = 0.0  # Of divergence, at the tuned step.
-    clean: int = 0  # The draws since the last divergence.
-    page: int = 25  # The draws a chain to ask for next.
-
-
-def _shorten_step(
-    sampler: Sampler, state: SamplerState, caution: Caution, block: Block
-) -> tuple[SamplerState, Caution, bool]:
-    """After a divergence, shorten the step and say to draw this page again."""
-    divergent = block.stats["divergent"]
-    if not block.draws:
-        return state, caution, False
-    if not (caution.allowed and divergent.any()):
-        enough = max(25, 1500 / block.stats["steps"].mean())
-        page = int(min(4 * caution.page, sampler.engine.page_rows, enough))
-        return state, caution._replace(clean=caution.clean + divergent.size, page=page), False
-    rate = float(divergent.sum() / (caution.clean + divergent.size))
-    first_rate, allowed = caution.first_rate or rate, caution.share > 0.1
-    factor = 1.0 if not allowed else 0.5 if rate > 0.01 else 0.7
-    if not allowed and rate > max(first_rate / 2, 0.01):
-        factor = 1 / caution.share
-        if isinstance(sampler.method, NUTS):
-            state = replace(state, length=0.0)
-    state = replace(state, step=state.step * factor)
-    return state, Caution(allowed, caution.share * factor, first_rate), factor != 1

@@ -6,7 +6,7 @@ is `done` and holds the `outcome`.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,10 @@ import numpy as np
 from jax import Array
 
 # An error in energy this large means that the integrator has left the posterior altogether.
+# The figure is Hoffman and Gelman's (2014), and Stan's.
 DIVERGENCE = 1000.0
+
+Tree = TypeVar("Tree")
 
 
 class Point(NamedTuple):
@@ -23,6 +26,14 @@ class Point(NamedTuple):
     position: Any
     gradient: Any
     log_density: Any
+
+
+class Phase(NamedTuple):
+    """A point of phase space, and the Hamiltonian there."""
+
+    point: Point
+    momentum: Array
+    energy: Array
 
 
 class Noise(NamedTuple):
@@ -36,13 +47,16 @@ class Tuning(NamedTuple):
     step: Array
     most_steps: Array
     length: Array  # In time: the least for NUTS; the mean for HMC, where 0 means `most_steps`.
+    most_halvings: Array  # Of a step that is too long for where it is.
 
 
 class Outcome(NamedTuple):
     point: Point
     energy: Array
     acceptance: Array
-    steps: Array
+    steps: Array  # Evaluations of the density.
+    leaves: Array  # Whole steps, however they were split.
+    refined: Array  # How many of those were split.
     divergent: Array
 
 
@@ -58,6 +72,7 @@ class Kernel(NamedTuple):
 def uniform(seed: Array, counter: Any) -> Array:
     """The `counter`th number in (0, 1) of a seed's stream: a Weyl sequence through a bit mixer.
 
+    The stride is 2³² over the golden ratio, and the mixer is MurmurHash3's last stage.
     A trajectory needs one a leaf, and cannot know how many in advance. This costs a few
     instructions, where JAX's own generator would cost more than a small model's gradient.
     """
@@ -67,23 +82,24 @@ def uniform(seed: Array, counter: Any) -> Array:
     return (((bits ^ (bits >> 16)) >> 9).astype(float) + 0.5) * 2.0**-23
 
 
-def leapfrog(point: Point, momentum: Array, step: Array, evaluate: Evaluate) -> tuple[Point, Array]:
-    half = momentum + 0.5 * step * point.gradient
-    point = evaluate(point.position + step * half)
-    return point, half + 0.5 * step * point.gradient
+def leapfrog(start: Phase, step: Array, evaluate: Evaluate) -> Phase:
+    half = start.momentum + 0.5 * step * start.point.gradient
+    point = evaluate(start.point.position + step * half)
+    return in_motion(point, half + 0.5 * step * point.gradient)
 
 
-def energy(point: Point, momentum: Array) -> Array:
-    """The Hamiltonian; infinite wherever the density or its gradient is not finite."""
-    total = 0.5 * jnp.sum(momentum * momentum) - point.log_density
-    return jnp.where(jnp.isfinite(total), total, jnp.inf)
+def in_motion(point: Point, momentum: Array) -> Phase:
+    """The energy is infinite wherever the density or its gradient is not finite."""
+    energy = 0.5 * jnp.sum(momentum * momentum) - point.log_density
+    return Phase(point, momentum, jnp.where(jnp.isfinite(energy), energy, jnp.inf))
 
 
-def unmoved(point: Point, energy: Array) -> Outcome:
+def unmoved(start: Phase) -> Outcome:
     """The outcome of a transition before its first step."""
-    return Outcome(point, energy, jnp.zeros(()), jnp.int32(0), jnp.bool_(False))
+    none = jnp.int32(0)
+    return Outcome(start.point, start.energy, jnp.zeros(()), none, none, none, jnp.bool_(False))
 
 
-def select(condition: Array, chosen: Any, otherwise: Any) -> Any:
+def select(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
     """`where` over pytrees."""
     return jax.tree.map(lambda a, b: jax.lax.select(condition, a, b), chosen, otherwise)

@@ -36,6 +36,11 @@ class Metric(NamedTuple):
         return self._stretched(g * self.scale, self.stretch)
 
     @property
+    def log_volume(self) -> float:
+        """The log determinant of `unwhiten`."""
+        return float(np.log(self.scale).sum() + np.log(self.stretch).sum())
+
+    @property
     def kind(self) -> str:
         size, rank = self.basis.shape
         return "diagonal" if rank == 0 else "low rank" if 2 * rank <= size else "dense"

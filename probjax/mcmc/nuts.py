@@ -1,4 +1,17 @@
-"""The No-U-Turn sampler, as one flat loop with a leapfrog step a turn.
+"""The No-U-Turn sampler, as one flat loop with an evaluation of the density a turn.
+
+It is Hoffman and Gelman's (2014), with the multinomial draws of Betancourt (arXiv:1701.02434) and
+all three of Stan's tests for a U-turn. It departs from Stan's transition in these ways:
+
+- It is a loop, since JAX cannot compile a recursion, and so that vectorized chains need not wait
+  for each other's trees. The draws are those of the recursive algorithm.
+- A step that is too long for where it is gets split (`refinement.py`), where Stan would diverge.
+- Spans under a least length are not tested for a U-turn, lest many narrow directions turn a
+  trajectory before a wide one has moved.
+- The first doubling always runs forwards, since the momentum's sign is already random.
+- Its uniforms come from a hash (`kernel.uniform`), which is far cheaper than JAX's generator.
+
+docs/sampling.md lists how warm-up departs from Stan's.
 
 The trajectory's leaves are numbered as they are made, the start being 0. Its binary tree is then
 a binary counter: a leaf closes one subtree for each trailing 1 in its number, and each subtree's
@@ -18,16 +31,19 @@ from probjax.mcmc.kernel import (
     Kernel,
     Noise,
     Outcome,
+    Phase,
     Point,
     Tuning,
-    energy,
-    leapfrog,
+    in_motion,
     select,
     uniform,
     unmoved,
 )
+from probjax.mcmc.refinement import Division, refine, whole_step
 
 DEEPEST = 15
+# This cap prevents overflow. A chain in equilibrium reaches it once in e^70 steps.
+_LARGEST_LOG_WEIGHT = 70.0
 
 
 class Span(NamedTuple):
@@ -39,9 +55,10 @@ class Span(NamedTuple):
 
 
 class Tree(NamedTuple):
-    tip: tuple[Point, Array]  # The end that is growing, with its momentum.
-    tail: tuple[Point, Array]
+    tip: Phase  # The end that is growing.
+    tail: Phase
     step: Array  # Negative while growing backwards in time.
+    division: Division  # Of the step from the tip.
     spans: Span  # One for each level.
     start_energy: Array
     weight: Array  # Of the finished doublings, relative to the start.
@@ -52,55 +69,74 @@ class Tree(NamedTuple):
 
 
 def begin(point: Point, noise: Noise, tuning: Tuning) -> Tree:
-    # The first doubling always runs forwards: the momentum's sign is already random.
-    start, level = (point, noise.normal), energy(point, noise.normal)
+    start = in_motion(point, noise.normal)
     momenta = jnp.broadcast_to(noise.normal, (DEEPEST + 1, *noise.normal.shape))
     return Tree(
         tip=start,
         tail=start,
         step=tuning.step,
+        division=whole_step(start),
         spans=Span(momenta, momenta, momenta),
-        start_energy=level,
+        start_energy=start.energy,
         weight=jnp.ones(()),
         new_weight=jnp.zeros(()),
-        candidate=(point, level),
-        outcome=unmoved(point, level),
+        candidate=(point, start.energy),
+        outcome=unmoved(start),
         done=jnp.bool_(False),
     )
 
 
 def advance(tree: Tree, noise: Noise, tuning: Tuning, evaluate: Evaluate) -> Tree:
-    leaf = tree.outcome.steps + 1
-    point, momentum = leapfrog(*tree.tip, tree.step, evaluate)
-    leaf_energy = energy(point, momentum)
-    divergent = leaf_energy - tree.start_energy > DIVERGENCE
-    # The cap prevents overflow. A chain in equilibrium reaches it once in e^70 steps.
-    weight = jnp.exp(jnp.minimum(tree.start_energy - leaf_energy, 70.0))
+    """One turn. Until a step is made, its leaf has no weight and cannot end the trajectory."""
+    progress = refine(tree.division, tree.tip, tree.step, tuning.most_halvings, evaluate)
+    end = progress.end
+    leaf = tree.outcome.leaves + 1
+    divergent = progress.divergent | (progress.made & (end.energy - tree.start_energy > DIVERGENCE))
+    made = progress.made & ~divergent
+    blocked = divergent | progress.irreversible
+
+    log_weight = jnp.minimum(tree.start_energy - end.energy, _LARGEST_LOG_WEIGHT)
+    weight = jnp.where(made, jnp.exp(log_weight), 0.0)
     new_weight = tree.new_weight + weight
     take_leaf = uniform(noise.seed, 3 * leaf) * new_weight < weight
-    candidate = select(take_leaf, (point, leaf_energy), tree.candidate)
+    candidate = select(take_leaf, (end.point, end.energy), tree.candidate)
 
-    level, span, turned = _close_subtrees(tree.spans, leaf, momentum, tuning.length / tuning.step)
+    # Untested, a span goes to the free level that the finished leaf will overwrite.
+    least_steps = jnp.where(made, tuning.length / tuning.step, jnp.inf)
+    level, span, turned = _close_subtrees(tree.spans, leaf, end.momentum, least_steps)
     # A doubling counts if nothing inside it went wrong, even if the whole trajectory now turns.
-    doubled = (leaf >> level == 0) & ~divergent
+    doubled = made & (leaf >> level == 0)
     accept = doubled & (uniform(noise.seed, 3 * leaf + 1) * tree.weight < new_weight)
-    chosen, chosen_energy = select(accept, candidate, (tree.outcome.point, tree.outcome.energy))
-    acceptance = tree.outcome.acceptance
-    acceptance += (jnp.minimum(weight, 1.0) - acceptance) / leaf.astype(float)
+    point, energy = select(accept, candidate, (tree.outcome.point, tree.outcome.energy))
+
+    # A split step counts as rejected, so that tuning finds a step that seldom needs splitting.
+    acceptance = jnp.where(progress.refined, 0.0, jnp.minimum(weight, 1.0))
+    change = jnp.where(made | blocked, (acceptance - tree.outcome.acceptance) / leaf, 0.0)
+    outcome = Outcome(
+        point=point,
+        energy=energy,
+        acceptance=tree.outcome.acceptance + change,
+        steps=tree.outcome.steps + 1,
+        leaves=tree.outcome.leaves + (made | blocked),
+        refined=tree.outcome.refined + progress.refined,
+        divergent=divergent,
+    )
 
     reverse = doubled & (uniform(noise.seed, 3 * leaf + 2) < 0.5)
     span = select(reverse, Span(span.last, span.first, span.total), span)
+    tip = select(reverse, tree.tail, end)
     return Tree(
-        tip=select(reverse, tree.tail, (point, momentum)),
-        tail=select(reverse, (point, momentum), tree.tail),
+        tip=tip,
+        tail=select(reverse, end, tree.tail),
         step=jnp.where(reverse, -tree.step, tree.step),
+        division=select(made, whole_step(tip), progress.division),
         spans=Span(*map(lambda rows, row: _with_row(rows, level, row), tree.spans, span)),
         start_energy=tree.start_energy,
         weight=jnp.where(doubled, tree.weight + new_weight, tree.weight),
         new_weight=jnp.where(doubled, 0.0, new_weight),
         candidate=candidate,
-        outcome=Outcome(chosen, chosen_energy, acceptance, leaf, divergent),
-        done=turned | divergent | (leaf >= tuning.most_steps),
+        outcome=outcome,
+        done=turned | blocked | (outcome.leaves >= tuning.most_steps),
     )
 
 
@@ -109,8 +145,8 @@ def _close_subtrees(
 ) -> tuple[Array, Span, Array]:
     """Merge a new leaf into each subtree that it closes, stopping at one that turns.
 
-    Spans under `least_steps` long go untested, lest many narrow directions turn a trajectory
-    before a wide one has moved. A rule that looks only at the level keeps the kernel reversible.
+    Spans under `least_steps` long go untested. A rule that looks only at the level keeps the
+    kernel reversible.
     """
     Merged = tuple[Array, Span, Array]
 

@@ -16,8 +16,14 @@ from probjax.mcmc.kernel import Evaluate, Kernel, Outcome, Point, Tuning
 from probjax.runtime.compiling import as_one_kernel
 from probjax.runtime.devices import full_precision
 
-COLUMNS = ("log_density", "next_step", "energy", "acceptance", "steps", "divergent")
-LOG_DENSITY, NEXT_STEP, STEPS = -6, -5, -2  # Counted from a row's end.
+COLUMNS = ("log_density", "next_step", *Outcome._fields[1:])
+# Counted from a row's end.
+LOG_DENSITY = COLUMNS.index("log_density") - len(COLUMNS)
+NEXT_STEP = COLUMNS.index("next_step") - len(COLUMNS)
+STEPS = COLUMNS.index("steps") - len(COLUMNS)
+
+_FAR_OFF = 0.01  # An acceptance this close to 0 or 1 does not say how wrong the step is.
+_STEP_LIMIT = 1e30  # The step stays between this and its inverse, which single precision holds.
 
 
 class Controls(NamedTuple):
@@ -28,17 +34,21 @@ class Controls(NamedTuple):
     budget: Any = 0  # Begin no further draw once a chain has spent this many steps.
     most_steps: Any = 1
     length: Any = 0.0
+    most_halvings: Any = 0
     target_accept: Any = 0.0
     boost: Any = 0.0  # A further move of the log step when it is plainly far too large or small.
     probing: Any = False  # Do not move: evaluate the density at each row's "noise".
 
     def tuning(self, step: Array) -> Tuning:
-        return Tuning(step, self.most_steps.astype(jnp.int32), self.length)
+        most_steps = self.most_steps.astype(jnp.int32)
+        return Tuning(step, most_steps, self.length, self.most_halvings.astype(jnp.int32))
 
     def next_step(self, step: Array, acceptance: Array, gain: Array) -> Array:
-        far_off = jnp.where(acceptance > 0.99, 1.0, jnp.where(acceptance < 0.01, -1.0, 0.0))
+        """One update of Robbins and Monro's (1951) stochastic approximation, on the log step."""
+        too_small = acceptance > 1 - _FAR_OFF
+        far_off = jnp.where(too_small, 1.0, jnp.where(acceptance < _FAR_OFF, -1.0, 0.0))
         step *= jnp.exp(gain * (acceptance - self.target_accept) + self.boost * far_off)
-        return jnp.fmin(jnp.fmax(step, 1e-30), 1e30)
+        return jnp.fmin(jnp.fmax(step, 1 / _STEP_LIMIT), _STEP_LIMIT)
 
 
 def blank_rows(shape: tuple[int, ...], size: int) -> np.ndarray:

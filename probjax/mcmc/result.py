@@ -3,13 +3,15 @@
 import numpy as np
 
 from probjax.mcmc.driver import Plan, Run
+from probjax.mcmc.limits import limits_for
+from probjax.mcmc.multimodal import records
 from probjax.mcmc.sampler import Sampler
-from probjax.mcmc.trust import LEAST_ESS, Evidence, find_problems
+from probjax.mcmc.trust import Evidence, find_problems
 from probjax.modeling.checks import find_jumps
 from probjax.modeling.identity import Origin
+from probjax.modeling.layout import named_draws
 from probjax.modeling.model import Model
 from probjax.modeling.structure import Structure
-from probjax.results.diagnostics import mixing
 from probjax.results.posterior import Posterior
 from probjax.runtime.problems import Problem
 
@@ -20,19 +22,18 @@ def as_posterior(
     """Name the stored draws, and check them."""
     kept = sampler.quantities
     stats = run.store.named_stats()
-    values = np.moveaxis(run.store.contents.values, 0, -1)
-    pieces = np.split(values, np.cumsum([quantity.size for quantity in kept])[:-1], axis=-1)
-    draws = {q.name: x.reshape(x.shape[:2] + q.shape) for q, x in zip(kept, pieces, strict=True)}
-    figures = mixing(values, plan.superchains)
+    draws = named_draws(kept, run.store.draws)
+    limits = limits_for(kept, plan.chains, plan.superchains)
     evidence = Evidence(
         quantities=kept,
-        parameters=[name for name in sampler.target.layout.names if name in draws],
+        parameters=sampler.target.layout.parameters,
         draws=draws,
         stats=stats,
-        mixing=figures,
-        least_ess=max(LEAST_ESS, plan.until_ess or 0),
+        mixing=run.mixing,
+        limits=limits._replace(ess=np.maximum(limits.ess, plan.until_ess or 0)),
         method=sampler.method,
-        improper=run.findings.improper,
+        findings=run.findings,
+        modes=run.modes,
     )
     problems = find_problems(evidence)
     if sampler.method.kernel.needs_gradient and any(p.kind == "not_mixed" for p in problems):
@@ -53,8 +54,10 @@ def as_posterior(
         "warmup": run.findings.warmup,
         "metric": run.state.metric.kind,
         "rescued_chains": run.findings.rescued,
+        "abandoned_share": run.findings.abandoned_share,
+        "modes": records(run.modes or ()),
         "centering": {name: np.asarray(c.weight) for name, c in run.state.centring.items()},
     }
     origin = Origin.of(model, structure, {name: x[0, 0] for name, x in draws.items()})
     count = run.state.evaluations
-    return Posterior(draws, stats, problems, count, info, model, kept, figures, origin)
+    return Posterior(draws, stats, problems, count, info, model, kept, run.mixing, origin)

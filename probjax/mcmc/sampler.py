@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import jax
 import numpy as np
 
-from probjax.mcmc.centring import Centring, Density, Hierarchy
+from probjax.mcmc.centring import Centring, Density, Hierarchy, recentred
 from probjax.mcmc.engine import Engine, Order, Rows, Task
 from probjax.mcmc.kernel import Point
 from probjax.mcmc.programs import COLUMNS, LOG_DENSITY, NEXT_STEP, Controls, blank_rows, report
@@ -104,6 +104,15 @@ class Sampler:
 
         return jax.tree.map(join, *results)
 
+    def translate(
+        self, points: np.ndarray, old: Mapping[str, Centring], new: Mapping[str, Centring]
+    ) -> np.ndarray:
+        """The coordinates under a `new` centring of points that are given under an `old` one."""
+        if not old:
+            return points.copy()
+        _, hierarchies = self.report(self.place.put(old), points)
+        return recentred(self.target.layout, points, hierarchies, jax.device_get(new))
+
     def _report_rows(self) -> int:
         reported = sum(quantity.size for quantity in self.quantities)
         rows = min(_NUMBERS_A_REPORT // max(self.size, reported), _DRAWS_A_REPORT)
@@ -117,6 +126,7 @@ class Sampler:
             last=len(gains),
             most_steps=min(state.most_steps, self.method.most_steps),
             length=state.length,
+            most_halvings=state.most_halvings,
             target_accept=self.method.target_accept,
             boost=boost,
         )

@@ -5,14 +5,16 @@ learnt from gradients too needs few draws. One is repeated until the chains have
 """
 
 import math
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from probjax.mcmc.metric import LARGEST_DENSE, SMALL
+from probjax.mcmc.refinement import MOST_HALVINGS
 from probjax.mcmc.sampler import Sampler
-from probjax.mcmc.settings import HMC
-from probjax.mcmc.state import SamplerState
+from probjax.mcmc.settings import HMC, Method
+from probjax.mcmc.state import Block, SamplerState
 
 
 class Stage(NamedTuple):
@@ -23,6 +25,12 @@ class Stage(NamedTuple):
 STAGES = (Stage(6, 3), Stage(6, 4), Stage(8, 5), Stage(15, 6), Stage(30, 7), Stage(70, 10))
 SEARCHING = 3  # In this many stages the step may halve or double at every draw.
 IMPROPER_DEPTH = 3  # Where there is no posterior, no trajectory would ever turn.
+SURVEY = (
+    3  # Scouts set out after this stage, when the metric is known but much can still be undone.
+)
+EXPLORING = (2, 3, 4)  # The stages that a chain goes through to weigh a mode,
+_EXPLORING_DEPTH = 5  # with trees no deeper than this.
+_SCOUTING = Stage(8, 3)
 _MOST_EXTRA_DEPTH = 4  # Repeats of a window deepen its trees by up to this.
 
 _USUAL_CHAINS = 4
@@ -53,10 +61,33 @@ class Window(NamedTuple):
     boost: float = 0.0
 
 
+def run_window(sampler: Sampler, state: SamplerState, window: Window) -> tuple[SamplerState, Block]:
+    """`Sampler.run`, with a window's arguments."""
+    limited = replace(state, most_steps=window.most_steps)
+    return sampler.run(limited, window.draws, window.gain, window.boost)
+
+
 def metric_window(sampler: Sampler, stage: int, draws: int, depth: int) -> Window:
     """A window of this stage, whose trees are at most so deep."""
     gain, boost = _step_search(sampler, draws, searching=stage < SEARCHING)
     return Window("metric", draws, _most_steps(sampler, 2**depth - 1), gain, boost)
+
+
+def scout_window(sampler: Sampler) -> Window:
+    """One round of the search for further modes."""
+    draws = _scaled(sampler, _USUAL_CHAINS, _SCOUTING.draws)
+    return metric_window(sampler, 0, draws, _SCOUTING.depth)
+
+
+def exploring_window(sampler: Sampler, state: SamplerState, stage: int) -> Window:
+    """A window of the chain that weighs a mode."""
+    return metric_window(sampler, stage, stage_draws(sampler, state, stage), _EXPLORING_DEPTH)
+
+
+def review_window(sampler: Sampler, state: SamplerState) -> Window:
+    """A few draws after the last that is kept, to show where each chain is."""
+    draws = _scaled(sampler, state.chains, STAGES[SURVEY].draws)
+    return Window("nothing", draws, state.most_steps)
 
 
 def stage_depth(stage: int, repeats: int) -> int:
@@ -107,6 +138,12 @@ def burn_in(sampler: Sampler, total: int | None) -> tuple[Window, ...]:
     """The whole warm-up of a method whose step is given."""
     draws = _BURN_IN if total is None else total
     return (Window("nothing", draws, sampler.method.most_steps),) if draws else ()
+
+
+def most_halvings(method: Method) -> int:
+    """Steps are split unless the user has fixed their size or their number."""
+    fixed = method.step is not None or (isinstance(method, HMC) and method.steps)
+    return 0 if fixed else MOST_HALVINGS
 
 
 def _scaled(sampler: Sampler, chains: int, draws: int) -> int:

@@ -32,7 +32,7 @@ class Method:
 
     @property
     def most_steps(self) -> int:
-        """The most evaluations of the density that one draw may take."""
+        """The most whole steps that one draw may take."""
         return 1
 
 

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probjax.mcmc.centring import Centring
+from probjax.mcmc.findings import Findings
 from probjax.mcmc.kernel import Point
 from probjax.mcmc.metric import Metric
+from probjax.mcmc.refinement import MOST_HALVINGS
 from probjax.mcmc.state import SamplerState
 from probjax.mcmc.store import Stored
-from probjax.mcmc.warmup import Findings
 
 Content = dict[str, Any]
 
@@ -61,12 +62,13 @@ def _by_name(record: SamplerState | Findings) -> Content:
 
 
 def _name_the_fields(old: Content) -> Content:
-    """The first release kept its fields by position."""
+    """The first release kept its fields by position, and split no steps."""
 
     def named(names: str, values: tuple[Any, ...] | np.ndarray) -> Content:
         return dict(zip(names.split(), values, strict=True))
 
-    made, goal, pending, _, notes = old["own"]
+    made, goal, pending, caution, notes = old["own"]
+    may_shorten, shortened, divergence_rate, *_ = caution  # Its answer to divergences.
     values, stats = old["arrays"]
     metric, most_steps, length = old["setting"]
     point, step, evaluations, pages = old["chains"]
@@ -78,14 +80,17 @@ def _name_the_fields(old: Content) -> Content:
         "centring": {k: named("weight log_typical_scale", v) for k, v in old["centring"].items()},
         "most_steps": most_steps,
         "length": length,
+        "most_halvings": MOST_HALVINGS if may_shorten or shortened != 1 else 0,
         "pages": pages,
         "evaluations": evaluations,
     }
     stored = {
         "values": values,
-        "stats": named(f"log_density energy step_size {summed}", stats),
-        "pending": named(summed, pending),
+        "stats": named(f"log_density energy step_size {summed}", stats)
+        | {"refined": 0 * stats[-1]},
+        "pending": named(summed, pending) | {"refined": 0 * pending[-1]},
         "made": made,
         "goal": goal,
     }
-    return {"state": state, "stored": stored, "findings": notes}
+    findings = notes | {"redrawn": divergence_rate > 0}
+    return {"state": state, "stored": stored, "findings": findings}

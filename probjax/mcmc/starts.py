@@ -14,6 +14,8 @@ from probjax.modeling.analysis import target_of
 from probjax.modeling.model import Model
 from probjax.modeling.starts import Region, best_start, explain_no_start
 
+_STEEP_STEP = 2.0  # Over √gradient: a first step then moves about two of the metric's sds.
+
 
 def first_state(
     sampler: Sampler,
@@ -32,17 +34,31 @@ def first_state(
         most_steps=sampler.method.most_steps,
     )
 
-    def log_densities(points: np.ndarray) -> np.ndarray:
+    def usable(points: np.ndarray) -> np.ndarray:
+        """All usable points tie, so the first is taken. The densest would herd the chains."""
         nonlocal state
         state, found = sampler.probe(state, points)
-        return found.log_density
+        return np.where(np.isfinite(found.log_density), 0.0, -np.inf)
 
     rng = np.random.default_rng([sampler.seed, 0])
     points: list[np.ndarray] = []
     for region in regions:
-        point = best_start(region, log_densities, rng)
+        point = best_start(region, usable, rng)
         if point is None and not (points and region is regions[0]):
             explain_no_start(target_of(model), region.centre, model.data)
         points.append(points[0] if point is None else point)
     state, found = sampler.probe(state, np.resize(points, unplaced.shape))
     return replace(state, point=found)
+
+
+def released(sampler: Sampler, state: SamplerState, points: np.ndarray) -> SamplerState:
+    """New chains at those `points` that are usable, with the metric of `state`.
+
+    Where the density is far steeper than that metric expects, the first step is shorter.
+    """
+    state, found = sampler.probe(state, points)
+    with np.errstate(all="ignore"):
+        steepness = np.abs(state.metric.whiten_gradient(found.gradient)).max(axis=1)
+        step = np.fmin(np.median(state.step), _STEEP_STEP * steepness**-0.5)
+    everyone = replace(state, point=found, step=step, most_halvings=0)
+    return everyone.take(np.flatnonzero(np.isfinite(found.log_density) & (step > 0)))

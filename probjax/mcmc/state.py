@@ -24,6 +24,7 @@ class SamplerState:
     centring: Mapping[str, Centring]
     most_steps: int  # Of a trajectory.
     length: float = 0.0  # As in `Tuning`.
+    most_halvings: int = 0  # Likewise.
     pages: int = 0  # How many have been drawn. Each takes its random numbers from its number.
     evaluations: int = 0
 
@@ -40,6 +41,10 @@ class SamplerState:
         point = Point(*(array[chains] for array in self.point))
         return replace(self, point=point, step=self.step[chains])
 
+    def after(self, side_run: "SamplerState") -> Self:
+        """The same chains, with the pages and evaluations of others that set out from them."""
+        return replace(self, pages=side_run.pages, evaluations=side_run.evaluations)
+
 
 class Block(NamedTuple):
     """Consecutive draws of every chain: arrays of shape (chain, draw, ...)."""
@@ -51,6 +56,14 @@ class Block(NamedTuple):
     @property
     def draws(self) -> int:
         return self.position.shape[1]
+
+    @property
+    def centres(self) -> np.ndarray:
+        """Each chain's mean position."""
+        return self.position.mean(axis=1)
+
+    def later_half(self) -> "Block":
+        return self.take(draws=slice(self.draws // 2, None))
 
     def take(self, chains: np.ndarray | slice = slice(None), draws: slice = slice(None)) -> "Block":
         """Some of the chains, or some of the draws."""

@@ -7,7 +7,7 @@ import numpy as np
 
 # How the draws that thinning leaves out count towards the figures of the one that is kept.
 _LAST = ("log_density", "energy", "step_size")
-_SUMMED = ("acceptance", "steps", "divergent", "cut_short")
+_SUMMED = ("acceptance", "steps", "divergent", "cut_short", "refined")
 STATS = _LAST + _SUMMED
 
 
@@ -46,6 +46,11 @@ class Store:
         return self.contents.made // self.thin
 
     @property
+    def draws(self) -> np.ndarray:
+        """A view of the values, of shape (chain, draw, scalar)."""
+        return np.moveaxis(self.contents.values, 0, -1)
+
+    @property
     def wanted(self) -> int:
         """The draws a chain that are still to be made, before thinning."""
         return self.contents.goal * self.thin - self.contents.made
@@ -82,6 +87,7 @@ class Store:
         return stats | {
             "acceptance": stats["acceptance"] / self.thin,
             "steps": stats["steps"].astype(np.int64),
+            "refined": stats["refined"].astype(np.int64),
             "divergent": stats["divergent"] > 0,
             "cut_short": stats["cut_short"] > 0,
         }

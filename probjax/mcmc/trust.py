@@ -5,47 +5,88 @@ from typing import NamedTuple
 
 import numpy as np
 
+from probjax.mcmc.findings import Findings
+from probjax.mcmc.limits import MOST_R_HAT, Limits
+from probjax.mcmc.multimodal import multimodal
+from probjax.mcmc.review import SeparateMode
 from probjax.mcmc.settings import NUTS, Method, Metropolis
 from probjax.modeling.layout import Quantity, scalar_names, scalar_owners
 from probjax.runtime.errors import list_some
 from probjax.runtime.problems import Problem
 
-MOST_R_HAT = 1.01
-LEAST_ESS = 400
+_LEAST_DRAWS = 4  # A chain, for R-hat and ESS to exist.
+_MILD_R_HAT = 1.1  # Under this, a few times more draws are usually enough.
+_MOST_CUT_SHORT = 0.05
+_SCALARS_SHOWN = 4
+_SUSPECTS_SHOWN = 3
 
 
 class Evidence(NamedTuple):
     """What a run leaves to be judged. `mixing` has a column for each scalar of `quantities`."""
 
     quantities: Sequence[Quantity]
-    parameters: Sequence[str]
+    parameters: Sequence[Quantity]  # All of the model's, kept or not.
     draws: Mapping[str, np.ndarray]
     stats: Mapping[str, np.ndarray]
     mixing: np.ndarray
-    least_ess: float
+    limits: Limits
     method: Method
-    improper: Sequence[str]
+    findings: Findings
+    modes: Sequence[SeparateMode] | None  # None if they were not reviewed.
+
+    @property
+    def kept_parameters(self) -> list[Quantity]:
+        return [parameter for parameter in self.parameters if parameter.name in self.draws]
+
+    @property
+    def long_enough(self) -> bool:
+        return self.stats["steps"].shape[1] >= _LEAST_DRAWS
 
 
 def find_problems(run: Evidence) -> tuple[Problem, ...]:
     """Causes come before their symptoms."""
-    return (*_improper(run), *_divergences(run), *_mixing(run), *_tree_depth(run))
+    checks = (_improper, _modes, _divergences, _not_mixed, _few_draws, _tree_depth)
+    return tuple(problem for check in checks for problem in check(run))
 
 
 def _improper(run: Evidence) -> Iterator[Problem]:
-    if run.improper:
+    if improper := run.findings.improper:
         yield Problem(
             "improper",
-            tuple(run.improper),
+            tuple(improper),
             "The posterior is improper: its density does not fall away as "
-            f"{list_some(run.improper)} moves off without limit, so the draws mean nothing. Either "
+            f"{list_some(improper)} moves off without limit, so the draws mean nothing. Either "
             "no term uses it, or the data cannot pin it down. Give it a proper prior or drop it.",
+        )
+
+
+def _modes(run: Evidence) -> Iterator[Problem]:
+    if run.findings.improper:
+        return
+    if run.modes:
+        yield multimodal(run.modes, run.parameters)
+    elif run.modes is None and run.findings.landmarks:
+        text = "Warm-up found separate modes, and the run was stopped before they were weighed."
+        yield Problem("multimodal", (), text)
+    elif run.findings.rescued and run.findings.abandoned_share is None:
+        yield Problem(
+            "multimodal",
+            (),
+            "This run began under an earlier release, which moved chains out of regions of low "
+            "density without weighing them, so a mode may be missing. Start it afresh.",
         )
 
 
 def _divergences(run: Evidence) -> Iterator[Problem]:
     divergent = run.stats["divergent"]
     if not divergent.any():
+        if run.findings.redrawn:
+            yield Problem(
+                "divergences",
+                (),
+                "This run began under an earlier release, which threw divergent draws away, so "
+                "part of the posterior may be missing. Start it afresh.",
+            )
         return
     suspects = _set_apart(run, divergent.ravel())
     where = f" They happen where {list_some(text for _, text in suspects)}." if suspects else ""
@@ -61,7 +102,7 @@ def _divergences(run: Evidence) -> Iterator[Problem]:
 def _set_apart(run: Evidence, divergent: np.ndarray) -> list[tuple[str, str]]:
     """The scalars whose divergent draws rank furthest from the middle, in standard errors."""
     found, count = [], divergent.sum()
-    for quantity in (q for q in run.quantities if q.name in run.parameters):
+    for quantity in run.kept_parameters:
         columns = run.draws[quantity.name].reshape(len(divergent), -1).T
         for label, column in zip(quantity.scalar_names(), columns, strict=True):
             ranked, values = np.sort(column), column[divergent]
@@ -72,53 +113,71 @@ def _set_apart(run: Evidence, divergent: np.ndarray) -> list[tuple[str, str]]:
             )
     found.sort(reverse=True)
     chance = np.sqrt(2 * np.log(max(len(found), 2)))  # The largest score that luck would give.
-    return [(name, text) for score, name, text in found[:3] if score > max(chance, found[0][0] / 2)]
+    leading = found[:_SUSPECTS_SHOWN]
+    return [(name, text) for score, name, text in leading if score > max(chance, found[0][0] / 2)]
 
 
-def _mixing(run: Evidence) -> Iterator[Problem]:
-    bulk, tail, r_hat = run.mixing
-    owners = scalar_owners(run.quantities)
-    labels = np.array(scalar_names(run.quantities), dtype=object)
-    long_enough = run.stats["steps"].shape[1] >= 4
+def _not_mixed(run: Evidence) -> Iterator[Problem]:
+    r_hat, owners = run.mixing[2], scalar_owners(run.quantities)
     # An element may be constant by design (a corner of a Cholesky factor), a whole parameter not.
-    frozen = [name for name in run.parameters if np.isnan(r_hat[owners == name]).all()]
-    stuck = np.isin(owners, frozen) & long_enough
-    if (apart := stuck | (r_hat >= MOST_R_HAT)).any():
-        worst = np.argsort(-np.where(stuck, np.inf, np.nan_to_num(r_hat)))[: apart.sum()]
-        figures = (
-            f"{labels[i]} ({'never moved' if stuck[i] else f'R-hat {r_hat[i]:.3f}'})" for i in worst
-        )
-        cure = (
-            "Take more draws."
-            if not stuck.any() and r_hat[worst[0]] < 1.1
-            else "The posterior may have several modes, or parameters that the data cannot tell "
-            "apart. Compare the chains, and constrain the model (an ordering, tighter priors)."
-        )
-        yield Problem(
-            "not_mixed",
-            tuple(dict.fromkeys(owners[worst].tolist())),
-            f"The chains disagree about {list_some(figures, 4)}; R-hat should be under "
-            f"{MOST_R_HAT}. {cure}",
-        )
+    frozen = [q.name for q in run.kept_parameters if np.isnan(r_hat[owners == q.name]).all()]
+    stuck = np.isin(owners, frozen) & run.long_enough
+    apart = np.flatnonzero(stuck | (r_hat >= run.limits.r_hat))
+    if not len(apart):
+        return
+    worst = apart[np.argsort(-np.where(stuck, np.inf, r_hat)[apart])]
+    labels = scalar_names(run.quantities)
+    figures = (
+        f"{labels[i]} ({'never moved' if stuck[i] else f'R-hat {r_hat[i]:.3f}'})" for i in worst
+    )
+    limit = round(run.limits.r_hat[worst[0]], 3)
+    allowance = " among so many" * (limit > MOST_R_HAT)
+    yield Problem(
+        "not_mixed",
+        tuple(dict.fromkeys(owners[worst].tolist())),
+        f"The chains disagree about {list_some(figures, _SCALARS_SHOWN)}; R-hat{allowance} should "
+        f"be under {limit:g}. {_why_apart(run, mild=r_hat[worst[0]] < _MILD_R_HAT)}",
+    )
+
+
+def _why_apart(run: Evidence, mild: bool) -> str:
+    if run.modes:
+        return "They are in separate modes."
+    if mild:
+        return "They mix slowly. Take more draws."
+    searched = " No separate modes were found between them." * (run.modes is not None)
+    return (
+        f"They mix very slowly, or are stuck.{searched} Look for parameters that the data cannot "
+        "tell apart, and tighten their priors or rewrite them; or else take many more draws."
+    )
+
+
+def _few_draws(run: Evidence) -> Iterator[Problem]:
+    bulk, tail, r_hat = run.mixing
     least = np.fmin(bulk, tail)
-    least[np.isnan(bulk) & (~np.isnan(r_hat) | (not long_enough))] = 0
-    if (scarce := least < run.least_ess).any():
-        worst = np.argsort(least)[: scarce.sum()]
-        figures = (f"{labels[i]} ({least[i]:.0f})" for i in worst)
-        cure = " Metropolis needs many more than NUTS." * isinstance(run.method, Metropolis)
-        yield Problem(
-            "few_draws",
-            tuple(dict.fromkeys(owners[worst].tolist())),
-            f"The effective sample size is under {run.least_ess:g} for {list_some(figures, 4)}, "
-            f"too small for reliable intervals or checks. Take more draws.{cure}",
-        )
+    least[np.isnan(bulk) & (~np.isnan(r_hat) | (not run.long_enough))] = 0
+    scarce = np.flatnonzero(least < run.limits.ess)
+    if not len(scarce):
+        return
+    worst = scarce[np.argsort(least[scarce])]
+    labels = scalar_names(run.quantities)
+    figures = list_some((f"{labels[i]} ({least[i]:.0f})" for i in worst), _SCALARS_SHOWN)
+    walking = isinstance(run.method, Metropolis)
+    cure = " Take more draws." + " Metropolis needs many more than NUTS." * walking
+    yield Problem(
+        "few_draws",
+        tuple(dict.fromkeys(scalar_owners(run.quantities)[worst].tolist())),
+        f"The effective sample size is under {run.limits.ess[worst].max():.0f} for {figures}, "
+        f"too small for reliable intervals or checks.{'' if run.modes else cure}",
+    )
 
 
 def _tree_depth(run: Evidence) -> Iterator[Problem]:
     share = np.mean(run.stats["cut_short"])
-    if isinstance(run.method, NUTS) and share > 0.05 and not run.improper:
+    if isinstance(run.method, NUTS) and share > _MOST_CUT_SHORT and not run.findings.improper:
         owners = scalar_owners(run.quantities)
-        slowest = np.where(np.isin(owners, run.parameters), run.mixing[0], np.nan)
+        names = [parameter.name for parameter in run.parameters]
+        slowest = np.where(np.isin(owners, names), run.mixing[0], np.nan)
         yield Problem(
             "tree_depth",
             tuple(owners[np.argsort(slowest)[:1]].tolist()),

@@ -50,7 +50,7 @@ def tune(
         state, block = _recentre(sampler, state, block)
     x = deviations(block.position)
     g = deviations(block.gradient) if sampler.method.kernel.needs_gradient else None
-    struggling = old.kind != "diagonal" or block.stats["steps"].mean() > _LONG_TRAJECTORY
+    struggling = old.kind != "diagonal" or block.stats["leaves"].mean() > _LONG_TRAJECTORY
     metric = learn_metric(x, g, old, sampler.method.metric, sampler.work if struggling else None)
     if metric is old:
         return state, block, True
@@ -78,7 +78,7 @@ def tune_together(method: Method, state: SamplerState, block: Block, last: bool)
         state = state.with_step(state.step[0] * factor)
     if isinstance(method, HMC) and method.steps is None:
         whitened = state.metric.whiten(block.position)
-        factor = chees_factor(whitened, block.stats["steps"], block.stats["divergent"])
+        factor = chees_factor(whitened, block.stats["leaves"], block.stats["divergent"])
         state = replace(state, length=state.length * factor)
     return state
 

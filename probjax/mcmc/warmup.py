@@ -5,17 +5,25 @@ window is repeated until the chains have settled in it, so an easy posterior get
 and a badly scaled one as much as it needs.
 """
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from probjax.mcmc import schedule
+from probjax.mcmc.centring import as_written_like
+from probjax.mcmc.findings import Findings
 from probjax.mcmc.improper import find_improper
+from probjax.mcmc.mass import chance_rise, levels
+from probjax.mcmc.modes import Hill, find_modes, occupied_hills, weighty
+from probjax.mcmc.rescue import leave_negligible_modes, rescue_hopeless
 from probjax.mcmc.sampler import Sampler
-from probjax.mcmc.schedule import IMPROPER_DEPTH, SEARCHING, STAGES, Window
+from probjax.mcmc.schedule import IMPROPER_DEPTH, SEARCHING, STAGES, SURVEY, Window
+from probjax.mcmc.scouts import scout
 from probjax.mcmc.state import MANY_CHAINS, Block, SamplerState
 from probjax.mcmc.tuning import guess_metric, tune, tune_together, typical_step
+from probjax.modeling.starts import Region
 
 _DRAWS_TO_LEARN_FROM = 8000  # Over many chains; the latest of a window.
 _MOST_REPEATS = 60
@@ -24,48 +32,41 @@ _REPEATS_BEFORE_RESCUE = 4
 _CHANCE_RISERS = 20  # One chain in this many may rise far by chance.
 
 
-@dataclass(frozen=True)
-class Findings:
-    """What warm-up leaves to be reported."""
+class Brief(NamedTuple):
+    """What the user's arguments mean for warm-up."""
 
-    warmup: int = 0  # Its draws a chain.
-    rescued: tuple[int, ...] = ()
-    improper: tuple[str, ...] = ()
+    total: int | None  # Its draws a chain, or None for as many as it takes.
+    regions: Sequence[Region]  # Of the distinct starts.
+    may_move: bool  # False if each chain was given a start of its own.
 
 
 @dataclass(frozen=True)
 class Adaptation:
     """How far warm-up has come. It is over when no `windows` are left."""
 
-    total: int | None  # The draws a chain that the user asked for.
-    may_move: bool  # Whether a chain may be put somewhere else.
+    brief: Brief
     levels: np.ndarray  # Each chain's median log density in the last window.
     windows: tuple[Window, ...] = ()
     stage: int = 0
     repeats: int = 0
+    surveyed: bool = False
     findings: Findings = Findings()
 
 
-def warm_up(
-    sampler: Sampler, state: SamplerState, total: int | None, may_move: bool
-) -> tuple[SamplerState, Findings]:
-    """Warm up for `total` draws a chain, or for as long as it takes if that is None."""
-    adaptation, state = begin(sampler, state, total, may_move)
+def warm_up(sampler: Sampler, state: SamplerState, brief: Brief) -> tuple[SamplerState, Findings]:
+    """Run each window that `begin` and `adapt` ask for."""
+    adaptation, state = begin(sampler, state, brief)
     while adaptation.windows:
-        window = adaptation.windows[0]
-        limited = replace(state, most_steps=window.most_steps)
-        state, block = sampler.run(limited, window.draws, window.gain, window.boost)
+        state, block = schedule.run_window(sampler, state, adaptation.windows[0])
         adaptation, state = adapt(sampler, adaptation, state, block)
     return state, adaptation.findings
 
 
-def begin(
-    sampler: Sampler, state: SamplerState, total: int | None, may_move: bool
-) -> tuple[Adaptation, SamplerState]:
+def begin(sampler: Sampler, state: SamplerState, brief: Brief) -> tuple[Adaptation, SamplerState]:
     """The first window, and the step and metric to draw it with."""
-    adaptation = Adaptation(total, may_move, state.point.log_density)
+    adaptation = Adaptation(brief, state.point.log_density)
     if sampler.method.step is not None:
-        windows = schedule.burn_in(sampler, total)
+        windows = schedule.burn_in(sampler, brief.total)
         return replace(adaptation, windows=windows), state.with_step(sampler.method.step)
     return _plan(sampler, adaptation, guess_metric(sampler, state))
 
@@ -92,7 +93,7 @@ def _plan(
     sampler: Sampler, adaptation: Adaptation, state: SamplerState
 ) -> tuple[Adaptation, SamplerState]:
     """Name the next window for the metric, or else the last ones, for the step."""
-    stage, total = adaptation.stage, adaptation.total
+    stage, total = adaptation.stage, adaptation.brief.total
     spent, improper = adaptation.findings.warmup, adaptation.findings.improper
     if stage < len(STAGES):
         draws = schedule.stage_draws(sampler, state, stage)
@@ -102,6 +103,7 @@ def _plan(
             depth = IMPROPER_DEPTH if improper else schedule.stage_depth(stage, adaptation.repeats)
             window = schedule.metric_window(sampler, stage, draws, depth)
             return replace(adaptation, windows=(window,)), state
+    state = replace(state, most_halvings=0 if improper else schedule.most_halvings(sampler.method))
     left = None if total is None else total - spent
     most_steps = 2**IMPROPER_DEPTH - 1 if improper else sampler.method.most_steps
     if state.chains >= MANY_CHAINS and spent:
@@ -117,18 +119,11 @@ def _adapt_metric(
 ) -> tuple[Adaptation, SamplerState]:
     """Tune from a window, and go on to the next stage if the chains had settled in it."""
     stage, repeats, findings = adaptation.stage, adaptation.repeats, adaptation.findings
-    rise = _levels(block) - adaptation.levels
+    rise = levels(block) - adaptation.levels
     climbing = stage > 0 and _climbing(rise, sampler.size)
     settling = stage >= SEARCHING - 1
-    if adaptation.may_move and (settling or repeats >= _REPEATS_BEFORE_RESCUE):
-        levels = _levels(block)
-        best = int(np.argmax(levels))
-        stuck = levels[best] - levels > np.maximum(20 + sampler.size, 4 * rise)
-        if stuck.any():
-            rescued = tuple(sorted({*findings.rescued, *np.flatnonzero(stuck).tolist()}))
-            findings = replace(findings, rescued=rescued)
-            source = np.where(stuck, best, np.arange(state.chains))
-            state, block = state.take(source), block.take(source)
+    if adaptation.brief.may_move and (settling or repeats >= _REPEATS_BEFORE_RESCUE):
+        state, block, findings = rescue_hopeless(state, block, rise, findings)
     if state.chains >= MANY_CHAINS:
         latest = max(STAGES[0].draws, _DRAWS_TO_LEARN_FROM // state.chains)
         block = block.take(draws=slice(-latest, None))
@@ -136,19 +131,36 @@ def _adapt_metric(
     if settling and (rescaled or stage == SEARCHING) and not findings.improper:
         state, improper = find_improper(sampler, state, not climbing)
         findings = replace(findings, improper=improper)
-    adaptation = replace(adaptation, levels=_levels(block), findings=findings)
+    adaptation = replace(adaptation, levels=levels(block), findings=findings)
     unsettled = climbing or (rescaled and settling)
     if unsettled and repeats < _MOST_REPEATS and not findings.improper:
         repeats += max(1, STAGES[stage].draws // _DRAWS_A_REPEAT)
         return replace(adaptation, repeats=repeats), state
+    if stage == SURVEY and not (adaptation.surveyed or findings.improper):
+        return _survey(sampler, adaptation, state, block)
     return replace(adaptation, stage=stage + 1), state
 
 
+def _survey(
+    sampler: Sampler, adaptation: Adaptation, state: SamplerState, block: Block
+) -> tuple[Adaptation, SamplerState]:
+    """Search for further modes, and weigh all that are known. Moved chains repeat the stage."""
+    brief, findings = adaptation.brief, adaptation.findings
+    state, hills = occupied_hills(sampler, state, block)
+    known = block.centres[[hill.chains[0] for hill in hills]]
+    state, finds = scout(sampler, state, block, known, brief.regions)
+    state, modes = find_modes(sampler, state, [*hills, *map(Hill, finds)])
+    ends = [mode.draws[-1] for mode, kept in zip(modes, weighty(modes), strict=True) if kept]
+    if len(ends) > 1 or (len(modes) > 1 and not brief.may_move):
+        written = sampler.translate(np.array(ends), state.centring, as_written_like(state.centring))
+        findings = replace(findings, landmarks=tuple(written))
+    moved = False
+    if brief.may_move:
+        state, findings, moved = leave_negligible_modes(state, block, modes, findings)
+    stage = adaptation.stage if moved else adaptation.stage + 1
+    return replace(adaptation, stage=stage, surveyed=True, findings=findings), state
+
+
 def _climbing(rise: np.ndarray, size: int) -> bool:
-    """In equilibrium a log density has a standard deviation of about √(size / 2)."""
     high = np.sort(rise)[-1 - len(rise) // _CHANCE_RISERS]
-    return bool(high > 3 + 2 * math.sqrt(size))
-
-
-def _levels(block: Block) -> np.ndarray:
-    return np.sort(block.stats["log_density"], axis=1)[:, block.draws // 2]
+    return bool(high > chance_rise(size))

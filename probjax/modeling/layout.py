@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -52,6 +52,13 @@ def scalar_names(quantities: Iterable[Quantity]) -> list[str]:
 def scalar_owners(quantities: Collection[Quantity]) -> np.ndarray:
     """For each row of that summary, the name of its quantity."""
     return np.repeat([q.name for q in quantities], [q.size for q in quantities])
+
+
+def named_draws(quantities: Sequence[Quantity], values: np.ndarray) -> dict[str, np.ndarray]:
+    """A view for each quantity of `values`, whose last axis has the rows of their summary."""
+    pieces = np.split(values, np.cumsum([quantity.size for quantity in quantities])[:-1], axis=-1)
+    leading = values.shape[:-1]
+    return {q.name: x.reshape(leading + q.shape) for q, x in zip(quantities, pieces, strict=True)}
 
 
 Names = str | Iterable[str] | None

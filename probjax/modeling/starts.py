@@ -17,9 +17,10 @@ from probjax.modeling.terms import Prior, as_array
 from probjax.program.core import Program, on_host
 from probjax.runtime.errors import DataError, ModelError, ShapeError, list_rows, require_known
 
+USUAL_RADIUS = 2.0  # As in Stan.
 # Half-widths of the boxes searched in turn. A recursion that explodes wants a small one; a
 # parameter that must exceed the data, as in Uniform(0, theta), a large one.
-_RADII = (2.0, 2.0, 0.5, 0.0, 5.0, 10.0, 20.0, 40.0)
+_RADII = (USUAL_RADIUS, USUAL_RADIUS, 0.5, 0.0, 5.0, 10.0, 20.0, 40.0)
 
 
 class Region(NamedTuple):

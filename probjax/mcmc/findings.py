@@ -1,0 +1,16 @@
+"""What warm-up saw and did, kept until the result can report it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Findings:
+    warmup: int = 0  # Its draws a chain.
+    rescued: tuple[int, ...] = ()  # The chains that were moved out of negligible regions.
+    abandoned_share: float | None = None  # The most mass that any region left behind may hold.
+    improper: tuple[str, ...] = ()
+    # If there were several modes of some weight, a point of each, in coordinates as written.
+    landmarks: tuple[np.ndarray, ...] = ()
+    redrawn: bool = False  # The run began under the first release, which discarded divergences.

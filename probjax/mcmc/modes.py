@@ -1,0 +1,118 @@
+"""Find out whether chains, or points that scouts found, are in separate modes, and weigh those.
+
+Each hill gets a short chain of its own, with its own metric. Two are separate modes if a valley
+lies between them and their chains then keep apart. These draws serve only to weigh the modes.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from probjax.mcmc import schedule
+from probjax.mcmc.mass import Mass, hopeless, levels, log_mass, negligible
+from probjax.mcmc.sampler import Sampler
+from probjax.mcmc.starts import released
+from probjax.mcmc.state import Block, SamplerState
+from probjax.mcmc.tuning import tune
+from probjax.mcmc.valleys import beyond_valley, group_by_hill
+
+MOST_HILLS = 8  # Of those that chains are on. Any further ones go unweighed.
+# Along the line between two modes, their means are at least this many times the sum of their sds
+# apart. Two stretches of one curved ridge seldom are, since each chain wanders along it.
+_LEAST_GAP = 2.0
+
+
+class Hill(NamedTuple):
+    """Somewhere to explore from, and the chains that are there."""
+
+    position: np.ndarray
+    chains: tuple[int, ...] = ()
+
+
+class Mode(NamedTuple):
+    chains: tuple[int, ...]
+    explorer: SamplerState  # One chain, tuned to this mode.
+    block: Block  # Its last window.
+    mass: Mass
+
+    @property
+    def draws(self) -> np.ndarray:
+        return self.block.position[0]
+
+
+def occupied_hills(
+    sampler: Sampler, state: SamplerState, block: Block
+) -> tuple[SamplerState, list[Hill]]:
+    """Group the chains by their latest draws. The first chain of each group is its highest."""
+    state, groups = group_by_hill(sampler, state, block.centres, levels(block), MOST_HILLS)
+    return state, [Hill(state.point.position[group[0]], tuple(group.tolist())) for group in groups]
+
+
+def find_modes(
+    sampler: Sampler, state: SamplerState, hills: Sequence[Hill]
+) -> tuple[SamplerState, list[Mode]]:
+    """The separate modes among these hills, heaviest first; none if there is only one hill."""
+    modes: list[Mode] = []
+    for hill in hills if len(hills) > 1 else ():
+        best_lower = max((mode.mass.lower[0] for mode in modes), default=-np.inf)
+        explorer = released(sampler, state, hill.position[None])
+        if not explorer.chains:  # The density or its gradient is not finite there.
+            continue
+        found = _explore(sampler, explorer, hill.chains, best_lower)
+        state, modes = _merge(sampler, state.after(found.explorer), modes, found)
+    return state, sorted(modes, key=lambda mode: -mode.mass.estimate[0])
+
+
+def shares(modes: Sequence[Mode]) -> np.ndarray:
+    """Each mode's estimated share of the mass that they hold together."""
+    return special.softmax([mode.mass.estimate[0] for mode in modes])
+
+
+def weighty(modes: Sequence[Mode]) -> list[bool]:
+    """For each mode, whether its mass may be more than negligible."""
+    best_lower = max((mode.mass.lower[0] for mode in modes), default=0.0)
+    return [not negligible(mode.mass.upper[0], best_lower) for mode in modes]
+
+
+def _explore(
+    sampler: Sampler, explorer: SamplerState, chains: tuple[int, ...], best_lower: float
+) -> Mode:
+    """A short warm-up of one chain, which ends early if the hill is plainly of no account."""
+    level = explorer.point.log_density
+    for stage in schedule.EXPLORING:
+        window = schedule.exploring_window(sampler, explorer, stage)
+        explorer, block = schedule.run_window(sampler, explorer, window)
+        explorer, block, _ = tune(sampler, explorer, block, recentre=False, lengthen=False)
+        mass = log_mass(block, explorer.metric)
+        if hopeless(mass, levels(block) - level, best_lower):
+            break
+        level = levels(block)
+    return Mode(chains, explorer, block, mass)
+
+
+def _merge(
+    sampler: Sampler, state: SamplerState, modes: list[Mode], found: Mode
+) -> tuple[SamplerState, list[Mode]]:
+    """Add a mode to the list, or join it to the first that it is not separate from."""
+    for i, mode in enumerate(modes):
+        state, valley = beyond_valley(sampler, state, mode.block.centres[0], found.block.centres)
+        if not (valley[0] and _apart(mode, found)):
+            surer = max(mode, found, key=lambda one: one.mass.lower[0])
+            joined = surer._replace(chains=mode.chains + found.chains)
+            return state, [*modes[:i], joined, *modes[i + 1 :]]
+    return state, [*modes, found]
+
+
+def _apart(first: Mode, second: Mode) -> bool:
+    """Whether the draws keep apart along Fisher's discriminant, as either mode's metric has it."""
+    gap = first.block.centres[0] - second.block.centres[0]
+    variance = first.draws.var(axis=0) + second.draws.var(axis=0)
+    metrics = (first.explorer.metric, second.explorer.metric)
+    with np.errstate(all="ignore"):
+        directions = [gap / variance, *(m.unwhiten_gradient(m.whiten(gap)) for m in metrics)]
+        return any(
+            gap @ way > _LEAST_GAP * (np.std(first.draws @ way) + np.std(second.draws @ way))
+            for way in directions
+        )
