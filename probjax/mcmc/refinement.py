@@ -9,7 +9,7 @@ and the trajectory stops short of it.
 It departs from walnutpie, the authors' code, in three ways:
 
 - The tolerance is wide, so that ordinary steps are never split and cost nothing more.
-- It bounds the energy's range along the whole step, so a division is given up at its first bad part.
+- It bounds the energy's range along the whole step, so a division ends at its first bad part.
 - The finest division is taken whatever its error, which the trajectory's weights then correct.
 
 Like a kernel, it is a state machine that spends one evaluation of the density a turn.
@@ -59,7 +59,7 @@ def whole_step(start: Phase) -> Division:
 def refine(
     division: Division, end: Phase, step: Array, most_halvings: Array, evaluate: Evaluate
 ) -> Progress:
-    """Take the next part of a `step` from a trajectory's `end`. With no halvings, plain leapfrog."""
+    """Take the next part of a `step` from a trajectory's `end`. With no halvings, a leapfrog."""
     checking = division.needed > 0
     parts = 1 << division.halvings
     reached = leapfrog(division.reached, jnp.where(checking, -step, step) / parts, evaluate)

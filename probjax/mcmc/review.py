@@ -55,7 +55,7 @@ def review_modes(
 
 
 def separation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For each column of two modes' draws, the gap between their means over the sum of their sds."""
+    """For each column of two modes' draws, the gap between the means over the sum of the sds."""
     with np.errstate(all="ignore"):
         gap = np.abs(first.mean(axis=0) - second.mean(axis=0))
         return np.nan_to_num(gap / (first.std(axis=0) + second.std(axis=0)))

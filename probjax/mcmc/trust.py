@@ -130,7 +130,7 @@ def _not_mixed(run: Evidence) -> Iterator[Problem]:
     figures = (
         f"{labels[i]} ({'never moved' if stuck[i] else f'R-hat {r_hat[i]:.3f}'})" for i in worst
     )
-    limit = round(run.limits.r_hat[worst[0]], 3)
+    limit = round(float(run.limits.r_hat[worst[0]]), 3)
     allowance = " among so many" * (limit > MOST_R_HAT)
     yield Problem(
         "not_mixed",

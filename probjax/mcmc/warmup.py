@@ -6,7 +6,7 @@ and a badly scaled one as much as it needs.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +50,7 @@ class Adaptation:
     stage: int = 0
     repeats: int = 0
     surveyed: bool = False
-    findings: Findings = Findings()
+    findings: Findings = field(default_factory=Findings)
 
 
 def warm_up(sampler: Sampler, state: SamplerState, brief: Brief) -> tuple[SamplerState, Findings]:
