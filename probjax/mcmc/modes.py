@@ -22,6 +22,7 @@ MOST_HILLS = 8  # Of those that chains are on. Any further ones go unweighed.
 # Along the line between two modes, their means are at least this many times the sum of their sds
 # apart. Two stretches of one curved ridge seldom are, since each chain wanders along it.
 _LEAST_GAP = 2.0
+_DOUBT = 2.0  # See `_on_its_evidence`.
 
 
 class Hill(NamedTuple):
@@ -62,6 +63,7 @@ def find_modes(
             continue
         found = _explore(sampler, explorer, hill.chains, best_lower)
         state, modes = _merge(sampler, state.after(found.explorer), modes, found)
+    modes = [mode if mode.chains else _on_its_evidence(mode, modes) for mode in modes]
     return state, sorted(modes, key=lambda mode: -mode.mass.estimate[0])
 
 
@@ -103,6 +105,17 @@ def _merge(
             joined = surer._replace(chains=mode.chains + found.chains)
             return state, [*modes[:i], joined, *modes[i + 1 :]]
     return state, [*modes, found]
+
+
+def _on_its_evidence(mode: Mode, modes: list[Mode]) -> Mode:
+    """A mode that no chain is in gets little more benefit of the doubt than the surest one needs.
+
+    Scouts also stray to where rounding ruins the density, and there the upper bound means nothing.
+    """
+    surest = max(modes, key=lambda one: one.mass.lower[0]).mass
+    most = mode.mass.lower + _DOUBT * (1 + surest.upper - surest.lower)
+    estimate, lower, upper = (np.fmin(figure, most) for figure in mode.mass)
+    return mode._replace(mass=Mass(estimate, lower, upper))
 
 
 def _apart(first: Mode, second: Mode) -> bool:
