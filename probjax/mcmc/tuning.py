@@ -19,6 +19,7 @@ _WALK_STEP = 2.0  # Over √size: a little under Roberts, Gelman and Gilks's (19
 _LEAST_NUTS_LENGTH = 2.5  # In standard deviations of the widest whitened direction.
 _HMC_LENGTH = math.pi / 2  # Likewise. A quarter of a period forgets where it began.
 _LONG_TRAJECTORY = 40  # With more steps than this, a richer metric is worth trying.
+_MOST_SPLIT = 0.05  # The share of draws in which a step may need splitting.
 _RESCALED = math.log(4)  # A scale that moves by more than this was not yet known.
 
 
@@ -68,19 +69,28 @@ def tune(
 def typical_step(block: Block) -> float:
     """The median over chains of each one's mean log step, less the first quarter of the block."""
     steps = block.stats["next_step"][:, block.draws // 4 :]
-    return float(np.exp(np.median(np.log(steps).mean(axis=1))))
+    return float(np.exp(np.median(np.log(steps).mean(axis=1)))) * _shortening(block)
 
 
 def tune_together(method: Method, state: SamplerState, block: Block, last: bool) -> SamplerState:
     """Move a shared step by the mean acceptance of all chains, and HMC's length by ChEES."""
-    if not last:  # Sampling keeps a step whose acceptance has been seen.
-        factor = np.exp(block.stats["acceptance"].mean() - method.target_accept)
-        state = state.with_step(state.step[0] * factor)
+    factor = np.exp(block.stats["acceptance"].mean() - method.target_accept)
+    # Sampling keeps no longer a step than one whose acceptance has been seen.
+    state = state.with_step(state.step[0] * (_shortening(block) if last else factor))
     if isinstance(method, HMC) and method.steps is None:
         whitened = state.metric.whiten(block.position)
         factor = chees_factor(whitened, block.stats["leaves"], block.stats["divergent"])
         state = replace(state, length=state.length * factor)
     return state
+
+
+def _shortening(block: Block) -> float:
+    """A factor for the step, if many draws needed one split. Their share goes about as its square.
+
+    Split steps are often irreversible, so chains that need many are slow to leave hard regions.
+    """
+    share = np.mean(block.stats["refined"] > 0)
+    return math.sqrt(_MOST_SPLIT / max(share, _MOST_SPLIT))
 
 
 def _length(method: Method, widest: float) -> float:
