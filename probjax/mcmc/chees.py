@@ -11,6 +11,8 @@ import numpy as np
 # Lengthen until 1% more steps raise ChEES by only this many percent. At 0, the maximum itself,
 # noise would carry the length along a plateau without end.
 _ELASTICITY = 0.3
+_GAIN = 0.4  # On the log length, for each unit of elasticity beyond that.
+_TRUSTED_RANGE = (-1.0, 1.7)  # ChEES grows at most as the length's square; more is noise.
 
 
 def chees_factor(whitened: np.ndarray, steps: np.ndarray, divergent: np.ndarray) -> float:
@@ -22,4 +24,4 @@ def chees_factor(whitened: np.ndarray, steps: np.ndarray, divergent: np.ndarray)
         return 1.0
     slope = np.mean(change * (steps - steps.mean())) / steps.var()
     elasticity = slope * steps.mean() / change.mean()
-    return float(np.exp(0.4 * np.clip(elasticity - _ELASTICITY, -1.0, 1.7)))
+    return float(np.exp(_GAIN * np.clip(elasticity - _ELASTICITY, *_TRUSTED_RANGE)))

@@ -62,7 +62,7 @@ class Run(NamedTuple):
     mixing: np.ndarray  # Of the stored draws.
     modes: tuple[SeparateMode, ...] | None  # None if Ctrl-C came before they were reviewed.
     interrupted: bool
-    checkpoint_failure: str | None
+    checkpoint_failure: str | None = None
 
 
 def drive(
@@ -72,46 +72,14 @@ def drive(
     threads = _THREADS_A_CORE * core_count()
     with ThreadPoolExecutor(threads) as pool, progress_bar(0, "sampling", progress) as bar:
         runner = Runner(None if sampler.engine.batch else pool, bar, file, sampler.place)
-        store, figures, modes = None, None, None
-        interrupted = False
         try:
             _compile(sampler, plan, pool)
             aside = replace(sampler, fill=runner.fill)
-            state, stored, findings = file.snapshot or _warm_up(aside, plan, model, bar)
-            state = replace(state, centring=sampler.place.put(state.centring))
-            store = Store(stored, plan.thin)
-            sampling = replace(sampler, fill=runner.fill_until_interrupted)
-            goal: int | None = max(plan.draws, stored.goal)
-            while goal:
-                figures, modes = None, None
-                store.aim_for(goal)
-                bar.total = bar.n + store.wanted * plan.chains
-                while store.wanted and not runner.interrupted:
-                    file.advance_to(Snapshot(state, store.contents, findings))
-                    state, block = sampling.run(state, min(sampler.engine.page_rows, store.wanted))
-                    _keep(sampler, state, block, store)
-                if runner.interrupted:
-                    break
-                file.advance_to(Snapshot(state, store.contents, findings))
-                figures = mixing(store.draws, plan.superchains)
-                if findings.improper:
-                    break
-                state, modes = review_modes(
-                    aside, state, findings.landmarks, store.draws, figures[2]
-                )
-                goal = None if modes else _next_goal(store, plan, figures)
-            if not findings.improper:  # A slow drift shows only now.
-                state, improper = find_improper(sampler, state, settled=True)
-                findings = replace(findings, improper=improper)
-        except KeyboardInterrupt:
-            interrupted = True
+            begun = file.snapshot or _warm_up(aside, plan, model, bar)
+            run = _sample(aside, plan, begun, runner, file, bar)
         finally:
             file.save()
-    if store is None or not store.count:
-        raise KeyboardInterrupt  # Still in warm-up: there is nothing to return.
-    figures = mixing(store.draws, plan.superchains) if figures is None else figures
-    interrupted = interrupted or runner.interrupted
-    return Run(state, store, findings, figures, modes, interrupted, file.failure)
+    return run._replace(checkpoint_failure=file.failure)
 
 
 def _compile(sampler: Sampler, plan: Plan, pool: ThreadPoolExecutor) -> None:
@@ -129,6 +97,43 @@ def _warm_up(sampler: Sampler, plan: Plan, model: Model, bar: tqdm) -> Snapshot:
     state, findings = warm_up(sampler, state, Brief(plan.warmup, plan.regions, plan.may_move))
     scalars = sum(quantity.size for quantity in sampler.quantities)
     return Snapshot(state, nothing_stored(scalars, plan.chains), findings)
+
+
+def _sample(
+    sampler: Sampler, plan: Plan, begun: Snapshot, runner: Runner, file: Checkpoint, bar: tqdm
+) -> Run:
+    """Draw up to each goal in turn, and look at the draws to set the next."""
+    state = replace(begun.state, centring=sampler.place.put(begun.state.centring))
+    store, findings = Store(begun.stored, plan.thin), begun.findings
+    drawing = replace(sampler, fill=runner.fill_until_interrupted)
+    goal: int | None = max(plan.draws, begun.stored.goal)
+    figures, modes, interrupted = None, None, False
+    try:
+        while goal:
+            figures, modes = None, None
+            store.aim_for(goal)
+            bar.total = bar.n + store.wanted * plan.chains
+            while store.wanted:
+                file.advance_to(Snapshot(state, store.contents, findings))
+                state, block = drawing.run(state, min(sampler.engine.page_rows, store.wanted))
+                _keep(sampler, state, block, store)
+                if runner.interrupted:
+                    raise KeyboardInterrupt
+            file.advance_to(Snapshot(state, store.contents, findings))
+            figures = mixing(store.draws, plan.superchains)
+            if findings.improper:
+                break
+            state, modes = review_modes(sampler, state, findings.landmarks, store.draws, figures[2])
+            goal = None if modes else _next_goal(store, plan, figures)
+        if not findings.improper:  # A slow drift shows only now.
+            state, improper = find_improper(sampler, state, settled=True)
+            findings = replace(findings, improper=improper)
+    except KeyboardInterrupt:
+        if not store.count:
+            raise
+        interrupted = True
+    figures = mixing(store.draws, plan.superchains) if figures is None else figures
+    return Run(state, store, findings, figures, modes, interrupted)
 
 
 def _keep(sampler: Sampler, state: SamplerState, block: Block, store: Store) -> None:

@@ -13,7 +13,26 @@ import numpy as np
 SMALL = 64
 # Past this the automatic choice is diagonal or low rank: a dense metric outgrows the CPU's cache.
 LARGEST_DENSE = 1000
-_MOST_DIRECTIONS = 16
+_MOST_DIRECTIONS = 16  # Of the widest, and as many of the stiffest, in a low-rank metric.
+_DRAWS_A_LOW_RANK_DIRECTION = 8
+
+# A small dense metric needs this many draws for each coordinate, and a few to spare.
+_DRAWS_A_SMALL_COORDINATE = 1.2
+_SPARE_DRAWS = 4
+_DRAWS_A_LARGE_COORDINATE = 1.6  # The same, once some are held out.
+_HELD_OUT = 4  # One draw in this many judges the metrics that the rest have given.
+_LEAST_GAIN = 1.5  # A richer metric must cut the time of a trajectory by this factor.
+# Measured, in units of a model's work: one entry of a metric, and the rest of a step a coordinate.
+_WORK_AN_ENTRY = 0.8
+_WORK_A_COORDINATE = 20
+
+_WALK_MEMORY = 3.0  # A random walk takes about this many draws a coordinate to forget where it was.
+_WALK_VARIANCE = 1e-2  # What its variances are shrunk towards, in units of the diagonal's.
+
+# These only keep the arithmetic finite where the draws miss a direction.
+_SCALE_LIMIT = 1e100
+_STRETCH_LIMIT = 1e8
+_RIDGE = 1e-7
 
 
 class Metric(NamedTuple):
@@ -87,25 +106,35 @@ def learn_metric(
         spread = np.sqrt(np.mean(x * x, axis=0))
         scale = spread if g is None else np.sqrt(spread / np.sqrt(np.mean(g * g, axis=0)))
         scale = np.where(np.isfinite(scale), scale, spread)  # A flat direction has no gradient.
-        if not np.all((scale > 1e-100) & (scale < 1e100)):
+        if not np.all((scale > 1 / _SCALE_LIMIT) & (scale < _SCALE_LIMIT)):
             return previous
         x, g = x / scale, None if g is None else g * scale
         count, size = x.shape
         if form == "diagonal" or not (g is None or np.isfinite(g).all()):
             return diagonal(scale)
         if form == "dense" or size <= SMALL:
-            if count < 1.2 * size + 4:
+            if count < _DRAWS_A_SMALL_COORDINATE * size + _SPARE_DRAWS:
                 return diagonal(scale)
             return Metric(scale, *_dense(x, g))
         if g is None or work is None:
             return diagonal(scale)
-        fit, held = slice(0, -count // 4), slice(-count // 4, None)
-        learners = [_low_rank] + [_dense] * (1.6 * size < count and size <= LARGEST_DENSE)
-        trials = [Metric(np.ones(size), *learn(x[fit], g[fit])) for learn in learners]
-        costs = [_condition(trial, x[held], g[held]) * _slowdown(trial, work) for trial in trials]
-        if 1.5 * min(costs) > _condition(diagonal(np.ones(size)), x[held], g[held]):
-            return diagonal(scale)
-        return Metric(scale, *learners[int(costs[-1] < costs[0] / 1.5)](x, g))
+        return Metric(scale, *_best_correction(x, g, work))
+
+
+def _best_correction(x: np.ndarray, g: np.ndarray, work: int) -> tuple[np.ndarray, np.ndarray]:
+    """The basis and stretch that most shorten the time of a trajectory: none, low rank or dense."""
+    count, size = x.shape
+    fit, held = slice(0, -count // _HELD_OUT), slice(-count // _HELD_OUT, None)
+    learners = [_low_rank]
+    if _DRAWS_A_LARGE_COORDINATE * size < count and size <= LARGEST_DENSE:
+        learners.append(_dense)
+    trials = [Metric(np.ones(size), *learn(x[fit], g[fit])) for learn in learners]
+    costs = [_condition(trial, x[held], g[held]) * _slowdown(trial, work) for trial in trials]
+    plain = diagonal(np.ones(size))
+    if _LEAST_GAIN * min(costs) > _condition(plain, x[held], g[held]):
+        return plain.basis, plain.stretch
+    learn = learners[-1] if costs[-1] < costs[0] / _LEAST_GAIN else _low_rank
+    return learn(x, g)
 
 
 def _condition(metric: Metric, x: np.ndarray, g: np.ndarray) -> float:
@@ -114,39 +143,39 @@ def _condition(metric: Metric, x: np.ndarray, g: np.ndarray) -> float:
 
 
 def _slowdown(metric: Metric, work: int) -> float:
-    """The time of a step with this metric, over that with a diagonal one. Factors are measured."""
+    """The time of a step with this metric, over that with a diagonal one."""
     entries = sum(factor.size for factor in metric.factors())
-    return 1 + 0.8 * entries / (work + 20 * len(metric.scale))
+    return 1 + _WORK_AN_ENTRY * entries / (work + _WORK_A_COORDINATE * len(metric.scale))
 
 
 def _dense(x: np.ndarray, g: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     count, size = x.shape
     if g is None:
-        # A random walk takes about 3 × size draws to forget where it was.
-        trust = count / (count + 3.0 * size)
-        variances, basis = np.linalg.eigh(
-            trust * x.T @ x / count + (1 - trust) * 1e-2 * np.eye(size)
-        )
+        trust = count / (count + _WALK_MEMORY * size)
+        shrunk = trust * x.T @ x / count + (1 - trust) * _WALK_VARIANCE * np.eye(size)
+        variances, basis = np.linalg.eigh(shrunk)
         return basis, np.sqrt(variances)
     # With Cov(x) = RᵀR and Cov(g) = QᵀQ, S = Rᵀ U Σ⁻¹ Uᵀ R for R Qᵀ = U Σ Vᵀ. Working with these
     # roots keeps the digits that forming the covariances would lose.
-    ridge = 1e-7 * np.sqrt(np.linalg.norm(x) * np.linalg.norm(g) / size) * np.eye(size)
+    ridge = _RIDGE * np.sqrt(np.linalg.norm(x) * np.linalg.norm(g) / size) * np.eye(size)
     r, q = (np.linalg.qr(np.vstack([rows, ridge]), mode="r") for rows in (x, g))
     u, singular, _ = np.linalg.svd(r @ q.T)
-    floor = singular[0] * 1e-16
+    floor = singular[0] / _STRETCH_LIMIT**2
     basis, stretch, _ = np.linalg.svd(r.T @ u / np.sqrt(np.maximum(singular, floor)))
-    return basis, np.clip(stretch, 1e-8, 1e8)
+    return basis, np.clip(stretch, 1 / _STRETCH_LIMIT, _STRETCH_LIMIT)
 
 
 def _low_rank(x: np.ndarray, g: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The dense solution within the few widest and stiffest directions."""
-    leading = []
-    for rows in (x, g):
-        _, vectors = np.linalg.eigh(rows @ rows.T) if len(rows) < x.shape[1] else (None, None)
-        if vectors is None:
-            leading.append(np.linalg.eigh(rows.T @ rows)[1][:, -_MOST_DIRECTIONS:])
-        else:
-            leading.append(rows.T @ vectors[:, -min(_MOST_DIRECTIONS, len(rows) // 8 + 1) :])
-    subspace = np.linalg.qr(np.hstack(leading))[0]
+    subspace = np.linalg.qr(np.hstack([_leading_directions(x), _leading_directions(g)]))[0]
     basis, stretch = _dense(x @ subspace, g @ subspace)
     return subspace @ basis, stretch
+
+
+def _leading_directions(rows: np.ndarray) -> np.ndarray:
+    """Columns that span the first principal components, from the smaller of two Gram matrices."""
+    count, size = rows.shape
+    if count >= size:
+        return np.linalg.eigh(rows.T @ rows)[1][:, -_MOST_DIRECTIONS:]
+    wanted = min(_MOST_DIRECTIONS, count // _DRAWS_A_LOW_RANK_DIRECTION + 1)
+    return rows.T @ np.linalg.eigh(rows @ rows.T)[1][:, -wanted:]

@@ -25,9 +25,8 @@ class Stage(NamedTuple):
 STAGES = (Stage(6, 3), Stage(6, 4), Stage(8, 5), Stage(15, 6), Stage(30, 7), Stage(70, 10))
 SEARCHING = 3  # In this many stages the step may halve or double at every draw.
 IMPROPER_DEPTH = 3  # Where there is no posterior, no trajectory would ever turn.
-SURVEY = (
-    3  # Scouts set out after this stage, when the metric is known but much can still be undone.
-)
+# Scouts set out after this stage, when the metric is known but much can still be undone.
+SURVEY = 3
 EXPLORING = (2, 3, 4)  # The stages that a chain goes through to weigh a mode,
 _EXPLORING_DEPTH = 5  # with trees no deeper than this.
 _SCOUTING = Stage(8, 3)

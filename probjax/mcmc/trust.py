@@ -19,6 +19,7 @@ _MILD_R_HAT = 1.1  # Under this, a few times more draws are usually enough.
 _MOST_CUT_SHORT = 0.05
 _SCALARS_SHOWN = 4
 _SUSPECTS_SHOWN = 3
+_CLEAR_SHIFT = 0.2  # Of the mean rank of the divergent draws, from the middle of a unit range.
 
 
 class Evidence(NamedTuple):
@@ -89,7 +90,7 @@ def _divergences(run: Evidence) -> Iterator[Problem]:
             )
         return
     suspects = _set_apart(run, divergent.ravel())
-    where = f" They happen where {list_some(text for _, text in suspects)}." if suspects else ""
+    where = f" They happen at {list_some(text for _, text in suspects)}." if suspects else ""
     yield Problem(
         "divergences",
         tuple(dict.fromkeys(name for name, _ in suspects)),
@@ -100,21 +101,31 @@ def _divergences(run: Evidence) -> Iterator[Problem]:
 
 
 def _set_apart(run: Evidence, divergent: np.ndarray) -> list[tuple[str, str]]:
-    """The scalars whose divergent draws rank furthest from the middle, in standard errors."""
-    found, count = [], divergent.sum()
+    """The scalars whose divergent draws rank furthest from the middle, and where those lie."""
+    shifts = []
     for quantity in run.kept_parameters:
-        columns = run.draws[quantity.name].reshape(len(divergent), -1).T
-        for label, column in zip(quantity.scalar_names(), columns, strict=True):
+        for column in run.draws[quantity.name].reshape(len(divergent), -1).T:
             ranked, values = np.sort(column), column[divergent]
             places = sum(np.searchsorted(ranked, values, side) for side in ("left", "right"))
-            score = (np.mean(places) / (2 * len(column)) - 0.5) * np.sqrt(12 * count)
-            found.append(
-                (abs(score), quantity.name, f"{label} is {'high' if score > 0 else 'low'}")
-            )
-    found.sort(reverse=True)
-    chance = np.sqrt(2 * np.log(max(len(found), 2)))  # The largest score that luck would give.
-    leading = found[:_SUSPECTS_SHOWN]
-    return [(name, text) for score, name, text in leading if score > max(chance, found[0][0] / 2)]
+            shifts.append(np.mean(places) / (2 * len(column)) - 0.5)
+    others = np.count_nonzero(~divergent)
+    # Mann and Whitney's (1947) statistic, in standard errors.
+    scores = np.abs(shifts) * np.sqrt(12 * divergent.sum() * len(divergent) / (1 + others))
+    chance = np.sqrt(2 * np.log(max(len(scores), 2)))  # The largest score that luck would give.
+    leading = np.argsort(-scores)[:_SUSPECTS_SHOWN]
+    labels, owners = scalar_names(run.kept_parameters), scalar_owners(run.kept_parameters)
+    return [
+        (str(owners[i]), f"{_side(shifts[i])} values of {labels[i]}")
+        for i in leading
+        if scores[i] > max(chance, scores.max() / 2)
+    ]
+
+
+def _side(shift: float) -> str:
+    """A draw may be far from where its trajectory diverged, so only a clear shift shows a side."""
+    if abs(shift) < _CLEAR_SHIFT:
+        return "some"
+    return "high" if shift > 0 else "low"
 
 
 def _not_mixed(run: Evidence) -> Iterator[Problem]:

@@ -18,6 +18,9 @@ from probjax.runtime.devices import core_count
 from probjax.runtime.errors import require_count, suggest
 
 _DRAWS_A_BATCH = 2**17  # Near the size of a CPU's cache.
+# Short chains have a high plain R-hat by nature, but not this high once they are this long.
+_STUCK_R_HAT = 1.5
+_DRAWS_TO_BE_STUCK = 50
 _FIRST_LAGS = 23  # Most sequences end within these, which cost less than a Fourier transform.
 
 
@@ -162,7 +165,9 @@ def _nested_r_hat(x: np.ndarray, superchains: int) -> np.ndarray:
     nested = np.sqrt(1 + between / np.mean(within, axis=0))
     # Groups can agree because each has scattered over the same modes. Their chains then stay put.
     plain = _plain_r_hat(x)
-    return np.where((plain > 1.5) & (chains.shape[-1] >= 50), plain, nested)
+    return np.where(
+        (plain > _STUCK_R_HAT) & (chains.shape[-1] >= _DRAWS_TO_BE_STUCK), plain, nested
+    )
 
 
 def _rank_r_hat(x: np.ndarray, ranks: _Ranks, superchains: int | None) -> np.ndarray:

@@ -9,6 +9,7 @@ from scipy import stats
 from probjax.mcmc.kernel import Noise, Point, Tuning, uniform
 from probjax.mcmc.nuts import NUTS_KERNEL
 from probjax.mcmc.proposals import HMC_KERNEL, METROPOLIS_KERNEL
+from probjax.mcmc.refinement import MOST_HALVINGS
 
 
 def density_and_gradient(x, xp=np):
@@ -23,9 +24,9 @@ def exact_draws(rng, count):
     return np.stack([first, first + 0.5 * rng.normal(size=count)], axis=1)
 
 
-def transitions(kernel, tuning):
+def transitions(kernel, tuning, density=density_and_gradient):
     def evaluate(x):
-        value, gradient = density_and_gradient(x, jnp)
+        value, gradient = density(x, jnp)
         return Point(x, gradient, value)
 
     def one(x, normal, seed):
@@ -36,7 +37,7 @@ def transitions(kernel, tuning):
             kernel.begin(evaluate(x), noise, tuning),
         ).outcome
 
-    return jax.jit(jax.vmap(one))
+    return jax.jit(lambda *rows: jax.lax.map(lambda row: one(*row), rows))
 
 
 def noise_for(rng, count):
@@ -56,13 +57,47 @@ def noise_for(rng, count):
 def test_exact_draws_stay_exact(kernel, step, most_steps, length):
     # Steps near the limit of stability, so that a wrong correction shows.
     rng, count = np.random.default_rng(0), 40_000
-    move = transitions(kernel, Tuning(jnp.array(step), most_steps, jnp.array(length)))
+    move = transitions(kernel, Tuning(jnp.array(step), most_steps, jnp.array(length), 0))
     x = start = exact_draws(rng, count)
     for _ in range(5):
         x = np.asarray(move(x, *noise_for(rng, count)).point.position)
     assert np.mean(np.any(x != start, axis=1)) > 0.8
     assert stats.kstest(np.exp(x[:, 0]), stats.gamma(2).cdf).pvalue > 1e-3
     assert stats.kstest((x[:, 1] - x[:, 0]) / 0.5, "norm").pvalue > 1e-3
+
+
+def funnel(x, xp):
+    """Neal's: x[0] has an sd of 3, and is the log of the variance of x[1]."""
+    precision = xp.exp(-x[0])
+    value = -(x[0] ** 2) / 18 - x[0] / 2 - precision * x[1] ** 2 / 2
+    return value, xp.array([-x[0] / 9 - 0.5 + precision * x[1] ** 2 / 2, -precision * x[1]])
+
+
+@pytest.mark.parametrize(
+    ("kernel", "step", "length", "most_halvings"),
+    [
+        (NUTS_KERNEL, 1.0, 0.0, MOST_HALVINGS),
+        (NUTS_KERNEL, 2.0, 2.5, MOST_HALVINGS),
+        (NUTS_KERNEL, 1.0, 0.0, 2),  # The finest division is often too coarse.
+        (HMC_KERNEL, 1.0, 3.0, MOST_HALVINGS),
+    ],
+)
+def test_split_steps_keep_exact_draws_of_a_funnel_exact(kernel, step, length, most_halvings):
+    rng, count = np.random.default_rng(3), 20_000
+    tuning = Tuning(jnp.array(step), 7, jnp.array(length), most_halvings)
+    move = transitions(kernel, tuning, funnel)
+    log_variance = 3 * rng.normal(size=count)
+    x = np.stack([log_variance, np.exp(log_variance / 2) * rng.normal(size=count)], axis=1)
+    for _ in range(10):
+        outcome = move(x, *noise_for(rng, count))
+        x = np.asarray(outcome.point.position)
+    assert np.mean(outcome.refined > 0) > 0.3
+    neck = log_variance < -4.5  # Whole steps are ten times too long here, and would never move.
+    assert np.mean(x[neck, 0] != log_variance[neck]) > (0.9 if most_halvings > 2 else 0.02)
+    assert stats.kstest(x[:, 0] / 3, "norm").pvalue > 1e-3
+    assert stats.kstest(x[:, 1] / np.exp(x[:, 0] / 2), "norm").pvalue > 1e-3
+    for sds in (1.5, 2, 2.5):
+        assert stats.binomtest(np.sum(x[:, 0] < -3 * sds), count, stats.norm.sf(sds)).pvalue > 1e-3
 
 
 def recursive_nuts(x, momentum, step, max_depth, uniforms):
@@ -113,7 +148,7 @@ def recursive_nuts(x, momentum, step, max_depth, uniforms):
 def test_flat_nuts_makes_the_same_draws_as_the_recursive_one(step):
     rng, count, max_depth = np.random.default_rng(1), 150, 6
     x, (momenta, seeds) = exact_draws(rng, count), noise_for(rng, count)
-    tuning = Tuning(jnp.array(step), 2**max_depth - 1, jnp.zeros(()))
+    tuning = Tuning(jnp.array(step), 2**max_depth - 1, jnp.zeros(()), 0)
     flat = transitions(NUTS_KERNEL, tuning)(x, momenta, seeds)
     uniforms = np.asarray(jax.jit(uniform)(seeds[:, None], np.arange(3 * 2**max_depth)))
     plain = [recursive_nuts(x[i], momenta[i], step, max_depth, uniforms[i]) for i in range(count)]

@@ -33,13 +33,14 @@ def listen_for_ctrl_c():
     signal.signal(signal.SIGINT, before)
 
 
-def interrupt_at(monkeypatch, page):
+def interrupt_at(monkeypatch, page, after_warm_up):
     """Send a real SIGINT while that page of draws is being made."""
     fill, finish = runner.Runner.fill_until_interrupted, runner.Runner._finish
     pages = []
 
     def counted(self, *arguments):
-        pages.append(None)
+        if self._checkpoint.snapshot or not after_warm_up:
+            pages.append(None)
         return fill(self, *arguments)
 
     def signalled(self, task, *arguments, **keywords):
@@ -55,7 +56,7 @@ def interrupt_at(monkeypatch, page):
 
 def test_ctrl_c_returns_the_draws_so_far_and_can_be_resumed(unbroken, monkeypatch, tmp_path):
     with monkeypatch.context() as patch, pytest.warns(pj.InferenceWarning, match="interrupted"):
-        interrupt_at(patch, 18)
+        interrupt_at(patch, 5, after_warm_up=True)
         partial = pj.sample(MODEL, checkpoint=tmp_path / "run", **SETTINGS)
     count = partial["mu"].shape[1]
     assert 0 < count < 700 and partial.problems[0].kind == "interrupted"
@@ -67,7 +68,7 @@ def test_ctrl_c_returns_the_draws_so_far_and_can_be_resumed(unbroken, monkeypatc
 
 
 def test_ctrl_c_in_warm_up_has_nothing_to_return(monkeypatch):
-    interrupt_at(monkeypatch, 3)
+    interrupt_at(monkeypatch, 3, after_warm_up=False)
     with pytest.raises(KeyboardInterrupt):
         pj.sample(MODEL, **SETTINGS)
 

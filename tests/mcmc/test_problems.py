@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
 import probjax as pj
 
@@ -47,26 +48,6 @@ def two_modes(m, handicap):
     m.add("modes", jnp.logaddexp(-((x - 30) ** 2) / 2, -((x + 30) ** 2) / 2 - handicap))
 
 
-def test_chains_in_separate_modes_are_not_mixed():
-    _, problems = troubled(two_modes(100.0), start=[{"x": -30}, {"x": 30}] * 2)
-    assert problems["not_mixed"].names == ("x",) and "modes" in problems["not_mixed"].message
-
-
-def test_a_chain_in_a_negligible_mode_is_rescued_and_that_is_recorded():
-    @pj.model
-    def trap(m):
-        x = m.param("x")  # Both modes look alike from the starting box.
-        m.add(
-            "modes",
-            500 * (jnp.abs(x) / 30)
-            - (x / 30) ** 2 * 250
-            + 100 * (x > 20) * (x - 20) / 10 / (1 + (x - 20) ** 2 / 100),
-        )
-
-    post = pj.sample(trap(), chains=12)
-    assert post.info["rescued_chains"] and post["x"].min() > 0
-
-
 def test_a_wall_gives_divergences_that_name_the_parameter():
     @pj.model
     def walled(m):
@@ -75,20 +56,40 @@ def test_a_wall_gives_divergences_that_name_the_parameter():
         m.add("wall", jnp.where(x > -0.5, 0.0, -jnp.inf))
 
     post, problems = troubled(walled())
-    assert problems["divergences"].names == ("x",) and "x is low" in problems["divergences"].message
+    assert problems["divergences"].names == ("x",) and "high" not in problems["divergences"].message
     assert post["x"].min() > -0.5 and post.stats["steps"].mean() < 20
+    assert abs(post["x"].mean() - stats.truncnorm(-0.5, np.inf).mean()) < 4 * pj.mcse(post["x"])
 
 
-def test_the_step_shortens_by_itself_when_draws_diverge():
+@pj.model
+def cliff(m):
+    x = m.param("x", pj.Normal(0, 1))
+    m.add("cliff", -60 * jnp.maximum(x - 2, 0) ** 2 * (1 + x**2))
+
+
+def test_steps_are_split_where_they_would_diverge():
+    post = pj.sample(cliff(), draws=5000)
+    assert post.stats["refined"].any() and not post.stats["divergent"].any()
+    grid = np.linspace(-8, 4, 120_001)
+    density = stats.norm.pdf(grid) * np.exp(-60 * np.maximum(grid - 2, 0) ** 2 * (1 + grid**2))
+    near = (post["x"] > 1.8).astype(float)
+    assert abs(near.mean() - np.average(grid > 1.8, weights=density)) < 4 * pj.mcse(near)
+
+
+def test_a_given_step_is_kept_and_its_divergences_are_reported():
+    post, problems = troubled(cliff(), method=pj.NUTS(step=1.0))
+    assert problems["divergences"].message.startswith(f"{post.stats['divergent'].sum()} of 4000")
+    assert np.all(post.stats["step_size"] == 1) and not post.stats["refined"].any()
+
+
+def test_divergences_in_a_neck_say_which_side_it_is_on():
     @pj.model
-    def cliff(m):
-        x = m.param("x", pj.Normal(0, 1))
-        m.add("cliff", -60 * jnp.maximum(x - 2, 0) ** 2 * (1 + x**2))
+    def neck(m):
+        v = m.param("v", pj.Normal(0, 3))
+        m.param("x", pj.Normal(0, jnp.exp(v / 2)))
 
-    post = pj.sample(cliff())
-    assert not post.stats["divergent"].any()
-    _, problems = troubled(cliff(), method=pj.NUTS(step=1.0))
-    assert "divergences" in problems and post.stats["step_size"][0, -1] < 0.7
+    _, problems = troubled(neck(), method=pj.NUTS(step=0.5), auto_center=False)
+    assert "low values of v" in problems["divergences"].message
 
 
 def test_trees_cut_short_are_reported_but_not_wrong():

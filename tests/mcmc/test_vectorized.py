@@ -8,6 +8,7 @@ from scipy import signal, special, stats
 import probjax as pj
 from probjax.mcmc import runner, vectorized
 from probjax.mcmc.chees import chees_factor
+from probjax.mcmc.programs import STEPS
 
 
 @pj.model
@@ -54,8 +55,8 @@ def test_no_chain_waits_for_the_tree_of_another(monkeypatch):
     monkeypatch.setattr(vectorized.jax, "device_get", record)
     with pytest.warns(pj.InferenceWarning, match="few_draws"):
         pj.sample(funnel(), vectorize=True, method=pj.NUTS(step=0.1), warmup=0, draws=25)
-    [(pages, reached, turns)] = calls
-    steps = pages[:, : reached[0], -2]
+    pages, reached, turns = calls[0]
+    steps = pages[:, : reached[0], STEPS]
     assert turns[0] == steps.sum(axis=1).max() < steps.max(axis=0).sum()
 
 
