@@ -29,11 +29,28 @@ class Point(NamedTuple):
 
 
 class Phase(NamedTuple):
-    """A point of phase space, and the Hamiltonian there."""
+    """A point of phase space, and the Hamiltonian there.
 
-    point: Point
-    momentum: Array
-    energy: Array
+    It is one array, since XLA takes as long to compile each array's `select`, however small.
+    """
+
+    packed: Array  # The position, gradient, momentum, log density and energy, end to end.
+
+    @property
+    def point(self) -> Point:
+        return Point(self._vector(0), self._vector(1), self.packed[..., -2])
+
+    @property
+    def momentum(self) -> Array:
+        return self._vector(2)
+
+    @property
+    def energy(self) -> Array:
+        return self.packed[..., -1]
+
+    def _vector(self, index: int) -> Array:
+        size = self.packed.shape[-1] // 3
+        return self.packed[..., index * size : (index + 1) * size]
 
 
 class Noise(NamedTuple):
@@ -51,8 +68,7 @@ class Tuning(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    point: Point
-    energy: Array
+    draw: Phase
     acceptance: Array
     steps: Array  # Evaluations of the density.
     leaves: Array  # Whole steps, however they were split.
@@ -91,13 +107,14 @@ def leapfrog(start: Phase, step: Array, evaluate: Evaluate) -> Phase:
 def in_motion(point: Point, momentum: Array) -> Phase:
     """The energy is infinite wherever the density or its gradient is not finite."""
     energy = 0.5 * jnp.sum(momentum * momentum) - point.log_density
-    return Phase(point, momentum, jnp.where(jnp.isfinite(energy), energy, jnp.inf))
+    scalars = jnp.array([point.log_density, jnp.where(jnp.isfinite(energy), energy, jnp.inf)])
+    return Phase(jnp.concatenate([point.position, point.gradient, momentum, scalars]))
 
 
 def unmoved(start: Phase) -> Outcome:
     """The outcome of a transition before its first step."""
     none = jnp.int32(0)
-    return Outcome(start.point, start.energy, jnp.zeros(()), none, none, none, jnp.bool_(False))
+    return Outcome(start, jnp.zeros(()), none, none, none, jnp.bool_(False))
 
 
 def select(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:

@@ -63,7 +63,7 @@ class Tree(NamedTuple):
     start_energy: Array
     weight: Array  # Of the finished doublings, relative to the start.
     new_weight: Array  # Of the doubling in progress.
-    candidate: tuple[Point, Array]  # Drawn from the doubling in progress, with its energy.
+    candidate: Phase  # Drawn from the doubling in progress.
     outcome: Outcome
     done: Array
 
@@ -80,7 +80,7 @@ def begin(point: Point, noise: Noise, tuning: Tuning) -> Tree:
         start_energy=start.energy,
         weight=jnp.ones(()),
         new_weight=jnp.zeros(()),
-        candidate=(point, start.energy),
+        candidate=start,
         outcome=unmoved(start),
         done=jnp.bool_(False),
     )
@@ -99,7 +99,7 @@ def advance(tree: Tree, noise: Noise, tuning: Tuning, evaluate: Evaluate) -> Tre
     weight = jnp.where(made, jnp.exp(log_weight), 0.0)
     new_weight = tree.new_weight + weight
     take_leaf = uniform(noise.seed, 3 * leaf) * new_weight < weight
-    candidate = select(take_leaf, (end.point, end.energy), tree.candidate)
+    candidate = select(take_leaf, end, tree.candidate)
 
     # Untested, a span goes to the free level that the finished leaf will overwrite.
     least_steps = jnp.where(made, tuning.length / tuning.step, jnp.inf)
@@ -107,14 +107,13 @@ def advance(tree: Tree, noise: Noise, tuning: Tuning, evaluate: Evaluate) -> Tre
     # A doubling counts if nothing inside it went wrong, even if the whole trajectory now turns.
     doubled = made & (leaf >> level == 0)
     accept = doubled & (uniform(noise.seed, 3 * leaf + 1) * tree.weight < new_weight)
-    point, energy = select(accept, candidate, (tree.outcome.point, tree.outcome.energy))
+    draw = select(accept, candidate, tree.outcome.draw)
 
     # A split step counts as rejected, so that tuning finds a step that seldom needs splitting.
     acceptance = jnp.where(progress.refined, 0.0, jnp.minimum(weight, 1.0))
     change = jnp.where(made | blocked, (acceptance - tree.outcome.acceptance) / leaf, 0.0)
     outcome = Outcome(
-        point=point,
-        energy=energy,
+        draw=draw,
         acceptance=tree.outcome.acceptance + change,
         steps=tree.outcome.steps + 1,
         leaves=tree.outcome.leaves + (made | blocked),

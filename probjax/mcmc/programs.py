@@ -16,7 +16,7 @@ from probjax.mcmc.kernel import Evaluate, Kernel, Outcome, Point, Tuning
 from probjax.runtime.compiling import as_one_kernel
 from probjax.runtime.devices import full_precision
 
-COLUMNS = ("log_density", "next_step", *Outcome._fields[1:])
+COLUMNS = ("log_density", "next_step", "energy", *Outcome._fields[1:])
 # Counted from a row's end.
 LOG_DENSITY = COLUMNS.index("log_density") - len(COLUMNS)
 NEXT_STEP = COLUMNS.index("next_step") - len(COLUMNS)
@@ -57,8 +57,9 @@ def blank_rows(shape: tuple[int, ...], size: int) -> np.ndarray:
 
 
 def as_row(outcome: Outcome, next_step: Any) -> Array:
-    point, *figures = outcome
-    columns = jnp.array([point.log_density, next_step, *figures], float)
+    draw, *figures = outcome
+    point = draw.point
+    columns = jnp.array([point.log_density, next_step, draw.energy, *figures], float)
     return jnp.concatenate([point.position, point.gradient, columns])
 
 

@@ -52,14 +52,13 @@ def advance_hmc(path: Path, noise: Noise, tuning: Tuning, evaluate: Evaluate) ->
 
     progress = refine(path.division, path.tip, step, tuning.most_halvings, evaluate)
     tip, start = progress.end, path.outcome
-    divergent = progress.divergent | (progress.made & (tip.energy - start.energy > DIVERGENCE))
+    divergent = progress.divergent | (progress.made & (tip.energy - start.draw.energy > DIVERGENCE))
     blocked = divergent | progress.irreversible
     leaves = start.leaves + (progress.made | blocked)
     arrived = tuned & ((leaves + uniform(noise.seed, 2)) * step >= length)
     done = blocked | (progress.made & (arrived | (leaves >= tuning.most_steps)))
 
-    proposal = tip._replace(energy=jnp.where(blocked, jnp.inf, tip.energy))
-    outcome = _judge(start, proposal, done, noise)
+    outcome = _judge(start, tip, done & ~blocked, noise)
     refined = start.refined + progress.refined
     outcome = outcome._replace(
         acceptance=jnp.where(refined > 0, 0.0, outcome.acceptance),  # For tuning, as in NUTS.
@@ -71,22 +70,26 @@ def advance_hmc(path: Path, noise: Noise, tuning: Tuning, evaluate: Evaluate) ->
 
 
 def begin_walk(point: Point, noise: Noise, tuning: Tuning) -> Walk:
-    return Walk(unmoved(in_motion(point, jnp.zeros(()))), jnp.bool_(False))
+    return Walk(unmoved(_at_rest(point)), jnp.bool_(False))
 
 
 def advance_walk(walk: Walk, noise: Noise, tuning: Tuning, evaluate: Evaluate) -> Walk:
-    proposal = evaluate(walk.outcome.point.position + tuning.step * noise.normal)
+    proposal = evaluate(walk.outcome.draw.point.position + tuning.step * noise.normal)
     done = jnp.bool_(True)
-    outcome = _judge(walk.outcome, in_motion(proposal, jnp.zeros(())), done, noise)
+    outcome = _judge(walk.outcome, _at_rest(proposal), done, noise)
     return Walk(outcome._replace(leaves=outcome.steps), done)
 
 
-def _judge(start: Outcome, proposal: Phase, done: Array, noise: Noise) -> Outcome:
-    """Metropolis's rule, once the proposal is complete."""
-    acceptance = jnp.exp(jnp.minimum(start.energy - proposal.energy, 0.0))
-    accept = done & (uniform(noise.seed, 1) < acceptance)
-    point, energy = select(accept, (proposal.point, proposal.energy), (start.point, start.energy))
-    return start._replace(point=point, energy=energy, acceptance=acceptance, steps=start.steps + 1)
+def _at_rest(point: Point) -> Phase:
+    return in_motion(point, jnp.zeros_like(point.position))
+
+
+def _judge(start: Outcome, proposal: Phase, complete: Array, noise: Noise) -> Outcome:
+    """Metropolis's rule. A proposal that is not complete has no chance."""
+    ratio = jnp.exp(jnp.minimum(start.draw.energy - proposal.energy, 0.0))
+    acceptance = jnp.where(complete, ratio, 0.0)
+    draw = select(uniform(noise.seed, 1) < acceptance, proposal, start.draw)
+    return start._replace(draw=draw, acceptance=acceptance, steps=start.steps + 1)
 
 
 HMC_KERNEL = Kernel(begin_hmc, advance_hmc)

@@ -15,7 +15,7 @@ from probjax.mcmc.engine import Rows, Task
 from probjax.runtime.devices import Place
 
 SECONDS_A_CALL = 0.25  # The longest wait for the progress bar, a checkpoint or Ctrl-C.
-_SECONDS_WORTH_A_THREAD = 3e-4
+_SECONDS_WORTH_A_THREAD = 1.5e-3
 _SECONDS_A_FIRST_TURN = 1e-2  # A cautious guess, until a call has been timed.
 
 

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
 _MOST_PROGRAMS = 64
 
@@ -39,6 +40,14 @@ class Operation(NamedTuple):
 
     name: str
     sizes: list[int]
+
+
+class _Type(NamedTuple):
+    """Of an argument. It is made and hashed far faster than JAX's `ShapeDtypeStruct`."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    sharding: Sharding | None
 
 
 def compiled(
@@ -96,12 +105,12 @@ def as_one_kernel(loop: Callable[..., Any], operations: Iterable[Operation]) -> 
     return fused
 
 
-def _type_of(leaf: Any) -> jax.ShapeDtypeStruct:
+def _type_of(leaf: Any) -> _Type:
     if isinstance(leaf, jax.ShapeDtypeStruct):
-        return leaf
+        return _Type(leaf.shape, leaf.dtype, leaf.sharding)
     kind = jax.typeof(leaf)
     sharding = leaf.sharding if getattr(leaf, "committed", False) else None
-    return jax.ShapeDtypeStruct(kind.shape, kind.dtype, sharding=sharding)
+    return _Type(kind.shape, kind.dtype, sharding)
 
 
 @functools.lru_cache(maxsize=_MOST_PROGRAMS)
@@ -116,9 +125,9 @@ def _compile(
     if spread := [t.sharding for t in types if t.sharding and t.sharding.num_devices > 1]:
         # Every process gives the other arguments whole, and reads the whole result.
         whole = NamedSharding(spread[0].mesh, PartitionSpec())
-        types = [t if t.sharding else t.update(sharding=whole) for t in types]
+    shapes = [jax.ShapeDtypeStruct(t.shape, t.dtype, sharding=t.sharding or whole) for t in types]
     with _tracing:
-        lowered = jax.jit(program, out_shardings=whole).lower(*types)
+        lowered = jax.jit(program, out_shardings=whole).lower(*shapes)
     while True:
         known = {name: value for name, value in options if name not in _unknown_options}
         try:

@@ -60,7 +60,7 @@ def test_exact_draws_stay_exact(kernel, step, most_steps, length):
     move = transitions(kernel, Tuning(jnp.array(step), most_steps, jnp.array(length), 0))
     x = start = exact_draws(rng, count)
     for _ in range(5):
-        x = np.asarray(move(x, *noise_for(rng, count)).point.position)
+        x = np.asarray(move(x, *noise_for(rng, count)).draw.point.position)
     assert np.mean(np.any(x != start, axis=1)) > 0.8
     assert stats.kstest(np.exp(x[:, 0]), stats.gamma(2).cdf).pvalue > 1e-3
     assert stats.kstest((x[:, 1] - x[:, 0]) / 0.5, "norm").pvalue > 1e-3
@@ -90,7 +90,7 @@ def test_split_steps_keep_exact_draws_of_a_funnel_exact(kernel, step, length, mo
     x = np.stack([log_variance, np.exp(log_variance / 2) * rng.normal(size=count)], axis=1)
     for _ in range(10):
         outcome = move(x, *noise_for(rng, count))
-        x = np.asarray(outcome.point.position)
+        x = np.asarray(outcome.draw.point.position)
     assert np.mean(outcome.refined > 0) > 0.3
     neck = log_variance < -4.5  # Whole steps are ten times too long here, and would never move.
     assert np.mean(x[neck, 0] != log_variance[neck]) > (0.9 if most_halvings > 2 else 0.02)
@@ -155,7 +155,7 @@ def test_flat_nuts_makes_the_same_draws_as_the_recursive_one(step):
     positions, steps, acceptances = map(np.array, zip(*plain, strict=True))
     assert len(set(steps)) > 3
     np.testing.assert_array_equal(flat.steps, steps)
-    np.testing.assert_allclose(flat.point.position, positions, atol=1e-9)
+    np.testing.assert_allclose(flat.draw.point.position, positions, atol=1e-9)
     np.testing.assert_allclose(flat.acceptance, acceptances, atol=1e-9)
 
 
