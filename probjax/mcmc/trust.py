@@ -101,17 +101,20 @@ def _divergences(run: Evidence) -> Iterator[Problem]:
 
 
 def _set_apart(run: Evidence, divergent: np.ndarray) -> list[tuple[str, str]]:
-    """The scalars whose divergent draws rank furthest from the middle, and where those lie."""
-    shifts = []
+    """The scalars whose divergent draws rank most unlike the rest, and where those lie."""
+    shifts, spreads = [], []
     for quantity in run.kept_parameters:
         for column in run.draws[quantity.name].reshape(len(divergent), -1).T:
-            ranked, values = np.sort(column), column[divergent]
-            places = sum(np.searchsorted(ranked, values, side) for side in ("left", "right"))
-            shifts.append(np.mean(places) / (2 * len(column)) - 0.5)
+            ranked = np.sort(column)
+            places = sum(np.searchsorted(ranked, column, side) for side in ("left", "right"))
+            ranks = places / (2 * len(column)) - 0.5
+            shifts.append(ranks[divergent].mean())
+            spreads.append(2 * (np.abs(ranks[divergent]).mean() - np.abs(ranks).mean()))
+    # The statistics of Mann and Whitney (1947) and Ansari and Bradley (1960), in standard errors.
     others = np.count_nonzero(~divergent)
-    # Mann and Whitney's (1947) statistic, in standard errors.
-    scores = np.abs(shifts) * np.sqrt(12 * divergent.sum() * len(divergent) / (1 + others))
-    chance = np.sqrt(2 * np.log(max(len(scores), 2)))  # The largest score that luck would give.
+    error = np.sqrt((1 + others) / (12 * divergent.sum() * len(divergent)))
+    scores = np.abs([shifts, spreads]).max(axis=0, initial=0) / error
+    chance = np.sqrt(2 * np.log(2 * len(scores) + 2))  # The largest score that luck would give.
     leading = np.argsort(-scores)[:_SUSPECTS_SHOWN]
     labels, owners = scalar_names(run.kept_parameters), scalar_owners(run.kept_parameters)
     return [

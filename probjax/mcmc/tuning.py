@@ -88,8 +88,9 @@ def _shortening(block: Block) -> float:
     """A factor for the step, if many draws needed one split. Their share goes about as its square.
 
     Split steps are often irreversible, so chains that need many are slow to leave hard regions.
+    A step that still diverges has most likely met a wall, where a shorter one would do no better.
     """
-    share = np.mean(block.stats["refined"] > 0)
+    share = np.mean((block.stats["refined"] > 0) & (block.stats["divergent"] == 0))
     return math.sqrt(_MOST_SPLIT / max(share, _MOST_SPLIT))
 
 

@@ -18,7 +18,15 @@ from jax.sharding import Mesh, PartitionSpec
 from probjax.mcmc.centring import Density
 from probjax.mcmc.engine import Order, Rows, Task
 from probjax.mcmc.kernel import Kernel, Noise, in_motion, select, unmoved
-from probjax.mcmc.programs import NEXT_STEP, Controls, as_point, as_row, blank_rows, evaluator
+from probjax.mcmc.programs import (
+    LOG_DENSITY,
+    NEXT_STEP,
+    Controls,
+    as_point,
+    as_row,
+    blank_rows,
+    evaluator,
+)
 from probjax.modeling.target import Target
 from probjax.runtime.compiling import compiled
 from probjax.runtime.devices import AXIS, Place
@@ -125,7 +133,7 @@ def probe_points(density: Density, factors: Any, points: Array, *, kernel: Kerne
     def row_at(x: Array) -> Array:
         point = evaluator(density, factors, 0.0, kernel)(x)
         still = in_motion(point, 0 * point.gradient)  # Its energy shows a gradient that failed.
-        return as_row(unmoved(still._replace(point=point._replace(log_density=-still.energy))), 0.0)
+        return as_row(unmoved(still), 0.0).at[LOG_DENSITY].set(-still.energy)
 
     return jax.vmap(row_at)(points)
 
