@@ -72,13 +72,15 @@ def _starts(sampler: Sampler, state: SamplerState, regions: Sequence[Region]) ->
     The last kind reaches modes that are far from the origin, such as swapped labels or signs.
     """
     rng = np.random.default_rng([sampler.seed, 0, 1])
-    turns = np.arange(_SCOUTS_OF_A_KIND)
+    turns = range(_SCOUTS_OF_A_KIND)
     centre = np.array([regions[i % len(regions)].centre for i in turns])
     spread = np.array([regions[i % len(regions)].spread for i in turns])
     usual, wide, redrawn = rng.uniform(-1, 1, (3, *centre.shape))
 
     written = as_written_like(state.centring)
-    here = sampler.translate(state.point.position[turns % state.chains], state.centring, written)
+    here = sampler.translate(
+        state.point.position[np.mod(turns, state.chains)], state.centring, written
+    )
     reach = USUAL_RADIUS * (spread + np.abs(here - centre))
     free = [part for part in sampler.target.layout.slices.values() if spread[0, part].any()]
     order = rng.permutation(len(free))

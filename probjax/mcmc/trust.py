@@ -102,12 +102,13 @@ def _divergences(run: Evidence) -> Iterator[Problem]:
 
 def _set_apart(run: Evidence, divergent: np.ndarray) -> list[tuple[str, str]]:
     """The scalars whose divergent draws rank most unlike the rest, and where those lie."""
-    shifts, spreads = [], []
+    shifts: list[float] = []
+    spreads: list[float] = []
     for quantity in run.kept_parameters:
         for column in run.draws[quantity.name].reshape(len(divergent), -1).T:
             ranked = np.sort(column)
             places = sum(np.searchsorted(ranked, column, side) for side in ("left", "right"))
-            ranks = places / (2 * len(column)) - 0.5
+            ranks = np.asarray(places) / (2 * len(column)) - 0.5
             shifts.append(ranks[divergent].mean())
             spreads.append(2 * (np.abs(ranks[divergent]).mean() - np.abs(ranks).mean()))
     # The statistics of Mann and Whitney (1947) and Ansari and Bradley (1960), in standard errors.
