@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 
 from probjax.mcmc.modes import MOST_HILLS
-from probjax.mcmc.review import SeparateMode, separation
+from probjax.mcmc.review import CLEAR_SEPARATION, SeparateMode, separation
 from probjax.modeling.layout import Quantity, scalar_names, scalar_owners
 from probjax.runtime.errors import list_some
 from probjax.runtime.problems import Problem
 
-# A scalar separates two modes if their `separation` reaches this, or half of the best scalar's.
-_CLEAR_SEPARATION = 2.0
 _SCALARS_SHOWN = 3
 _MODES_SHOWN = 4
 
@@ -21,7 +19,8 @@ def multimodal(modes: Sequence[SeparateMode], parameters: Sequence[Quantity]) ->
     """The problem for two or more modes, heaviest first."""
     values = [_columns(mode, parameters) for mode in modes]
     gaps = np.array([separation(values[0], other) for other in values[1:]])
-    clear = gaps >= np.minimum(_CLEAR_SEPARATION, gaps.max(axis=1, keepdims=True) / 2)
+    # If no scalar is clear, those within half of the best will do.
+    clear = gaps >= np.minimum(CLEAR_SEPARATION, gaps.max(axis=1, keepdims=True) / 2)
     ranked = np.argsort(-gaps.max(axis=0), kind="stable")
     separating = ranked[clear.any(axis=0)[ranked]]
     # Each lighter mode's best scalar comes first, so that no two are described alike.
@@ -36,10 +35,11 @@ def multimodal(modes: Sequence[SeparateMode], parameters: Sequence[Quantity]) ->
         "multimodal",
         tuple(dict.fromkeys(scalar_owners(parameters)[separating].tolist())),
         f"The posterior has {count} separate modes, which differ in "
-        f"{list_some(labels[separating], 4)}. {' '.join(sentences)} Chains seldom or never cross "
-        "between them, so the draws give them the wrong weights, and more draws will not help. "
+        f"{list_some(labels[separating], 4)}. {' '.join(sentences)} These are rough shares of "
+        "the modes found. The draws cannot be relied on to weigh them, however many are taken. "
         "If the modes mean the same (swapped labels or signs), rule out all but one with an "
-        "ordering or a support. If not, sample each alone: info['modes'] has a start for each.",
+        "ordering or a support. If a plot shows one thin curved ridge through them, straighten "
+        "it. Otherwise sample each alone: info['modes'] has a start for each.",
     )
 
 

@@ -32,6 +32,7 @@ def as_posterior(
         mixing=run.mixing,
         limits=limits._replace(ess=np.maximum(limits.ess, plan.until_ess or 0)),
         method=sampler.method,
+        thin=plan.thin,
         findings=run.findings,
         modes=run.modes,
     )

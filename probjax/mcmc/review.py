@@ -13,6 +13,7 @@ from probjax.mcmc.sampler import Sampler
 from probjax.mcmc.state import SamplerState
 from probjax.modeling.layout import named_draws
 
+CLEAR_SEPARATION = 2.0  # A scalar with this `separation` tells two modes apart.
 _TELLING_R_HAT = 1.05  # Chains that never leave separate modes give far more than this.
 _LEAST_CROSSINGS = 4  # By each chain, between the modes, for the draws to count as weighing them.
 _SHARE_ERROR = 2.0  # A mode's estimated share may be out by this factor.
@@ -67,7 +68,10 @@ def _crossed(sampler: Sampler, state: SamplerState, modes: list[Mode], stored: n
     The draws then weigh the modes better than any estimate could, and R-hat and ESS judge them.
     """
     values = [sampler.report(state.centring, mode.draws)[0][:, :-1] for mode in modes]
-    telling = np.unique([np.argmax(separation(values[0], other)) for other in values[1:]])
+    gaps = np.array([separation(values[0], other) for other in values[1:]])
+    if gaps.max(axis=1).min() < CLEAR_SEPARATION:  # What is kept cannot show where a chain was.
+        return False
+    telling = np.unique(gaps.argmax(axis=1))
     with np.errstate(all="ignore"):
         means = np.array([draws[:, telling].mean(axis=0) for draws in values])
         sds = np.array([draws[:, telling].std(axis=0) for draws in values])

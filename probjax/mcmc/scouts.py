@@ -18,6 +18,8 @@ from probjax.mcmc.valleys import beyond_valley, group_by_hill
 from probjax.modeling.starts import USUAL_RADIUS, Region
 
 _SCOUTS_OF_A_KIND = 6  # There are three kinds of start.
+# Where a chain was lost, so are most scouts, and R-hat has one witness fewer. So more set out.
+_MORE_IF_RUGGED = 4
 _WIDE_RADIUS = 6.0
 _ROUNDS = 4
 _MOST_FINDS = 4
@@ -29,6 +31,7 @@ def scout(
     block: Block,
     known: np.ndarray,
     regions: Sequence[Region],
+    rugged: bool,
 ) -> tuple[SamplerState, np.ndarray]:
     """A point on each new hill that the scouts find.
 
@@ -38,11 +41,13 @@ def scout(
         block: The chains' latest draws.
         known: A central point of each hill that the chains are on.
         regions: Where the chains started. A parameter that was given a start keeps it.
+        rugged: Whether any chain has had to be rescued.
     """
     nothing = np.zeros((0, sampler.size))
     if not regions[0].spread.any():
         return state, nothing
-    scouts = released(sampler, state, _starts(sampler, state, regions))
+    count = _SCOUTS_OF_A_KIND * (_MORE_IF_RUGGED if rugged else 1)
+    scouts = released(sampler, state, _starts(sampler, state, regions, count))
     best_lower = log_mass(block, state.metric).lower.max()
     arrived = levels(block).max() - chance_rise(sampler.size)
     level = scouts.point.log_density
@@ -66,13 +71,15 @@ def scout(
     return state.after(scouts), scouts.point.position[beyond][tops]
 
 
-def _starts(sampler: Sampler, state: SamplerState, regions: Sequence[Region]) -> np.ndarray:
+def _starts(
+    sampler: Sampler, state: SamplerState, regions: Sequence[Region], count: int
+) -> np.ndarray:
     """Starts like the chains' own, wider ones, and chains' points with one parameter redrawn.
 
     The last kind reaches modes that are far from the origin, such as swapped labels or signs.
     """
     rng = np.random.default_rng([sampler.seed, 0, 1])
-    turns = range(_SCOUTS_OF_A_KIND)
+    turns = range(count)
     centre = np.array([regions[i % len(regions)].centre for i in turns])
     spread = np.array([regions[i % len(regions)].spread for i in turns])
     usual, wide, redrawn = rng.uniform(-1, 1, (3, *centre.shape))

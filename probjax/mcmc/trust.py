@@ -17,9 +17,10 @@ from probjax.runtime.problems import Problem
 _LEAST_DRAWS = 4  # A chain, for R-hat and ESS to exist.
 _MILD_R_HAT = 1.1  # Under this, a few times more draws are usually enough.
 _MOST_CUT_SHORT = 0.05
+_MOST_SPLITS = 0.2  # A draw: twice the most that a normal posterior needs.
 _SCALARS_SHOWN = 4
 _SUSPECTS_SHOWN = 3
-_CLEAR_SHIFT = 0.2  # Of the mean rank of the divergent draws, from the middle of a unit range.
+_CLEAR_SHIFT = 0.2  # Of the mean rank of the marked draws, from the middle of a unit range.
 
 
 class Evidence(NamedTuple):
@@ -32,6 +33,7 @@ class Evidence(NamedTuple):
     mixing: np.ndarray
     limits: Limits
     method: Method
+    thin: int
     findings: Findings
     modes: Sequence[SeparateMode] | None  # None if they were not reviewed.
 
@@ -46,7 +48,7 @@ class Evidence(NamedTuple):
 
 def find_problems(run: Evidence) -> tuple[Problem, ...]:
     """Causes come before their symptoms."""
-    checks = (_improper, _modes, _divergences, _not_mixed, _few_draws, _tree_depth)
+    checks = (_improper, _modes, _divergences, _curvature, _not_mixed, _few_draws, _tree_depth)
     return tuple(problem for check in checks for problem in check(run))
 
 
@@ -89,31 +91,52 @@ def _divergences(run: Evidence) -> Iterator[Problem]:
                 "part of the posterior may be missing. Start it afresh.",
             )
         return
-    suspects = _set_apart(run, divergent.ravel())
-    where = f" They happen at {list_some(text for _, text in suspects)}." if suspects else ""
+    names, where = _suspects(run, divergent)
     yield Problem(
         "divergences",
-        tuple(dict.fromkeys(name for name, _ in suspects)),
+        names,
         f"{divergent.sum()} of {divergent.size} draws diverged, so part of the posterior may be "
         f"missing.{where} The density is too sharply curved there, or drops to zero. Tighten the "
         "priors, give each parameter the support that it really has, or raise target_accept.",
     )
 
 
-def _set_apart(run: Evidence, divergent: np.ndarray) -> list[tuple[str, str]]:
-    """The scalars whose divergent draws rank most unlike the rest, and where those lie."""
+def _curvature(run: Evidence) -> Iterator[Problem]:
+    """Splitting averts divergences, but a chain that needs it often is slow to go further in."""
+    splits = run.stats["refined"]
+    if splits.mean() / run.thin > _MOST_SPLITS and not run.stats["divergent"].any():
+        names, where = _suspects(run, splits > 0)
+        yield Problem(
+            "curvature",
+            names,
+            f"{np.mean(splits > 0):.0%} of the draws needed split steps.{where} The density "
+            "is so sharply curved there that chains often turn back, so the tail beyond may be "
+            "missing. Straighten the ridge or funnel by rewriting those parameters, or tighten "
+            "their priors; or else take many more draws.",
+        )
+
+
+def _suspects(run: Evidence, marked: np.ndarray) -> tuple[tuple[str, ...], str]:
+    """The parameters that set the `marked` draws apart, and a sentence that says how."""
+    suspects = _set_apart(run, marked.ravel())
+    where = f" They happen at {list_some(text for _, text in suspects)}." if suspects else ""
+    return tuple(dict.fromkeys(name for name, _ in suspects)), where
+
+
+def _set_apart(run: Evidence, marked: np.ndarray) -> list[tuple[str, str]]:
+    """The scalars whose marked draws rank most unlike the rest, and where those lie."""
     shifts: list[float] = []
     spreads: list[float] = []
     for quantity in run.kept_parameters:
-        for column in run.draws[quantity.name].reshape(len(divergent), -1).T:
+        for column in run.draws[quantity.name].reshape(len(marked), -1).T:
             ranked = np.sort(column)
             places = sum(np.searchsorted(ranked, column, side) for side in ("left", "right"))
             ranks = np.asarray(places) / (2 * len(column)) - 0.5
-            shifts.append(ranks[divergent].mean())
-            spreads.append(2 * (np.abs(ranks[divergent]).mean() - np.abs(ranks).mean()))
+            shifts.append(ranks[marked].mean())
+            spreads.append(2 * (np.abs(ranks[marked]).mean() - np.abs(ranks).mean()))
     # The statistics of Mann and Whitney (1947) and Ansari and Bradley (1960), in standard errors.
-    others = np.count_nonzero(~divergent)
-    error = np.sqrt((1 + others) / (12 * divergent.sum() * len(divergent)))
+    others = np.count_nonzero(~marked)
+    error = np.sqrt((1 + others) / (12 * marked.sum() * len(marked)))
     scores = np.abs([shifts, spreads]).max(axis=0, initial=0) / error
     chance = np.sqrt(2 * np.log(2 * len(scores) + 2))  # The largest score that luck would give.
     leading = np.argsort(-scores)[:_SUSPECTS_SHOWN]

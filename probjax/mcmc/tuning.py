@@ -19,7 +19,10 @@ _WALK_STEP = 2.0  # Over √size: a little under Roberts, Gelman and Gilks's (19
 _LEAST_NUTS_LENGTH = 2.5  # In standard deviations of the widest whitened direction.
 _HMC_LENGTH = math.pi / 2  # Likewise. A quarter of a period forgets where it began.
 _LONG_TRAJECTORY = 40  # With more steps than this, a richer metric is worth trying.
-_MOST_SPLIT = 0.05  # The share of draws in which a step may need splitting.
+# Shares of the draws with a split step: the most that a normal posterior gives while the step is
+# being tuned, and what any harder posterior is brought down to.
+_USUAL_SPLIT = 0.08
+_RARE_SPLIT = 0.01
 _RESCALED = math.log(4)  # A scale that moves by more than this was not yet known.
 
 
@@ -91,7 +94,7 @@ def _shortening(block: Block) -> float:
     A step that still diverges has most likely met a wall, where a shorter one would do no better.
     """
     share = np.mean((block.stats["refined"] > 0) & (block.stats["divergent"] == 0))
-    return math.sqrt(_MOST_SPLIT / max(share, _MOST_SPLIT))
+    return math.sqrt(_RARE_SPLIT / share) if share > _USUAL_SPLIT else 1.0
 
 
 def _length(method: Method, widest: float) -> float:

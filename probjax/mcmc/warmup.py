@@ -148,7 +148,7 @@ def _survey(
     brief, findings = adaptation.brief, adaptation.findings
     state, hills = occupied_hills(sampler, state, block)
     known = block.centres[[hill.chains[0] for hill in hills]]
-    state, finds = scout(sampler, state, block, known, brief.regions)
+    state, finds = scout(sampler, state, block, known, brief.regions, bool(findings.rescued))
     state, modes = find_modes(sampler, state, [*hills, *map(Hill, finds)])
     ends = [mode.draws[-1] for mode, kept in zip(modes, weighty(modes), strict=True) if kept]
     if len(ends) > 1 or (len(modes) > 1 and not brief.may_move):

@@ -83,6 +83,18 @@ def test_swapped_labels_name_what_is_swapped_whatever_is_kept():
     assert problem.names == ("mu",) and len(post.info["modes"]) == 2
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_overlap_in_what_is_kept_is_not_taken_for_crossing(seed):
+    @pj.model
+    def signs(m):
+        mu = m.param("mu", pj.Normal(0, 2))
+        m.param("u", pj.Normal(0.2 * mu, 1))
+        m.observe("square", pj.Normal(mu**2, 0.2), 4.0)
+
+    _, problem = multimodal(signs(), keep="u", seed=seed)
+    assert problem.names == ("mu",)
+
+
 @pytest.mark.parametrize(
     "arguments",
     [

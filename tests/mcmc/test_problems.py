@@ -6,6 +6,8 @@ import pytest
 from scipy import stats
 
 import probjax as pj
+from benchmarks.reliability.judge import estimate, misses
+from models.hard import TARGETS
 
 
 def troubled(model, **arguments):
@@ -90,6 +92,22 @@ def test_divergences_in_a_neck_say_which_side_it_is_on():
 
     _, problems = troubled(neck(), method=pj.NUTS(step=0.5), auto_center=False)
     assert "low values of v" in problems["divergences"].message
+
+
+def test_a_neck_that_splitting_does_not_cure_is_reported():
+    _, problems = troubled(TARGETS["funnel"].bind())
+    assert "low values of v" in problems["curvature"].message
+
+
+def test_the_odd_split_step_is_no_problem_however_draws_are_thinned():
+    post = pj.sample(pj.model(lambda m: m.param("x", pj.Normal(0, 1)))(), thin=20)
+    assert post.converged and post.stats["refined"].mean() > 0.2
+
+
+@pytest.mark.parametrize("name", ["mild_funnel", "mildest_funnel"])
+def test_the_tails_of_a_funnel_have_their_mass(name):
+    post = pj.sample(TARGETS[name].bind(), draws=5000)
+    assert post.converged and not misses(estimate(TARGETS[name].statistics, post))
 
 
 def test_trees_cut_short_are_reported_but_not_wrong():
