@@ -2,6 +2,7 @@
 
 posteriors  probjax on the ten posteriors of the sampling benchmark.
 centring    probjax on three hierarchies: centred, non-centred, and left to choose.
+alarms      probjax on a healthy posterior of 10,000 parameters, which should give no problem.
 hard        probjax and NumPyro on the targets of models/hard.py, whose answers are known.
 
 On a hard target a run is *flagged* if the library warns. probjax warns when `post.converged` is
@@ -21,13 +22,13 @@ from pathlib import Path
 import jax
 
 import probjax as pj
-from benchmarks.reliability import centring, hard, posteriors
+from benchmarks.reliability import alarms, centring, hard, posteriors
 from benchmarks.reliability.report import report
 from benchmarks.sampling.posteriors import CHAINS
 from models.hard import TARGETS
 from models.posteriordb_data import BENCHMARK
 
-PARTS = ("posteriors", "centring", "hard")
+PARTS = ("posteriors", "centring", "alarms", "hard")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -37,7 +38,9 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     names = [*BENCHMARK, *TARGETS]
-    default_seeds = f"{posteriors.SEEDS}, {centring.SEEDS} and {hard.SEEDS} for the three parts"
+    default_seeds = (
+        f"{posteriors.SEEDS}, {centring.SEEDS}, {alarms.SEEDS} and {hard.SEEDS}, by part"
+    )
     add = parser.add_argument
     add("--parts", nargs="+", choices=PARTS, default=PARTS)
     add("--libraries", nargs="+", choices=hard.LIBRARIES, default=hard.LIBRARIES)
@@ -68,6 +71,8 @@ def main() -> None:
             print(posteriors.report(names, arguments.seeds or posteriors.SEEDS))
         if names := chosen("centring", centring.HIERARCHIES):
             print(centring.report(names, arguments.seeds or centring.SEEDS))
+        if "alarms" in arguments.parts:
+            print(alarms.report(arguments.seeds or alarms.SEEDS))
     if names := chosen("hard", TARGETS):
         for name in names:
             for library in arguments.libraries:
