@@ -1,10 +1,11 @@
 """How often a healthy posterior with very many quantities is given a problem."""
 
 import numpy as np
+import pandas as pd
 
 import probjax as pj
 
-SEEDS = 60
+SEEDS = 50
 SIZE = 10_000
 
 
@@ -13,7 +14,17 @@ def means(m, y):
     m.observe("y", pj.Normal(m.param("theta", pj.Normal(0, 1), shape=len(y)), 1), y)
 
 
+def judge(model, seed):
+    post = pj.sample(model, seed=seed, progress=False)
+    table = post.summary()
+    least_ess = min(table.ess_bulk.min(), table.ess_tail.min())
+    return {"warned": bool(post.problems), "r_hat": table.r_hat.max(), "ess": least_ess}
+
+
 def report(seeds):
     model = means(np.random.default_rng(0).normal(size=SIZE))
-    warned = sum(bool(pj.sample(model, seed=s, progress=False).problems) for s in range(seeds))
-    return f"With {SIZE:,} independent means, {warned} of {seeds} runs had a problem."
+    runs = pd.DataFrame([judge(model, seed) for seed in range(seeds)])
+    return (
+        f"With {SIZE:,} independent means, {runs.warned.sum()} of {seeds} runs had a problem. "
+        f"The worst R-hat was {runs.r_hat.max():.4f}, and the least ESS {runs.ess.min():.0f}."
+    )
