@@ -5,6 +5,7 @@ lies between them and their chains then keep apart. These draws serve only to we
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import special
 
 from probjax.mcmc import schedule
 from probjax.mcmc.mass import Mass, hopeless, levels, log_mass, negligible
+from probjax.mcmc.metric import Metric
 from probjax.mcmc.sampler import Sampler
 from probjax.mcmc.starts import released
 from probjax.mcmc.state import Block, SamplerState
@@ -22,6 +24,7 @@ MOST_HILLS = 8  # Of those that chains are on. Any further ones go unweighed.
 # Along the line between two modes, their means are at least this many times the sum of their sds
 # apart. Two stretches of one curved ridge seldom are, since each chain wanders along it.
 _LEAST_GAP = 2.0
+_TRIALS = 4  # The chains put in each mode, to see whether they leave it.
 _DOUBT = 2.0  # See `_on_its_evidence`.
 
 
@@ -78,6 +81,22 @@ def weighty(modes: Sequence[Mode]) -> list[bool]:
     return [not negligible(mode.mass.upper[0], best_lower) for mode in modes]
 
 
+def soon_left(
+    sampler: Sampler, state: SamplerState, modes: Sequence[Mode]
+) -> tuple[SamplerState, bool]:
+    """Whether chains that are put in each mode, and tuned as in `state`, all soon mingle.
+
+    By detailed balance, a region that is soon left is also entered as often as its mass asks.
+    """
+    starts = np.concatenate([mode.draws[-_TRIALS:] for mode in modes])
+    state, points = sampler.probe(state, starts)
+    trials = replace(state, point=points, step=np.full(len(starts), np.median(state.step)))
+    trials, block = schedule.run_window(sampler, trials, schedule.trial_window(sampler, state))
+    first, *others = block.position
+    mingled = not any(_apart(first, other, [state.metric]) for other in others)
+    return state.after(trials), mingled
+
+
 def _explore(
     sampler: Sampler, explorer: SamplerState, chains: tuple[int, ...], best_lower: float
 ) -> Mode:
@@ -100,7 +119,8 @@ def _merge(
     """Add a mode to the list, or join it to the first that it is not separate from."""
     for i, mode in enumerate(modes):
         state, valley = beyond_valley(sampler, state, mode.block.centres[0], found.block.centres)
-        if not (valley[0] and _apart(mode, found)):
+        metrics = [mode.explorer.metric, found.explorer.metric]
+        if not (valley[0] and _apart(mode.draws, found.draws, metrics)):
             surer = max(mode, found, key=lambda one: one.mass.lower[0])
             joined = surer._replace(chains=mode.chains + found.chains)
             return state, [*modes[:i], joined, *modes[i + 1 :]]
@@ -118,14 +138,13 @@ def _on_its_evidence(mode: Mode, modes: list[Mode]) -> Mode:
     return mode._replace(mass=Mass(estimate, lower, upper))
 
 
-def _apart(first: Mode, second: Mode) -> bool:
-    """Whether the draws keep apart along Fisher's discriminant, as either mode's metric has it."""
-    gap = first.block.centres[0] - second.block.centres[0]
-    variance = first.draws.var(axis=0) + second.draws.var(axis=0)
-    metrics = (first.explorer.metric, second.explorer.metric)
+def _apart(first: np.ndarray, second: np.ndarray, metrics: Sequence[Metric]) -> bool:
+    """Whether two chains' draws keep apart along Fisher's discriminant, as any metric has it."""
+    gap = first.mean(axis=0) - second.mean(axis=0)
+    variance = first.var(axis=0) + second.var(axis=0)
     with np.errstate(all="ignore"):
         directions = [gap / variance, *(m.unwhiten_gradient(m.whiten(gap)) for m in metrics)]
         return any(
-            gap @ way > _LEAST_GAP * (np.std(first.draws @ way) + np.std(second.draws @ way))
+            gap @ way > _LEAST_GAP * (np.std(first @ way) + np.std(second @ way))
             for way in directions
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from probjax.mcmc import schedule
 from probjax.mcmc.centring import as_written_like
-from probjax.mcmc.modes import Hill, Mode, find_modes, occupied_hills, shares, weighty
+from probjax.mcmc.modes import Hill, Mode, find_modes, occupied_hills, shares, soon_left, weighty
 from probjax.mcmc.sampler import Sampler
 from probjax.mcmc.state import SamplerState
 from probjax.modeling.layout import named_draws
@@ -41,7 +41,8 @@ def review_modes(
         stored: The kept draws, of shape (chain, draw, scalar).
         r_hat: That of each scalar.
     """
-    if not (landmarks or np.any(r_hat >= _TELLING_R_HAT)):
+    disagree = np.any(r_hat >= _TELLING_R_HAT)
+    if not (landmarks or disagree):
         return state, ()
     side, block = schedule.run_window(sampler, state, schedule.review_window(sampler, state))
     side, hills = occupied_hills(sampler, side, block)
@@ -52,7 +53,12 @@ def review_modes(
     modes = [mode for mode, kept in zip(found, weighty(found), strict=True) if kept or mode.chains]
     if len(modes) < 2 or _crossed(sampler, state, modes, stored):
         return state.after(side), ()
-    return state.after(side), _described(sampler, state, modes)
+    state = state.after(side)
+    if not disagree:  # Many shallow modes, as a network has, are crossed without each being seen.
+        state, mingled = soon_left(sampler, state, modes)
+        if mingled:
+            return state, ()
+    return state, _described(sampler, state, modes)
 
 
 def separation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -63,7 +69,7 @@ def separation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _crossed(sampler: Sampler, state: SamplerState, modes: list[Mode], stored: np.ndarray) -> bool:
-    """Whether every chain passes to and from each lighter mode, about as often as its share says.
+    """Whether every chain passes to and from each mode.
 
     The draws then weigh the modes better than any estimate could, and R-hat and ESS judge them.
     """
@@ -80,11 +86,12 @@ def _crossed(sampler: Sampler, state: SamplerState, modes: list[Mode], stored: n
             for m, s in zip(means, sds, strict=True)
         ]
     nearest = np.argmin(distances, axis=0)
-    for i, share in enumerate(shares(modes)):
+    for i, (mode, share) in enumerate(zip(modes, shares(modes), strict=True)):
         inside = nearest == i
         crossings = np.count_nonzero(np.diff(inside, axis=1), axis=1)
-        as_estimated = share / _SHARE_ERROR < inside.mean() < share * _SHARE_ERROR
-        if crossings.min() < _LEAST_CROSSINGS or not as_estimated:
+        # With no chain in a mode, its few draws may be only the tail of another.
+        neglected = not mode.chains and inside.mean() < share / _SHARE_ERROR
+        if crossings.min() < _LEAST_CROSSINGS or neglected:
             return False
     return True
 

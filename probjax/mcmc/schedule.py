@@ -30,6 +30,7 @@ SURVEY = 3
 EXPLORING = (2, 3, 4)  # The stages that a chain goes through to weigh a mode,
 _EXPLORING_DEPTH = 5  # with trees no deeper than this.
 _SCOUTING = Stage(8, 3)
+_TRIAL_DRAWS = 40
 _MOST_EXTRA_DEPTH = 4  # Repeats of a window deepen its trees by up to this.
 
 _USUAL_CHAINS = 4
@@ -87,6 +88,11 @@ def review_window(sampler: Sampler, state: SamplerState) -> Window:
     """A few draws after the last that is kept, to show where each chain is."""
     draws = _scaled(sampler, state.chains, STAGES[SURVEY].draws)
     return Window("nothing", draws, state.most_steps)
+
+
+def trial_window(sampler: Sampler, state: SamplerState) -> Window:
+    """The draws in which a chain that is put in a mode has the chance to leave it."""
+    return Window("nothing", _scaled(sampler, _USUAL_CHAINS, _TRIAL_DRAWS), state.most_steps)
 
 
 def stage_depth(stage: int, repeats: int) -> int:

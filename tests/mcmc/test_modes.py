@@ -134,6 +134,17 @@ def test_modes_that_the_chains_cross_freely_are_no_problem():
     assert post.converged and abs(left.mean() - exact) < 4 * pj.mcse(left)
 
 
+@pytest.mark.filterwarnings("ignore:curvature")  # It is sharply curved.
+@pytest.mark.parametrize("seed", range(4))
+def test_a_ring_is_not_a_set_of_modes(seed):
+    @pj.model
+    def ring(m):
+        x = m.param("x", shape=2)
+        m.add("ring", pj.Normal(3, 0.3).log_prob(jnp.linalg.norm(x)), prior_of="x")
+
+    assert not pj.sample(ring(), seed=seed, draws=2000).info["modes"]
+
+
 def test_slow_mixing_is_not_called_multimodal():
     @pj.model
     def wide(m):

@@ -57,7 +57,7 @@ def hidden_markov(rng, _):
 def test_fit_and_posterior_recover_the_truth(simulate):
     rng = np.random.default_rng(0)
     model, truth = simulate(rng, rng.normal(size=(ROWS, 2)))
-    fit, post = pj.fit_mle(model), pj.sample(model, draws=400)
+    fit, post = pj.fit_mle(model), pj.sample(model)
     assert fit.converged and post.converged
     for name, value in truth.items():
         mean, sd = post[name].mean((0, 1)), post[name].std((0, 1))
