@@ -37,7 +37,7 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    names = [*BENCHMARK, *TARGETS]
+    names = [*BENCHMARK, alarms.NAME, *TARGETS]
     default_seeds = (
         f"{posteriors.SEEDS}, {centring.SEEDS}, {alarms.SEEDS} and {hard.SEEDS}, by part"
     )
@@ -71,7 +71,7 @@ def main() -> None:
             print(posteriors.report(names, arguments.seeds or posteriors.SEEDS))
         if names := chosen("centring", centring.HIERARCHIES):
             print(centring.report(names, arguments.seeds or centring.SEEDS))
-        if "alarms" in arguments.parts:
+        if chosen("alarms", [alarms.NAME]):
             print(alarms.report(arguments.seeds or alarms.SEEDS))
     if names := chosen("hard", TARGETS):
         for name in names:

@@ -4,14 +4,11 @@ import numpy as np
 import pandas as pd
 
 import probjax as pj
+from benchmarks.scaling import means
 
+NAME = "independent_means"
 SEEDS = 50
 SIZE = 10_000
-
-
-@pj.model
-def means(m, y):
-    m.observe("y", pj.Normal(m.param("theta", pj.Normal(0, 1), shape=len(y)), 1), y)
 
 
 def judge(model, seed):
