@@ -124,6 +124,7 @@ def test_chains_with_starts_of_their_own_are_never_moved():
     )
     assert np.all(np.sign(post["x"][..., 0]).T == [-1, 1, -1, 1])
     assert [mode["chains"] for mode in post.info["modes"]] == [(1, 3), (0, 2)]
+    assert (post.problems[1].kind, post.problems[1].names) == ("not_mixed", ("x",))
     assert "They are in separate modes." in post.problems[1].message
 
 

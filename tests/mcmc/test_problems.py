@@ -59,6 +59,7 @@ def test_a_wall_gives_divergences_that_name_the_parameter():
 
     post, problems = troubled(walled())
     assert problems["divergences"].names == ("x",) and "high" not in problems["divergences"].message
+    assert "values of x." in problems["divergences"].message
     assert post["x"].min() > -0.5 and post.stats["steps"].mean() < 20
     assert abs(post["x"].mean() - stats.truncnorm(-0.5, np.inf).mean()) < 4 * pj.mcse(post["x"])
 
