@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from probjax.fit.files import read_bootstrap, write_bootstrap
 from probjax.fit.hypotheses import determined_names
 from probjax.fit.rebuilding import revisit
 from probjax.fit.replicas import refit, resample, reweighting, simulating
@@ -16,7 +15,7 @@ from probjax.fit.reporting import by_name, joined
 from probjax.fit.result import Fit
 from probjax.fit.units import cluster_units, find_units
 from probjax.modeling.data import is_table
-from probjax.modeling.identity import structure_of
+from probjax.modeling.identity import describe, quantities_from, structure_of
 from probjax.modeling.layout import (
     Names,
     Quantity,
@@ -35,15 +34,17 @@ from probjax.runtime.errors import (
 )
 from probjax.runtime.problems import Problem, warn_of
 from probjax.runtime.progress import progress_bar
-from probjax.runtime.results import Printed
-from probjax.runtime.storage import PathLike
+from probjax.runtime.results import Saved
+from probjax.runtime.saving import Content
 
 _COLUMNS = ["estimate", "se", "lower", "upper"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Bootstrap(Printed):
+class Bootstrap(Saved):
     """`boot[name]` has a row for each replica that succeeded; `failed` counts the others."""
+
+    kind = "bootstrap"
 
     replicas: dict[str, np.ndarray]
     estimates: dict[str, Any]
@@ -86,13 +87,15 @@ class Bootstrap(Printed):
             blocks.append(np.array([np.ravel(figure) for figure in figures]))
         return pd.DataFrame(np.hstack(blocks).T, selected_names(chosen), _COLUMNS)
 
-    def save(self, path: PathLike) -> None:
-        """Write a file for `pj.load`."""
-        write_bootstrap(vars(self), path)
+    def _to_content(self) -> Content:
+        content = super()._to_content()
+        del content["model"]  # Nothing that it does needs a model.
+        return content | {"quantities": describe(self._quantities)}
 
     @classmethod
-    def _read(cls, path: PathLike, model: Model | None) -> Self:
-        return cls(**read_bootstrap(path), model=None)  # Nothing that it does needs a model.
+    def _from_content(cls, content: Content, model: object) -> Self:
+        rebuilt = {"quantities": quantities_from(content["quantities"]), "model": None}
+        return super()._from_content(content | rebuilt, model)
 
     def _title(self) -> str:
         count = len(next(iter(self.replicas.values())))

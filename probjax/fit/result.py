@@ -3,12 +3,11 @@
 import math
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from probjax.fit.files import load_fit, save_fit
 from probjax.fit.hypotheses import laplace_draws, wald_test
 from probjax.fit.profile import profile_curve, profile_limits
 from probjax.fit.record import FitRecord
@@ -22,16 +21,16 @@ from probjax.modeling.layout import (
     selected_names,
     selected_places,
 )
-from probjax.modeling.model import Model
 from probjax.modeling.prediction.predict import predict
 from probjax.optimize.search import MOST_DENSE
 from probjax.runtime.errors import ModelError, require_level
-from probjax.runtime.storage import PathLike
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(FitRecord):
     """Estimates (`params`) and standard errors (`se`) by name, on the scale of the model."""
+
+    kind = "fit"
 
     @property
     def cov(self) -> pd.DataFrame:
@@ -128,14 +127,6 @@ class Fit(FitRecord):
             ModelError: If a row's prediction would depend on which other rows are asked for.
         """
         return predict(self, table, draws, seed, data)
-
-    def save(self, path: PathLike) -> None:
-        """Write a file for `pj.load`. It holds neither the model nor its data."""
-        save_fit(self, path)
-
-    @classmethod
-    def _read(cls, path: PathLike, model: Model | None) -> Self:
-        return load_fit(cls, path, model)
 
     def _wald(self, level: float, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         z = NormalDist().inv_cdf(0.5 + require_level(level) / 2)

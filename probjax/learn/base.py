@@ -2,16 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar, dataclass_transform
+from typing import Any, Self, TypeVar, dataclass_transform
 
 import numpy as np
 import pandas as pd
 
 from probjax.modeling.data import Matrix, bind, describe_gaps, is_table, pick_columns, table_columns
 from probjax.modeling.groups import Groups, groups
-from probjax.runtime import storage
 from probjax.runtime.errors import DataError, require_count
-from probjax.runtime.problems import Problem
 from probjax.runtime.results import Saved
 
 T = TypeVar("T")
@@ -22,11 +20,10 @@ class Result(Saved):
     """A fitted learner. Its fields are all that is saved, so their names stay for good."""
 
     kind = "learner"
-    _classes: ClassVar[list[type]] = [Problem]
 
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith("probjax."):
-            Result._classes.append(cls)
+            Result._records += (cls,)
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -38,13 +35,12 @@ class Result(Saved):
         numbers = (f"{k}={v:.6g}" for k, v in vars(self).items() if isinstance(v, float))
         return f"{type(self).__name__}({', '.join(numbers)})"
 
-    def save(self, path: storage.PathLike) -> None:
-        """Write a file that `pj.load` reads. It includes any training rows that are fields."""
-        storage.write(path, Result.kind, self)
+    def _to_content(self) -> Any:
+        return self  # Learners hold other learners, so each is written as a record of its class.
 
     @classmethod
-    def _read(cls, path: storage.PathLike, model: Any = None) -> Any:
-        return storage.read(path, Result.kind, cls._classes)
+    def _from_content(cls, content: Any, model: object) -> Self:
+        return content
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)

@@ -5,7 +5,8 @@ code, so there the model is recognised by its behaviour: a `fingerprint`.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol, Self, cast
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target
 from probjax.runtime.compiling import call
 from probjax.runtime.errors import ModelError
+from probjax.runtime.results import Saved
+from probjax.runtime.saving import Content
 
 Fingerprint = Mapping[str, Any]
 
@@ -96,6 +99,30 @@ class Origin:
                 "read a global variable that has another value now. Restore that, or fit again."
             )
         return now
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ModelResult(Saved):
+    """A result with the fields `model`, `_origin` and `_quantities`.
+
+    Its file holds the model's fingerprint in place of the first two.
+    """
+
+    def _to_content(self) -> Content:
+        content = super()._to_content()
+        del content["origin"]
+        content["model"] = origin_of(cast(Fitted, self)).fingerprint()
+        content["quantities"] = describe(content["quantities"])
+        return content
+
+    @classmethod
+    def _from_content(cls, content: Content, model: ModelRecord | None) -> Self:
+        rebuilt = {
+            "model": model,
+            "origin": Origin.from_file(model, content["model"]),
+            "quantities": quantities_from(content["quantities"]),
+        }
+        return super()._from_content(content | rebuilt, model)
 
 
 def origin_of(result: Fitted) -> Origin:

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,10 +15,10 @@ from probjax.nn.layers import Embedding
 from probjax.nn.likelihoods import row_losses
 from probjax.nn.networks import Sequential, mlp
 from probjax.nn.rows import in_batches
-from probjax.nn.trained import KIND, Trained, to_content
+from probjax.nn.trained import Trained
 from probjax.nn.training import train
-from probjax.runtime import storage
 from probjax.runtime.errors import DataError, require_count, suggest
+from probjax.runtime.saving import Content, Storable
 
 END, UNKNOWN = 0, 1
 _PATTERNS = {"characters": r"(?s).", "words": r"\w+(?:['’]\w+)*|\n|\S"}
@@ -69,8 +69,12 @@ def vocabulary(texts: Texts, unit: str = "characters", min_count: int = 1) -> Vo
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LanguageModel:
+class LanguageModel(Storable):
     """`trained` maps windows of `context` codes from `vocabulary` to the next code."""
+
+    kind = Trained.kind
+    _marker = "language"
+    _records = (Vocabulary,)
 
     trained: Trained
     vocabulary: Vocabulary
@@ -108,10 +112,17 @@ class LanguageModel:
         space = self.vocabulary.unit == "words" and prompt[-1:].strip() and codes[given:]
         return prompt + " " * bool(space) + self.vocabulary.decode(codes[given:])
 
-    def save(self, path: storage.PathLike) -> None:
-        """Write a file for `pj.load`."""
-        language = {"vocabulary": self.vocabulary, "context": self.context}
-        storage.write(path, KIND, to_content(self.trained) | {"language": language})
+    def _to_content(self) -> Content:
+        language = super()._to_content()
+        trained = language.pop("trained")
+        return trained._to_content() | {"language": language}
+
+    @classmethod
+    def _from_content(cls, content: Content, model: Any) -> Self:
+        content = dict(content)
+        language = content.pop("language")
+        trained = Trained._from_content(content, model)
+        return super()._from_content(language | {"trained": trained}, model)
 
     def __repr__(self) -> str:
         known = f"{len(self.vocabulary):,} {self.vocabulary.unit}"

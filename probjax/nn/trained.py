@@ -1,8 +1,7 @@
 """A trained network, and its form in a file."""
 
-import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -16,11 +15,9 @@ from probjax.nn.layers import Activation, Dense, Embedding, Flatten, Foreign, La
 from probjax.nn.likelihoods import Labels, Likelihood, distribution, most_probable
 from probjax.nn.networks import Residual, Sequential
 from probjax.nn.rows import as_rows
-from probjax.runtime import storage
 from probjax.runtime.errors import ModelError, ShapeError
 from probjax.runtime.problems import Problem
-
-KIND = "network"
+from probjax.runtime.saving import Content, Storable
 
 # A file names its layers and their attributes, so neither may be renamed.
 _LAYERS: dict[str, Any] = {
@@ -35,8 +32,10 @@ _ACTIVATIONS = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Trained:
+class Trained(Storable):
     """What `train` returns: `network` has the weights of epoch number `epoch`."""
+
+    kind = "network"
 
     network: Any
     likelihood: Likelihood
@@ -65,10 +64,6 @@ class Trained:
         codes = most_probable(self.likelihood, self._outputs(X), self._scalar).astype(int)
         return codes if self.labels is None else pd.Index(self.labels).to_numpy()[codes]
 
-    def save(self, path: storage.PathLike) -> None:
-        """Write a file for `pj.load`."""
-        storage.write(path, KIND, to_content(self))
-
     def _outputs(self, X: Any) -> np.ndarray:
         layer, X = as_layer(self.network), as_rows("X", X, self.columns)
         if X.ndim == 1 and not takes_batches(layer, X):  # A single row.
@@ -81,44 +76,55 @@ class Trained:
         title = f"Trained({as_layer(self.network).weight_count:,} weights, epoch {self.epoch}"
         return "\n".join([f"{title}{figures})", *map(str, self.problems)])
 
+    def _to_content(self) -> Content:
+        content = super()._to_content()
+        content["_scalar"] = content.pop("scalar")  # As the first release spelt it.
+        return content | {
+            "network": _network_content(self.network),
+            "likelihood": None if callable(self.likelihood) else self.likelihood,
+            "history": {name: column.to_numpy() for name, column in self.history.items()},
+        }
 
-def to_content(trained: Trained) -> dict[str, Any]:
+    @classmethod
+    def _from_content(cls, content: Content, model: Any) -> Self:
+        template, likelihood = _read_template(model)
+        likelihood = content["likelihood"] or likelihood
+        if likelihood is None or (template is None and "layers" not in content["network"]):
+            raise ModelError(
+                "This network was trained with a layer, activation or likelihood of your own, and "
+                "files hold no code. Pass pj.load an untrained network of the same form, the "
+                "likelihood function, or both: model=network, or model=(network, likelihood)."
+            )
+        content = content | {
+            "network": _network_from(content["network"], template),
+            "likelihood": likelihood,
+            "history": history_table(content["history"]),
+        }
+        content["scalar"] = content.pop("_scalar")
+        return super()._from_content(content, model)
+
+
+def _network_content(network: Any) -> Content:
     """Plain values for a file. Where the code is the user's own, only the arrays are kept."""
     try:
-        network: dict[str, Any] = {"layers": _describe(trained.network)}
+        return {"layers": _describe(network)}
     except LookupError:
-        network = {
-            "arrays": [storable(leaf) for leaf in jax.tree.leaves(as_layer(trained.network))],
-            "wrapped": isinstance(trained.network, Foreign),
+        return {
+            "arrays": [storable(leaf) for leaf in jax.tree.leaves(as_layer(network))],
+            "wrapped": isinstance(network, Foreign),
         }
-    return {f.name: getattr(trained, f.name) for f in dataclasses.fields(trained)} | {
-        "network": network,
-        "likelihood": None if callable(trained.likelihood) else trained.likelihood,
-        "history": {name: column.to_numpy() for name, column in trained.history.items()},
-    }
 
 
-def from_content(content: dict[str, Any], template: Any) -> Trained:
-    """The reverse of `to_content`. `template` gives what the file cannot hold."""
-    network, likelihood = _read_template(template)
-    saved, likelihood = content["network"], content["likelihood"] or likelihood
-    if likelihood is None or (network is None and "layers" not in saved):
-        raise ModelError(
-            "This network was trained with a layer, activation or likelihood of your own, and "
-            "files hold no code. Pass pj.load an untrained network of the same form, the "
-            "likelihood function, or both: model=network, or model=(network, likelihood)."
-        )
+def _network_from(saved: Content, template: Any) -> Any:
+    """The reverse of `_network_content`. `template` gives what the file cannot hold."""
     if "layers" in saved:
-        network = _rebuild(saved["layers"])
-    else:
-        leaves, structure = jax.tree.flatten(as_layer(network))
-        ours, theirs = ([np.shape(x) for x in arrays] for arrays in (saved["arrays"], leaves))
-        if ours != theirs:
-            raise ShapeError(f"The saved arrays have shapes {ours}, but model= has {theirs}.")
-        layer = jax.tree.unflatten(structure, jax.device_put(saved["arrays"]))
-        network = layer.module if isinstance(layer, Foreign) and not saved["wrapped"] else layer
-    history = history_table(content["history"])
-    return Trained(**content | {"network": network, "likelihood": likelihood, "history": history})
+        return _rebuild(saved["layers"])
+    leaves, structure = jax.tree.flatten(as_layer(template))
+    ours, theirs = ([np.shape(x) for x in arrays] for arrays in (saved["arrays"], leaves))
+    if ours != theirs:
+        raise ShapeError(f"The saved arrays have shapes {ours}, but model= has {theirs}.")
+    layer = jax.tree.unflatten(structure, jax.device_put(saved["arrays"]))
+    return layer.module if isinstance(layer, Foreign) and not saved["wrapped"] else layer
 
 
 def history_table(curves: dict[str, Any]) -> pd.DataFrame:

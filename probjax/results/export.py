@@ -1,12 +1,10 @@
-"""A posterior in other forms: a file, and ArviZ's."""
+"""A posterior in ArviZ's form."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from probjax.modeling import identity
-from probjax.modeling.model import Model
 from probjax.modeling.prediction.pointwise import (
     likelihood_terms,
     log_likelihoods,
@@ -15,47 +13,13 @@ from probjax.modeling.prediction.pointwise import (
     rows_of,
 )
 from probjax.results.record import PosteriorRecord
-from probjax.runtime import storage
-from probjax.runtime.problems import Problem
 
-KIND = "posterior"
-
-_Posterior = TypeVar("_Posterior", bound=PosteriorRecord)
-
-_DIAGNOSTICS = ("ess_bulk", "ess_tail", "r_hat")
 _ARVIZ_NAMES = {
     "divergent": "diverging",
     "steps": "n_steps",
     "acceptance": "acceptance_rate",
     "log_density": "lp",
 }
-
-
-def save(post: PosteriorRecord, path: storage.PathLike) -> None:
-    """Write the draws and all that was found about them. These keys stay for good."""
-    content = {
-        "draws": post.draws,
-        "stats": post.stats,
-        "problems": post.problems,
-        "gradient_count": post.gradient_count,
-        "info": post.info,
-        "quantities": identity.describe(post._quantities),
-        "diagnostics": dict(zip(_DIAGNOSTICS, post._mixing, strict=True)),
-        "model": identity.origin_of(post).fingerprint(),
-    }
-    storage.write(path, KIND, content)
-
-
-def load(cls: type[_Posterior], path: storage.PathLike, model: Model | None) -> _Posterior:
-    """The reverse of `save`, as an instance of `cls`."""
-    content = storage.read(path, KIND, [Problem])
-    return cls(
-        **{key: content[key] for key in ("draws", "stats", "problems", "gradient_count", "info")},
-        model=model,
-        _quantities=identity.quantities_from(content["quantities"]),
-        _mixing=np.stack([content["diagnostics"][name] for name in _DIAGNOSTICS]),
-        _origin=identity.Origin.from_file(model, content["model"]),
-    )
 
 
 def to_arviz(

@@ -8,17 +8,18 @@ import numpy as np
 import pandas as pd
 
 from probjax.modeling.layout import Names, scalar_names, select, selected_names, selected_places
-from probjax.modeling.model import Model
 from probjax.modeling.prediction.predict import predict
+from probjax.modeling.record import ModelRecord
 from probjax.results import export
 from probjax.results.diagnostics import mcse
 from probjax.results.record import PosteriorRecord
 from probjax.runtime.errors import ModelError, require_level, suggest
-from probjax.runtime.storage import PathLike
+from probjax.runtime.saving import Content
 
 # A deep tree wastes time, and an interrupted run is short, but neither makes the draws wrong.
 _HARMLESS = ("tree_depth", "interrupted", "checkpoint")
-_COLUMNS = ["mean", "sd", "lower", "upper", "mcse", "ess_bulk", "ess_tail", "r_hat"]
+_DIAGNOSTICS = ("ess_bulk", "ess_tail", "r_hat")
+_COLUMNS = ["mean", "sd", "lower", "upper", "mcse", *_DIAGNOSTICS]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,6 +29,8 @@ class Posterior(PosteriorRecord):
     `name` may also be one row of the summary, such as "u[Anoka]", of shape (chain, draw).
     `stats` holds the sampler's own figures for each draw, and `info` says how it ran.
     """
+
+    kind = "posterior"
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name in self.draws:
@@ -124,17 +127,21 @@ class Posterior(PosteriorRecord):
         """
         return predict(self, table, draws, seed, data)
 
-    def save(self, path: PathLike) -> None:
-        """Write a file for `pj.load`. It holds neither the model nor its data."""
-        export.save(self, path)
-
     def to_arviz(self, *, log_likelihood: bool = False, predictions: bool = False) -> Any:
         """Draws, sampler statistics and observed data; on request, more for each row."""
         return export.to_arviz(self, log_likelihood, self.predict if predictions else None)
 
+    def _to_content(self) -> Content:
+        content = super()._to_content()
+        content["diagnostics"] = dict(zip(_DIAGNOSTICS, content.pop("mixing"), strict=True))
+        return content
+
     @classmethod
-    def _read(cls, path: PathLike, model: Model | None) -> Self:
-        return export.load(cls, path, model)
+    def _from_content(cls, content: Content, model: ModelRecord | None) -> Self:
+        content = dict(content)
+        diagnostics = content.pop("diagnostics")
+        content["mixing"] = np.stack([diagnostics[name] for name in _DIAGNOSTICS])
+        return super()._from_content(content, model)
 
 
 def _in_batches(statistics: Callable[[np.ndarray], Any], draws: np.ndarray) -> np.ndarray:

@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from probjax.modeling.identity import Origin
+from probjax.modeling.identity import ModelResult, Origin
 from probjax.modeling.layout import Quantity
 from probjax.modeling.model import Model
 from probjax.runtime.problems import Problem
-from probjax.runtime.results import Printed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PosteriorRecord(Printed):
+class PosteriorRecord(ModelResult):
     """The fields of a `Posterior`."""
 
     draws: Mapping[str, np.ndarray]

@@ -1,13 +1,12 @@
-"""What results share: how they print, and how the small ones are saved."""
+"""What results share: how they print."""
 
 import dataclasses
 import html
-from typing import Any, ClassVar, Self
+from typing import Any
 
 import pandas as pd
 
-from probjax.runtime import storage
-from probjax.runtime.problems import Problem
+from probjax.runtime.saving import Storable
 
 
 class Printed:
@@ -48,16 +47,5 @@ def _table_style() -> Any:
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Saved(Printed):
-    """A result whose fields are all public, and so are its file's content as they stand."""
-
-    kind: ClassVar[str]
-
-    def save(self, path: storage.PathLike) -> None:
-        """Write a file for `pj.load`."""
-        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        storage.write(path, self.kind, fields)
-
-    @classmethod
-    def _read(cls, path: storage.PathLike, model: Any = None) -> Self:
-        return cls(**storage.read(path, cls.kind, [Problem]))
+class Saved(Printed, Storable):
+    """A result that both prints and saves."""

@@ -6,7 +6,6 @@ import pytest
 from scipy import special
 
 import probjax as pj
-from probjax.nn.loading import load_network
 
 TEXTS = ["abc"] * 30 + ["acb"] * 10
 
@@ -51,7 +50,7 @@ def test_generation(model):
 
 def test_it_reloads(model, tmp_path):
     model.save(tmp_path / "model")
-    assert load_network(tmp_path / "model").log_prob("abca") == model.log_prob("abca")
+    assert pj.load(tmp_path / "model").log_prob("abca") == model.log_prob("abca")
 
 
 @pytest.mark.parametrize("texts", ["", [], ["a", None], 3, b"bytes"])

@@ -5,7 +5,6 @@ import pytest
 
 import probjax as pj
 from probjax import nn
-from probjax.nn.loading import load_network
 
 IMAGES = np.arange(4 * 36).reshape(4, 6, 6) % 5
 LABELS = ["cat", "dog", "dog", "cat"]
@@ -19,7 +18,7 @@ def every_layer():
 def test_built_in_layers_reload_with_nothing_else(tmp_path):
     trained = nn.train(every_layer(), IMAGES, LABELS, epochs=2)
     trained.save(tmp_path / "net")
-    loaded = load_network(tmp_path / "net")
+    loaded = pj.load(tmp_path / "net")
     assert jax.tree.structure(loaded.network) == jax.tree.structure(trained.network)
     np.testing.assert_array_equal(loaded.predict(IMAGES).logits, trained.network(IMAGES))
     pd.testing.assert_frame_equal(loaded.history, trained.history)
@@ -33,6 +32,6 @@ def test_an_activation_of_ones_own_needs_a_template(tmp_path):
     trained = nn.train(network(0), x, x**2, likelihood="normal", epochs=2)
     trained.save(tmp_path / "net")
     with pytest.raises(pj.ModelError, match="model=network"):
-        load_network(tmp_path / "net")
-    ours, theirs = load_network(tmp_path / "net", network(1)).predict(x), trained.predict(x)
+        pj.load(tmp_path / "net")
+    ours, theirs = pj.load(tmp_path / "net", network(1)).predict(x), trained.predict(x)
     assert (ours.loc == theirs.loc).all() and ours.scale == theirs.scale

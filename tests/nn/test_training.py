@@ -11,7 +11,6 @@ from scipy import special, stats
 import probjax as pj
 from probjax import nn
 from probjax.nn import task
-from probjax.nn.loading import load_network
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(150, 3))
@@ -69,8 +68,8 @@ def test_a_likelihood_of_ones_own_solves_its_score_equations(tmp_path):
     assert trained.history.loss[300] == pytest.approx(-stats.poisson.logpmf(y, rate).mean())
     trained.save(tmp_path / "net")
     with pytest.raises(pj.ModelError, match="files hold no code"):
-        load_network(tmp_path / "net")
-    loaded = load_network(tmp_path / "net", poisson)
+        pj.load(tmp_path / "net")
+    loaded = pj.load(tmp_path / "net", poisson)
     np.testing.assert_allclose(loaded.predict(X).log_rate, np.log(rate))
 
 
@@ -167,9 +166,9 @@ def test_an_equinox_module_trains_and_reloads_through_a_template(tmp_path):
     assert (trained.classify(X) == CLASSES).mean() > 0.7
     np.testing.assert_allclose(trained.network(X[:3])[1], trained.network.module(X[1]))
     trained.save(tmp_path / "net")
-    assert (load_network(tmp_path / "net", module).network(X) == trained.network(X)).all()
+    assert (pj.load(tmp_path / "net", module).network(X) == trained.network(X)).all()
     with pytest.raises(pj.ModelError, match="saved arrays have shapes"):
-        load_network(tmp_path / "net", NET)
+        pj.load(tmp_path / "net", NET)
     with pytest.raises(pj.ModelError, match=r"rows of shape \(2,\)"):
         train(X[:, :2], network=module)
 

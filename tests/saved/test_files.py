@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import probjax as pj
-from probjax import learn, loading, nn
+from probjax import learn, nn
 from probjax.learn.base import Result
-from probjax.runtime import storage
+from probjax.runtime import saving, storage
 
 HERE = Path(__file__).parent
 LABELS = ["$5 & $6", "<b>'x\"</b>", "Ωμέγα"]
@@ -115,8 +115,8 @@ def recorded():
 
 
 def test_every_kind_of_result_has_a_file():
-    assert {storage.kind_of(HERE / f"{name}.probjax") for name in RESULTS} == set(loading._READERS)
-    assert {cls.__name__ for cls in Result._classes if hasattr(cls, "predict")} - set(RESULTS) == {
+    assert {storage.kind_of(HERE / f"{name}.probjax") for name in RESULTS} == set(saving.CLASSES)
+    assert {cls.__name__ for cls in Result._records if hasattr(cls, "predict")} - set(RESULTS) == {
         "MixtureFit"  # Only a base class.
     }
 
