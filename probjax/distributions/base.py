@@ -253,6 +253,27 @@ class Distribution(Pytree):
         """The entropy, if there is a formula for it."""
         return None
 
+    def _is_atom(self, value: ArrayLike) -> Array:
+        """True where `log_prob(value)` is the log of a mass, and false where it is a density.
+
+        A sequence is a mass only if every step is. `_dimension_at` counts those that are not.
+        """
+        x = jnp.asarray(self._as_value(value))
+        shape = jax.eval_shape(lambda: jnp.asarray(self.log_prob(x))).shape
+        return jnp.broadcast_to(self._dimension_at(x) == 0, shape)
+
+    def _dimension_at(self, x: Array) -> Array:
+        """0 where `log_prob(x)` is a mass and 1 where it is a density, summed over a chain's steps.
+
+        Only terms of one dimension can be added: the lower outweighs the higher. The result
+        broadcasts to the shape of `log_prob(x)`.
+        """
+        return jnp.asarray(0 if self.support.discrete else 1)
+
+    def _read(self, x: Array) -> Array:
+        """The value that `x` stands for: itself, or the censoring limit that it is beyond."""
+        return x
+
     # What follows is for the built-in families to override.
 
     def _parameter_shape(self) -> Shape:

@@ -29,6 +29,20 @@ def _require_scalar_base(owner: Any, base: Any) -> Distribution:
     return base
 
 
+def has_only_masses(distribution: Distribution, x: Array) -> bool:
+    """Whether it is a family of whole numbers that reads every value as it stands."""
+    return distribution.support.integer and distribution._read(x) is x
+
+
+def log_prob_where(counts: Array, distribution: Distribution, x: Array) -> Array:
+    """`log_prob(x)` where it `counts`, and elsewhere -inf, with no effect on any gradient."""
+    support = lax.stop_gradient(distribution.support)
+    kept = jnp.expand_dims(counts, range(-support.event_ndim, 0))
+    stand_in = support.inner_point(np.broadcast_shapes(kept.shape, x.shape))
+    logs = distribution.log_prob(jnp.where(kept, x, stand_in).astype(x.dtype))
+    return jnp.where(counts, logs, -jnp.inf)
+
+
 class _Limited(Family):
     """A base distribution with limits, which count as within them."""
 
@@ -82,6 +96,17 @@ class Truncated(_Limited):
             return None
         return self.base._typical_start()
 
+    def _dimension_at(self, x: Array) -> Array:
+        low, high = self._limits()
+        # An atom that is cut off is no atom, unless the base has nothing else.
+        is_cut_off = (x < low) | (x > high)
+        return jnp.where(is_cut_off, int(not self.support.integer), self.base._dimension_at(x))
+
+    def _read(self, x: Array) -> Array:
+        low, high = self._limits()
+        read = self.base._read(x)
+        return x if read is x else jnp.where((x < low) | (x > high), x, read)
+
     def _log_mass(self, low: Any, high: Any, start: Any, end: Any, exact: bool = True) -> Any:
         """The base's log probability between two points, given its tails at them."""
         if low is None or high is None:
@@ -107,7 +132,11 @@ class Truncated(_Limited):
 
     def _log_prob(self, x: Array) -> Array:
         mass = self._log_mass(self.low, self.high, *self._ends())
-        return self.base.log_prob(x) - where(mass > -math.inf, mass, math.nan)
+        log_base = self.base.log_prob(x)
+        if (read := self.base._read(x)) is not x:
+            low, high = self._limits()
+            log_base = jnp.where((read < low) | (read > high), -jnp.inf, log_base)
+        return log_base - where(mass > -math.inf, mass, math.nan)
 
     def _tails(self, x: Array) -> Tails:
         (start, end), middle = self._ends(), self._tails_at(x)
@@ -146,8 +175,20 @@ class Censored(_Limited):
         low, high = self._limits()
         return both(self.base._valid(), low < high)
 
+    def _dimension_at(self, x: Array) -> Array:
+        low, high = super()._limits()
+        return jnp.where((x <= low) | (x >= high), 0, self.base._dimension_at(x))
+
+    def _read(self, x: Array) -> Array:
+        low, high = super()._limits()
+        least, greatest = self._limits()
+        within = jnp.clip(self.base._read(x), least, greatest)
+        return jnp.where(x <= low, least, jnp.where(x >= high, greatest, within))
+
     def _log_prob(self, x: Array) -> Array:
         low, high = super()._limits()
+        if self.base._read(x) is not x:
+            x = self._read(x)
         outside = (x <= low) | (x >= high)
         stand_in = self.base.support.inner_point(outside.shape)
         result = self.base.log_prob(jnp.where(outside, stand_in, x).astype(x.dtype))
@@ -220,13 +261,21 @@ class ZeroInflated(Chance):
         log_p, log_q = self._log_chances()
         return sp.log_add(log_p + extra, log_q + log_base)
 
+    def _dimension_at(self, x: Array) -> Array:
+        return jnp.where(x == 0, 0, self.base._dimension_at(x))
+
+    def _read(self, x: Array) -> Array:
+        read = self.base._read(x)
+        return x if read is x else jnp.where(x == 0, x, read)
+
     def _log_prob(self, x: Array) -> Array:
-        support, zero = self.base.support, x == 0
-        if support.discrete:
+        x = self._read(x)
+        zero = x == 0
+        if has_only_masses(self.base, x):
             log_base = self.base.log_prob(x)
         else:
-            x = jnp.where(zero, support.inner_point(x.shape), x).astype(x.dtype)
-            log_base = jnp.where(zero, -jnp.inf, self.base.log_prob(x))
+            has_own_zeros = (self.base._dimension_at(x) == 0) & (self.base._read(x) == x)
+            log_base = log_prob_where(~zero | has_own_zeros, self.base, x)
         return where(self._valid(), self._mix(zero, log_base), math.nan)
 
     def _tails(self, x: Array) -> Tails:

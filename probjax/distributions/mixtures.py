@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from probjax.distributions import special as sp
 from probjax.distributions.arrays import Shape, every, precision, where
@@ -14,7 +15,7 @@ from probjax.distributions.base import Distribution, as_shape, compiled, derived
 from probjax.distributions.categorical import Categorical, pick
 from probjax.distributions.composed_supports import Sequence, across_states
 from probjax.distributions.family import Family, both
-from probjax.distributions.limited import mix_moments
+from probjax.distributions.limited import has_only_masses, log_prob_where, mix_moments
 from probjax.distributions.special import Tails
 from probjax.distributions.supports import is_probabilities
 from probjax.runtime.errors import ModelError, ShapeError, require_count
@@ -61,8 +62,52 @@ class _Hidden(Family):
             valid = every(valid)
         return valid
 
+    def _in_each_state(self, x: Array) -> Array:
+        return jnp.expand_dims(x, -1 - self._parts.support.event_ndim)
+
+    def _possible_states(self) -> ArrayLike:
+        return True
+
+    def _has_one_measure(self, x: Array) -> bool:
+        """Whether the states are known to give all densities, or all masses."""
+        parts = self._parts
+        return not parts.support.discrete or has_only_masses(parts, self._in_each_state(x))
+
+    def _read(self, x: Array) -> Array:
+        each = self._in_each_state(x)
+        if (read := self._parts._read(each)) is each:
+            return x
+        # A value is beyond a limit only if no state could have given it.
+        axis = -1 - self._parts.support.event_ndim
+        return jnp.clip(x, read.min(axis), read.max(axis))
+
+    def _state_dimensions(self, x: Array) -> Array:
+        """That of each state at a value that has been read: infinite if it is past the limits."""
+        each = self._in_each_state(x)
+        event = tuple(range(-self._parts.support.event_ndim, 0))
+        is_beyond = (jnp.abs(self._parts._read(each) - each) > 0).any(event)
+        dimensions = jnp.where(is_beyond, jnp.inf, self._parts._dimension_at(each))
+        return jnp.broadcast_to(
+            dimensions, np.broadcast_shapes(dimensions.shape, self._parts.batch_shape[-1:])
+        )
+
+    def _least(self, dimensions: Array) -> Array:
+        return jnp.where(self._possible_states(), dimensions, jnp.inf).min(-1)
+
+    def _dimension_at(self, x: Array) -> Array:
+        least = self._least(self._state_dimensions(self._read(x)))
+        return jnp.where(jnp.isinf(least), int(not self.support.integer), least).astype(int)
+
+    def _counting_states(self, x: Array) -> Array:
+        """The states that a value may be from: where any has a mass, a density is as nothing."""
+        dimensions = self._state_dimensions(x)
+        return jnp.isfinite(dimensions) & (dimensions == self._least(dimensions)[..., None])
+
     def _state_logs(self, x: Array) -> Array:
-        return self._parts.log_prob(jnp.expand_dims(x, -1 - self._parts.support.event_ndim))
+        if self._has_one_measure(x):
+            return self._parts.log_prob(self._in_each_state(x))
+        x = self._read(jnp.asarray(x, precision((self, x))))
+        return log_prob_where(self._counting_states(x), self._parts, self._in_each_state(x))
 
     def state_probabilities(self, x: Any) -> Array:
         """The probability of each state (a new last axis), given the whole of the value."""
@@ -107,6 +152,9 @@ class Mixture(_Hidden):
     def _valid(self) -> Any:
         return both(is_probabilities(self.weights), self._parts_valid(1))
 
+    def _possible_states(self) -> ArrayLike:
+        return self.weights > 0
+
     def _marginalize(self, logs: Array) -> Array:
         return where(is_probabilities(self.weights), _mix(self.weights, logs), math.nan)
 
@@ -116,7 +164,13 @@ class Mixture(_Hidden):
             return self._marginalize(self._state_logs(x))
         # Rows vectorise well only if no array has the short state axis last.
         states = range(count)
-        logs = [jax.tree.map(lambda a, k=k: _of_state(a, k), parts).log_prob(x) for k in states]
+        each = [jax.tree.map(lambda a, k=k: _of_state(a, k), parts) for k in states]
+        if self._has_one_measure(x):
+            logs = [part.log_prob(x) for part in each]
+        else:
+            x = self._read(x)
+            counts = self._counting_states(x)
+            logs = [log_prob_where(counts[..., k], each[k], x) for k in states]
         result = sp.log_mix_terms([self.weights[..., k] for k in states], logs)
         return result + where(is_probabilities(self.weights), 0.0, math.nan)
 
@@ -191,6 +245,9 @@ class HiddenMarkov(_Hidden):
 
     def _valid(self) -> Any:
         return both(self._chain_valid(), self._parts_valid(2))
+
+    def _dimension_at(self, x: Array) -> Array:
+        return super()._dimension_at(x).sum(-1)
 
     def _log_prob(self, x: Array) -> Array:
         if x.ndim < self.support.event_ndim:
