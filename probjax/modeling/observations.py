@@ -1,0 +1,347 @@
+"""What a likelihood is a likelihood of, so that only likelihoods of the same data are compared.
+
+A file holds no data, so the record is made of digests and counts. The unit is an entry: one number
+of an observed value, with its weight. Entries that are left out are no part of it.
+"""
+
+import functools
+import hashlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from probjax.distributions.base import Distribution
+from probjax.distributions.mixtures import HiddenMarkov
+from probjax.modeling.structure import Structure
+from probjax.program.core import trace
+from probjax.program.flow import Slot
+from probjax.program.running import Run, apply
+from probjax.runtime.errors import DataError, list_some
+from probjax.runtime.problems import warn
+
+_SINGLE_BITS = 24  # The significand of a float32.
+_HARMLESS_ROUNDING = 1e-4  # As a share of the responses' range.
+_DOUBLE_ROUNDING = 1e-14  # What a few operations in float64 leave, relative to the values.
+_COUNT_ROUNDING = 1e-6  # Relative: weights may have been kept in float32.
+_PAIRED_COLUMNS = 16  # Of a matrix of predictors. A few are enough to see a shuffle.
+
+
+@dataclass(frozen=True)
+class Observations:
+    """The data of some likelihood terms.
+
+    Attributes:
+        count: The total weight of the entries.
+        censored: That of the entries known only to lie above their value.
+        masses: That of the entries that have a probability, and not a density.
+        remainder: The share of the responses' size that their digests round away, so 0 for float32.
+        pooled: Digests of the entries as a multiset, by aspect.
+        in_order: Digests of the entries one after another, and of how they form rows.
+        pairings: For each predictor, checksums of its order and of its pairing with the response.
+        unverified: The terms whose data cannot be established: those of `m.add`, and those whose
+            value or rows depend on a parameter. The fields above ignore them.
+        sources: Digests of the columns that any of the terms reads, if only for these.
+    """
+
+    count: float
+    censored: float
+    masses: float
+    remainder: float
+    pooled: Mapping[str, str]
+    in_order: Mapping[str, str]
+    pairings: Mapping[str, tuple[float, float]]
+    unverified: tuple[str, ...]
+    sources: tuple[str, ...]
+
+
+class _Entries(NamedTuple):
+    """Flat arrays, with an element for each entry."""
+
+    value: np.ndarray
+    weight: np.ndarray
+    censored: np.ndarray  # By `censored=`.
+    above: np.ndarray  # By that, or by the upper limit of a continuous `Censored`.
+    dimension: np.ndarray  # 0 for a mass, 1 for a density, and less than 1 on a simplex.
+    starts_row: np.ndarray
+
+
+class _Events(NamedTuple):
+    """What a family takes each observed number to mean."""
+
+    value: ArrayLike  # A censoring limit stands for all that is beyond it.
+    is_density: ArrayLike
+    is_at_top: ArrayLike  # At the upper limit of a continuous `Censored`.
+
+
+def observations_of(structure: Structure, terms: Sequence[str] | None = None) -> Observations:
+    """The record of these likelihood terms, or of all. It is worked out in NumPy."""
+    names = structure.target.layout.likelihoods if terms is None else terms
+    verified = [name for name in names if _is_established(structure, name)]
+    parts = [_entries(structure, name) for name in verified]
+    empty = _Entries(*[np.zeros(0)] * len(_Entries._fields))
+    every = _Entries(*map(np.concatenate, zip(empty, *parts, strict=True)))
+    kept = every.weight > 0
+    entries = _Entries(*(field[kept] for field in every))
+
+    rounded = _rounded_responses(entries.value)
+    size = entries.weight @ np.abs(entries.value)
+    lost = entries.weight @ np.abs(entries.value - rounded)
+    distinct, place = np.unique(rounded, return_inverse=True)
+    aspects = {
+        "weights": entries.weight,
+        "censored": entries.weight * entries.censored,
+        "above": entries.weight * entries.above,
+        "dimension": entries.weight * entries.dimension,
+    }
+    pooled = {key: _digest(_rounded_weights(np.bincount(place, x))) for key, x in aspects.items()}
+    in_order = {key: _digest(_rounded_weights(x)) for key, x in aspects.items()}
+    in_order |= {"rows": _digest(entries.starts_row), "size": str(kept.size), "kept": _digest(kept)}
+    columns = structure.columns_behind([structure.slots.log_likelihoods[name] for name in names])
+    is_one_term = len(names) == len(verified) == 1
+    return Observations(
+        count=float(entries.weight.sum()),
+        censored=float(aspects["above"].sum()),
+        masses=float(entries.weight[entries.dimension == 0].sum()),
+        remainder=float(lost / size) if size else 0.0,
+        pooled=pooled | {"values": _digest(distinct)},
+        in_order=in_order | {"values": _digest(rounded)},
+        pairings=_pairings(structure, names[0], rounded, every.weight) if is_one_term else {},
+        unverified=tuple(name for name in names if name not in verified),
+        sources=tuple(sorted({_digest(column.array) for column in columns if column.shape})),
+    )
+
+
+def require_same(a: Observations, b: Observations, names: Sequence[str], *, ordered: bool) -> None:
+    """Refuse likelihoods of different data, and warn if there is cause to suspect it.
+
+    Args:
+        a: One record.
+        b: The other.
+        names: What a message calls the two, such as "the smaller model" or "'a'".
+        ordered: Whether rows are paired off one by one. If not, they may come in any order and
+            in any terms, or be merged into frequency weights.
+
+    Raises:
+        DataError: If the data differ. It names the cause.
+    """
+    both = " and ".join(names)
+    cause = _pooled_difference(a, b) or (_ordered_difference(a, b) if ordered else "")
+    if unverified := dict.fromkeys([*a.unverified, *b.unverified]):
+        # Such a term may hold the rows that seem to be missing, or a change of scale's Jacobian.
+        shares_columns = set(a.sources) <= set(b.sources) or set(b.sources) <= set(a.sources)
+        if not shares_columns or (cause and a.count and b.count):
+            warn(
+                f"The likelihoods of {both} may not be of the same data. They read different "
+                f"values, and what {list_some(map(repr, unverified))} observes cannot be "
+                "established. Check that both have the same responses, on the same scale."
+            )
+    elif cause:
+        raise DataError(f"The likelihoods of {both} are not of the same data: {cause}")
+    elif shuffled := _paired_otherwise(a, b):
+        warn(
+            f"The likelihoods of {both} may not be of the same data. The same values are observed, "
+            f"but in other rows of {list_some(shuffled)}. Check the responses' order, and where=."
+        )
+
+
+def _pooled_difference(a: Observations, b: Observations) -> str:
+    def differ(x: float, y: float) -> bool:
+        return not math.isclose(x, y, rel_tol=_COUNT_ROUNDING)
+
+    if differ(a.count, b.count):
+        return (
+            f"they have {a.count:.10g} and {b.count:.10g} observations. Fit both to the same rows, "
+            "in the same form, with the same where= and weights=."
+        )
+    if a.pooled["values"] != b.pooled["values"] or a.pooled["weights"] != b.pooled["weights"]:
+        if differ(a.censored, b.censored):
+            return _other_censoring(a, b)
+        if a.pooled["values"] == b.pooled["values"]:
+            return (
+                "they observe the same values, but not equally often. Fit both to the same "
+                "response and rows, with the same where= and weights=."
+            )
+        return (
+            "they do not observe the same values. Fit both to the same response and rows, on the "
+            "same scale: for a model of log y, observe y itself under pj.LogNormal."
+        )
+    if min(a.remainder, b.remainder) > 0 and abs(a.remainder - b.remainder) > _DOUBLE_ROUNDING:
+        return "their responses agree to about seven digits only. Fit both to the same values."
+    return _other_measure(a, b, a.pooled, b.pooled)
+
+
+def _ordered_difference(a: Observations, b: Observations) -> str:
+    one, other = a.in_order, b.in_order
+    if one["values"] != other["values"] or one["weights"] != other["weights"]:
+        return (
+            "they do not observe the same values in the same order, with the same weights, so "
+            "their rows cannot be paired. Give both the same rows, and list the terms alike."
+        )
+    if one["size"] == other["size"] and one["kept"] != other["kept"]:
+        return "they leave out different rows. Give both the same where= and weights=."
+    if one["rows"] != other["rows"]:
+        return (
+            "they group the values into different rows, so they predict different things. Give "
+            "the observed values the same shape in both."
+        )
+    return _other_measure(a, b, one, other)
+
+
+def _other_measure(
+    a: Observations, b: Observations, one: Mapping[str, str], other: Mapping[str, str]
+) -> str:
+    """How the same values stand for different events, by the digests `one` and `other`."""
+    # Either match will do: `censored=` equals `Censored`, and that equals any atom at its limit.
+    if one["censored"] != other["censored"] and one["above"] != other["above"]:
+        return _other_censoring(a, b)
+    if one["dimension"] == other["dimension"]:
+        return ""
+    if not (a.masses or b.masses):
+        return (
+            "their densities are over spaces of different dimension, as when only one of them "
+            "takes the values to add up to 1. Use families with the same constraint."
+        )
+    return (
+        f"one has a probability mass where the other has a density ({a.masses:.10g} and "
+        f"{b.masses:.10g} of the {a.count:.10g} observations have a mass), and a density depends "
+        "on the units. Use families that are discrete, censored or inflated at the same values."
+    )
+
+
+def _other_censoring(a: Observations, b: Observations) -> str:
+    return (
+        f"they censor different rows ({a.censored:.10g} and {b.censored:.10g} observations). Give "
+        "both the same censoring."
+    )
+
+
+def _paired_otherwise(a: Observations, b: Observations) -> list[str]:
+    """The predictors that are the same row for row, but go with other responses."""
+    shared = (name for name in a.pairings if name in b.pairings)
+    agree = {name: np.isclose(a.pairings[name], b.pairings[name], 0, 1e-9) for name in shared}
+    return [name for name, (order, pairing) in agree.items() if order and not pairing]
+
+
+def _is_established(structure: Structure, name: str) -> bool:
+    if (term := structure.slots.observations.get(name)) is None:
+        return False
+    slots = jax.tree.leaves((term.value, term.where, term.weights, term.censored))
+    return all(map(structure.is_known, slots))
+
+
+def _entries(structure: Structure, name: str) -> _Entries:
+    term = structure.slots.observations[name]
+    slots = (term.value, term.where, term.weights, term.censored)
+    value, where, weights, censored = structure.evaluate(slots)
+    shape = value.shape
+    rows = math.prod(structure.program.shape(structure.slots.log_likelihoods[name]))
+
+    def spread(array: ArrayLike | None, default: float) -> np.ndarray:
+        """From the leading axes to every entry, as (row, entry)."""
+        array = np.asarray(default if array is None else array, float)
+        return np.broadcast_to(array.T, shape[::-1]).T.reshape(rows, -1)
+
+    weight = np.where(spread(where, 1) != 0, spread(weights, 1), 0.0)
+    is_censored = spread(censored, 0) != 0
+    events = _evaluate(structure, _events, term.distribution, term.value)
+    is_density = ~is_censored & (spread(events.is_density, 0) != 0)
+    is_above = is_censored | (spread(events.is_at_top, 0) != 0)
+    support = structure.slots.inspection.supports[name]
+    free = 1.0
+    if support.event_ndim and not support.discrete:
+        free = math.prod(support.unconstrained_shape(shape)) / value.size
+    starts_row = np.cumsum(weight > 0, axis=1) == 1
+    fields = (spread(events.value, 0), weight, is_censored, is_above, is_density * free, starts_row)
+    return _Entries(*map(np.ravel, fields))
+
+
+def _events(distribution: Distribution, value: Array) -> _Events:
+    support = distribution.support
+    if not support.discrete:
+        return _Events(value, np.True_, np.False_)
+    value = value.astype(float)
+    read = distribution._read(value)
+    if support.integer:
+        return _Events(read, np.False_, np.False_)
+    if isinstance(distribution, HiddenMarkov):  # Step by step, and not summed over the sequence.
+        dimension = super(HiddenMarkov, distribution)._dimension_at(value)
+        axes = value.ndim - support.event_ndim + 1
+    else:
+        dimension = distribution._dimension_at(value)
+        axes = value.ndim - support.event_ndim
+    is_density = jnp.broadcast_to(dimension > 0, value.shape[:axes])
+    return _Events(read, is_density, read == distribution._read(jnp.full_like(value, np.inf)))
+
+
+def _evaluate(structure: Structure, function: Callable[..., _Events], *slots: object) -> _Events:
+    """A JAX function of pytrees of slots, in NumPy. Only the slots that it reads are computed."""
+    program, flow = structure.program, structure.flow
+
+    def stand_in(slot: Slot) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(flow.shapes[slot], flow.dtypes[slot])
+
+    def read(slot: Slot) -> np.ndarray:
+        # Any parameters will do: a mixture asks only which of its weights are 0.
+        origin = [np.zeros(flow.shapes[free], flow.dtypes[free]) for free in program.free_slots]
+        return program.evaluate(slot, origin, known=structure.from_numpy)
+
+    traced = trace(function, *jax.tree.map(stand_in, slots), of=program)
+    inputs = zip(traced.free_slots, jax.tree.leaves(slots), strict=True)
+    deferred = {own: functools.partial(read, slot) for own, slot in inputs}
+    run = Run(traced.flow, traced.known, functools.partial(apply, traced.flow), deferred)
+    return run.read(traced.outputs)
+
+
+def _pairings(
+    structure: Structure, name: str, responses: np.ndarray, weight: np.ndarray
+) -> dict[str, tuple[float, float]]:
+    """Checksums that tell shuffled responses from shuffled rows. `responses` are the kept ones."""
+    term = structure.slots.observations[name]
+    if len(structure.sites[name].shape) != 1:
+        return {}
+    by_place = np.sin(np.arange(weight.size) ** 2.0)
+    by_response = np.zeros(weight.size)
+    by_response[weight > 0] = np.cos(np.unique(responses, return_inverse=True)[1] ** 2.0)
+    by_response *= _rounded_weights(weight)
+    probes = np.stack([by_place, by_response / (np.abs(by_response).max() or 1.0)])
+    rows, found = structure.axes.graph.of(term.value), {}
+    for column in structure.columns_behind(term.distribution) - structure.response_columns:
+        if structure.axes.of(column)[:1] != rows:
+            continue
+        table = np.reshape(column.array, (weight.size, -1))[:, :_PAIRED_COLUMNS].astype(float)
+        for number, x in enumerate(np.where(np.isfinite(table), table, 0.0).T):
+            order, pairing = probes @ x / (np.abs(x).sum() or 1.0)
+            label = column.name if len(column.shape) == 1 else f"{column.name}[:, {number}]"
+            found[repr(label)] = (float(order), float(pairing))
+    return dict(sorted(found.items()))
+
+
+def _rounded_responses(values: np.ndarray) -> np.ndarray:
+    """To a float32's digits, unless that blurs them, as it does dates counted in seconds."""
+    rounded = _to_single(values)
+    if values.size and np.abs(values - rounded).max() > _HARMLESS_ROUNDING * np.ptp(values):
+        return values
+    return rounded
+
+
+def _rounded_weights(weights: np.ndarray) -> np.ndarray:
+    """Free of the rounding in a sum of fractions. Whole numbers stay exact."""
+    return np.where(weights < 2**_SINGLE_BITS, _to_single(weights), np.round(weights))
+
+
+def _to_single(values: np.ndarray) -> np.ndarray:
+    """Round the significand only, so that nothing underflows or overflows."""
+    significand, exponent = np.frexp(values)
+    return np.ldexp(significand.astype(np.float32).astype(float), exponent)
+
+
+def _digest(values: np.ndarray) -> str:
+    plain = np.ascontiguousarray(np.asarray(values, float) + 0.0, "<f8")  # The sum turns -0 into 0.
+    return hashlib.sha256(plain.data).hexdigest()[:24]
