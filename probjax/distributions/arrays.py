@@ -11,7 +11,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import lax
+
+from probjax.runtime.arrays import UserArray, as_numbers, unmasked
 
 Shape = tuple[int, ...]
 
@@ -29,17 +32,23 @@ def precision(tree: Any) -> np.dtype:
 
 
 def as_parameter(value: Any, dtype: Any = float) -> Any:
-    """Numbers as floats, with no call into JAX. Python numbers stay weakly typed."""
+    """Numbers as floats, NaN if missing, with no call into JAX. Python ones stay weakly typed."""
     if value is None or isinstance(value, int | float):
         return value if value is None else float(value)
     if isinstance(value, list | tuple):
         traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value))
-        value = jnp.asarray(value) if traced else np.asarray(value, dtype)
+        value = jnp.asarray(unmasked(value)) if traced else _on_host(value).astype(dtype)
     elif getattr(value, "__jax_array__", None):
         value = value.__jax_array__()
     elif not isinstance(value, jax.Array):
-        value = np.asarray(value)
+        value = _on_host(value)
     return value if _is_float_array(value) else value.astype(dtype)
+
+
+def _on_host(value: UserArray) -> np.ndarray:
+    if isinstance(getattr(value, "dtype", None), pd.CategoricalDtype):
+        value = np.asarray(value)  # A discrete family's outcomes may be kept as categories.
+    return as_numbers(value, "value")
 
 
 def as_limit(value: Any) -> Any:

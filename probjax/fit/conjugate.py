@@ -8,10 +8,12 @@ leading axis in the order of `pj.groups(by).labels`.
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from probjax.distributions import Beta, Dirichlet, Distribution, Gamma, Normal
 from probjax.modeling.groups import groups
-from probjax.modeling.terms import as_array
+from probjax.modeling.labels import in_order_of
+from probjax.runtime.arrays import as_numbers
 from probjax.runtime.errors import DataError, ModelError, ShapeError, list_rows
 
 __all__ = [
@@ -87,10 +89,17 @@ def dirichlet_categorical(prior: Dirichlet, outcomes: Any, *, by: Any = None) ->
 def bayes_rule(prior: Any, log_likelihood: Any) -> np.ndarray:
     """The posterior probability of each of finitely many hypotheses.
 
-    `prior` holds their probabilities, or any weights in proportion. `log_likelihood` has an entry
-    for each, or a row of such entries for each independent observation.
+    Args:
+        prior: Their probabilities, or any weights in proportion.
+        log_likelihood: An entry for each, or a row of such entries for each independent
+            observation. A Series or a table is matched by label with a `prior` that is a Series.
+
+    Returns:
+        The probabilities, in the order of `prior`.
     """
     (weights,) = _columns(prior=(prior, "0 or more"))
+    if isinstance(prior, pd.Series) and not isinstance(prior.index, pd.RangeIndex):
+        log_likelihood = in_order_of(log_likelihood, [None, tuple(prior.index)], "log_likelihood")
     logs = np.atleast_2d(_checked("log_likelihood", log_likelihood, "a number or -inf"))
     if logs.shape[1:] != weights.shape:
         raise ShapeError(
@@ -144,9 +153,11 @@ def _shape_and_rate(prior: Any) -> tuple[Any, Any]:
 
 
 def _checked(name: str, values: Any, kind: str) -> np.ndarray:
-    array = np.atleast_1d(np.asarray(as_array(values, name), float))
+    array = np.atleast_1d(np.asarray(as_numbers(values, name), float))
     if np.any(wrong := ~_KINDS[kind](array)):
-        raise DataError(f"{name} must be {kind}, but is {array[wrong][0]:g} in {list_rows(wrong)}.")
+        first = array[wrong][0]
+        found = "missing" if np.isnan(first) else f"{first:g}"
+        raise DataError(f"{name} must be {kind}, but is {found} in {list_rows(wrong)}.")
     return array
 
 

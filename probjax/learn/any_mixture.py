@@ -18,6 +18,7 @@ from probjax.modeling.model import Model, model
 from probjax.optimize.damped import newton
 from probjax.optimize.function import Compiled
 from probjax.program.core import Program, trace
+from probjax.runtime.arrays import as_finite
 from probjax.runtime.compiling import call
 from probjax.runtime.errors import DataError, list_rows
 
@@ -96,7 +97,7 @@ def mixture(
     the parameters of a function of your own. `pj.fit_mle` ends the climb, and gives the errors.
     """
     (X, inputs), family = base.features(y), _name(family)
-    start = {name: np.asarray(value, float) for name, value in start.items()}
+    start = {name: as_finite(value, name).astype(float) for name, value in start.items()}
     known = (_SUPPORTS if isinstance(family, str) else {}) | dict(supports or {})
     bounds = {name: known.get(name, d.real) for name in start}
     batch = _components(family, X, start)[0].batch_shape

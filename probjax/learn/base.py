@@ -1,14 +1,22 @@
 """What all learners share: how they read data, and what their results can do."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar, dataclass_transform
 
 import numpy as np
 import pandas as pd
 
-from probjax.modeling.data import Matrix, bind, describe_gaps, is_table, pick_columns, table_columns
 from probjax.modeling.groups import Groups, groups
+from probjax.runtime.arrays import (
+    ColumnNames,
+    UserArray,
+    as_rows,
+    column_names,
+    is_table,
+    table_columns,
+    unmasked,
+)
 from probjax.runtime.errors import DataError, require_count
 from probjax.runtime.results import Saved
 
@@ -60,11 +68,8 @@ class Inputs(Result):
 
     def read(self, X: Any) -> np.ndarray:
         """New rows as the learner saw its own. A table's columns are matched by name."""
-        if self.named and isinstance(X, pd.Series) and isinstance(self.columns[0], str):
-            X = X.to_dict() if self.columns[0] in X.index else X  # One row of a table.
-        if self.named and has_columns(X):
-            X = pick_columns(X, self.columns)
-        values, count = as_matrix(X)[0], len(self.columns)
+        values = as_matrix(X, columns=self.columns if self.named else None)[0]
+        count = len(self.columns)
         if count > 1 and values.shape == (count, 1) and np.ndim(X) == 1:
             values = values.T  # A single row.
         if values.shape[1] != count:
@@ -88,43 +93,22 @@ class Learned(Result):
         return self._inputs.columns
 
 
-def has_columns(X: Any) -> bool:
-    """Whether X is a data frame or a dict of columns."""
-    return is_table(X) or isinstance(X, Mapping)
+def as_matrix(
+    X: UserArray, name: str = "X", columns: ColumnNames | None = None
+) -> tuple[np.ndarray, ColumnNames | None]:
+    """Finite floats, a row an observation, and the columns' names. It may share X's memory.
 
-
-def as_matrix(X: Any, name: str = "X") -> tuple[np.ndarray, tuple[Any, ...] | None]:
-    """Finite floats, a row an observation, and the columns' names. It may share X's memory."""
-    title = getattr(X, "name", None)
-    columns = (title,) if isinstance(title, str) and title and np.ndim(X) == 1 else None
-    if has_columns(X):
-        parts = {key: _numbers(str(key), column) for key, column in table_columns(X).items()}
-        if len(shapes := {part.shape for part in parts.values()}) > 1:
-            raise DataError(f"The columns of {name} differ in length: {sorted(shapes)}.")
-        values, columns = np.atleast_2d(np.array(list(parts.values())).T), tuple(parts)
-    else:
-        values = _numbers(name, X)
-        values = values.reshape(-1, 1) if values.ndim < 2 else values
+    Any labels that X has are matched with `columns`.
+    """
+    values = np.asarray(as_rows(X, name, columns), float)
+    names = columns or column_names(X)
+    if values.ndim < 2:
+        values = values.reshape(-1, 1)
+        title = getattr(X, "name", None)
+        names = (title,) if isinstance(title, str) and title else None
     if values.ndim > 2 or not values.size:
         raise DataError(f"{name} has shape {values.shape}, but needs rows and columns of numbers.")
-    if not np.isfinite(values).all():
-        labelled = Matrix(values, columns) if columns else values
-        where = describe_gaps(name, labelled, lambda x: ~np.isfinite(x))
-        raise DataError(f"There are missing or infinite values in {where}. Fill in or drop them.")
-    return values, columns
-
-
-def _numbers(name: str, value: Any) -> np.ndarray:
-    plain = type(value) is np.ndarray and value.dtype.kind in "biuf"
-    bound = value if plain else bind(name, list(value) if isinstance(value, tuple) else value)
-    if isinstance(bound, Groups):
-        raise DataError(
-            f"{name!r} holds text or categories, such as {bound.labels[0]!r}, where numbers are "
-            "needed. Convert it (pandas.to_numeric), or code it with pj.learn.one_hot."
-        )
-    if hasattr(bound, "toarray"):
-        raise DataError(f"{name} is a sparse matrix, but must be dense: use {name}.toarray().")
-    return np.asarray(bound, float)
+    return values, names
 
 
 def features(X: Any, standardize: bool = False) -> tuple[np.ndarray, Inputs]:
@@ -150,7 +134,7 @@ def response(y: Any, rows: int) -> np.ndarray:
 def labels(y: Any, rows: int) -> Groups:
     """A response of class labels, with one for each of the rows."""
     if np.ndim(y) == 2 and np.shape(y)[1] == 1:
-        y = next(iter(table_columns(y).values())) if is_table(y) else np.asarray(y)[:, 0]
+        y = next(iter(table_columns(y).values())) if is_table(y) else np.asarray(unmasked(y))[:, 0]
     classes = groups(y, name="y")
     require_rows(classes.codes, rows)
     return classes
@@ -173,6 +157,7 @@ def require_k(k: int, most: int, things: str = "rows") -> int:
 
 
 def require_size(value: Any, name: str, *, positive: bool = False) -> float:
+    value = unmasked(value)
     number = np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iuf"
     if not (number and 0 <= value < np.inf) or (positive and value == 0):
         bound = "above 0" if positive else "of at least 0"

@@ -7,6 +7,7 @@ import numpy as np
 
 from probjax.learn import base
 from probjax.learn.design import independent_columns
+from probjax.runtime.arrays import as_finite
 from probjax.runtime.errors import DataError
 
 _MOST_BINS = 10_000_000
@@ -36,6 +37,8 @@ class Histogram(base.Learned):
 def histogram(X: Any, bins: Any = "sturges") -> Histogram:
     """Equal bins along each column. `bins` is their number, their edges, or a rule of NumPy's."""
     X, inputs = base.features(X)
+    if np.ndim(bins):
+        bins = as_finite(bins, "bins")
     edges = tuple(np.array(np.histogram_bin_edges(x, bins), float) for x in X.T)
     if (count := math.prod(len(along) - 1 for along in edges)) > _MOST_BINS:
         raise DataError(f"That makes {count:,} bins. Use fewer, or pj.learn.kernel_density.")

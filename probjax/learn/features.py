@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probjax.learn.base import features, has_columns, is_constant
+from probjax.learn.base import features, is_constant
 from probjax.learn.design import independent_columns
-from probjax.modeling.data import bind, pick_columns, table_columns
+from probjax.modeling.data import bind
 from probjax.modeling.groups import Groups, groups
+from probjax.runtime.arrays import has_columns, match_columns, pick_columns, table_columns, unmasked
 from probjax.runtime.errors import DataError, list_some, require_count, suggest
 
 _MOST_CELLS = 500_000_000
@@ -58,6 +59,8 @@ def one_hot(X: Any, *, columns: Any = (), drop_first: bool = False, like: Any = 
     `drop_first`. For test rows, give the training rows as `like`, to get the same indicators.
     """
     known = _as_columns(X if like is None else like)
+    if has_columns(like) and not has_columns(X):
+        X = match_columns(X, tuple(known), "X")
     given = pick_columns(_as_columns(X), known)
     chosen = pick_columns(known, [columns] if np.isscalar(columns) else columns)
     names, parts = [], []
@@ -104,7 +107,7 @@ def _as_columns(X: Any) -> dict[Any, Any]:
     if has_columns(X):
         return table_columns(X)
     if np.ndim(X) == 2:
-        return {f"x{j}": column for j, column in enumerate(np.asarray(X).T)}
+        return {f"x{j}": column for j, column in enumerate(np.asarray(unmasked(X)).T)}
     return {getattr(X, "name", None) or "x0": X}
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from probjax.learn.base import Learned, centered, features, require_size, response, result
 from probjax.learn.design import square_root
+from probjax.runtime.arrays import as_numbers
 
 
 @result
@@ -57,7 +58,8 @@ def _grid(penalties: Any, largest: float, smallest: float) -> np.ndarray:
         return np.geomspace(largest, smallest, 100)
     if not np.size(penalties):
         raise ValueError("penalties is empty.")
-    return np.array([require_size(x, "Each penalty", positive=True) for x in np.ravel(penalties)])
+    given = as_numbers(penalties, "penalties").ravel()
+    return np.array([require_size(x, "Each penalty", positive=True) for x in given])
 
 
 def lasso_coefficients(X: np.ndarray, y: np.ndarray, penalties: np.ndarray) -> np.ndarray:

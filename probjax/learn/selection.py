@@ -14,6 +14,7 @@ from probjax.assess.validation import CrossValidation, cross_validate
 from probjax.learn import base
 from probjax.learn.paths import Path, lasso_path, ridge_path
 from probjax.learn.regression import lasso, least_squares, ridge
+from probjax.runtime.arrays import has_columns, unmasked
 from probjax.runtime.errors import DataError, require_count
 from probjax.runtime.problems import InferenceWarning
 
@@ -49,7 +50,7 @@ class Selection(base.Result):
 
     def _rows(self, X: Any) -> Any:
         """X in a form in which `fit` finds its own columns."""
-        if self._inputs is None or (self._inputs.named and base.has_columns(X)):
+        if self._inputs is None or (self._inputs.named and has_columns(X)):
             return X
         return dict(zip(self._inputs.columns, self._inputs.read(X).T, strict=True))
 
@@ -78,6 +79,7 @@ def tune(
             "tune takes one list of values, such as k=[1, 3, 5]. Fix others in learner."
         )
     [(name, values)], sign = setting.items(), _sign(score, maximize)
+    values = unmasked(values)
     values = tuple(values.tolist() if isinstance(values, np.ndarray) else values)
     learners = [functools.partial(learner, **{name: value}) for value in values]
     runs = [cross_validate(each, X, y, score=score, folds=folds, seed=seed) for each in learners]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from probjax.learn.base import response
+from probjax.runtime.arrays import as_numbers
 from probjax.runtime.errors import require_count
 
 
@@ -51,6 +52,8 @@ def wald_power(effect: Any, se: Any, *, alpha: float = 0.05, sides: int = 2) -> 
     """
     from scipy.special import ndtr, ndtri
 
+    effect = as_numbers(effect, "effect")
+    se = as_numbers(se, "se")
     if not (0 < alpha < 1 and sides in (1, 2) and np.all(np.greater(se, 0))):
         raise ValueError("wald_power needs se above 0, alpha between 0 and 1, and sides 1 or 2.")
     shift, critical = np.divide(effect, se), -ndtri(alpha / sides)

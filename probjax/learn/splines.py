@@ -9,7 +9,9 @@ import pandas as pd
 from probjax.distributions import Normal, positive
 from probjax.learn import base
 from probjax.learn.design import independent_columns, t_quantile
+from probjax.modeling.labels import in_order_of
 from probjax.modeling.model import Model, model
+from probjax.runtime.arrays import as_finite, as_numbers
 from probjax.runtime.errors import DataError, require_count
 
 
@@ -81,7 +83,7 @@ def regression_spline(x: Any, y: Any, knots: Any = 4, *, degree: int = 3) -> Spl
     if np.ndim(knots) == 0:
         places = _quantiles(X[:, 0], require_count(knots, "knots", 0) + 2)
     else:
-        places = np.r_[X.min(), np.unique(np.asarray(knots, float)), X.max()]
+        places = np.r_[X.min(), np.unique(as_finite(knots, "knots")), X.max()]
     if not np.all(np.diff(places) > 0):
         raise DataError(f"The knots must lie inside the range of x, {X.min():g} to {X.max():g}.")
     B, cure = _basis(X, (places,), degree, False), "Use fewer knots or a lower degree."
@@ -103,12 +105,14 @@ def smoothing_spline(x: Any, y: Any, penalty: float | None = None, *, knots: int
 def additive_model(X: Any, y: Any, penalty: Any = None, *, knots: int = 20) -> Spline:
     """Minimise RSS + Σ penalty ∫g''² over a sum of cubic splines g, one for each column.
 
-    `penalty` is one number or one a column. By default generalised cross-validation chooses them.
+    `penalty` is one number or one a column, which a dict or a Series gives by name. By default
+    generalised cross-validation chooses them.
     """
     from scipy.linalg import block_diag, solve_triangular
 
     X, inputs = base.features(X)
-    (n, p), y = X.shape, base.response(y, len(X))
+    n = len(X)
+    y = base.response(y, n)
     for problem in independent_columns(X, inputs.columns, cure="Use fewer columns.").problems:
         raise DataError(problem.message)
     most, distinct = require_count(knots, "knots", 2), [np.unique(x) for x in X.T]
@@ -131,16 +135,24 @@ def additive_model(X: Any, y: Any, penalty: Any = None, *, knots: int = 20) -> S
 
     if penalty is None:
         penalties = _search(gcv, n * np.ptp(X, axis=0) ** 3)
-    elif np.size(penalty) in (1, p):
-        given = np.broadcast_to(penalty, p)
-        penalties = np.array([base.require_size(x, "penalty", positive=True) for x in given])
     else:
-        raise ValueError(f"penalty must be one number, or one for each of the {p} columns.")
+        penalties = _one_for_each_column(penalty, inputs)
     roughness, beta, root, df = solve(penalties)
     sigma = _sigma(deviations - B @ beta, df)
     beta[0] += level
     fitted = (penalties, roughness, beta, sigma * root, float(df), sigma)
     return Spline(inputs, X.copy(), y, places, 3, *fitted)
+
+
+def _one_for_each_column(penalty: Any, inputs: base.Inputs) -> np.ndarray:
+    count = len(inputs.columns)
+    if inputs.named:
+        penalty = in_order_of(penalty, [inputs.columns], "penalty")
+    given = as_numbers(penalty, "penalty").ravel()
+    if len(given) not in (1, count):
+        raise ValueError(f"penalty must be one number, or one for each of the {count} columns.")
+    sizes = [base.require_size(x, "penalty", positive=True) for x in given]
+    return np.resize(sizes, count)
 
 
 def _search(score: Any, straight: np.ndarray) -> np.ndarray:

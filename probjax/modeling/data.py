@@ -10,15 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from probjax.modeling.groups import Groups, as_series, groups
+from probjax.modeling.groups import Groups, groups
 from probjax.modeling.labels import places_of
 from probjax.program.followed import Followed
-from probjax.runtime.errors import DataError, list_rows, list_some, suggest
+from probjax.runtime.arrays import (
+    as_numbers,
+    describe_places,
+    holds_labels,
+    is_table,
+    table_columns,
+    unmasked,
+)
+from probjax.runtime.arrays import as_series as as_series
+from probjax.runtime.arrays import pick_columns as pick_columns
+from probjax.runtime.errors import DataError, suggest
 
 Data = Mapping[str, Any]  # A model's arguments, by name.
-
-_NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
-_LABELS = {"string", "bytes", "categorical", "mixed", "mixed-integer"}
 
 
 @jax.tree_util.register_dataclass
@@ -101,31 +108,6 @@ for _name in ("neg", "abs", "lt", "le", "gt", "ge", "eq", "ne"):
     setattr(Matrix, f"__{_name}__", _on_values(getattr(operator, _name)))
 
 
-def is_table(value: Any) -> bool:
-    """Whether this is a pandas or a Polars data frame."""
-    return hasattr(value, "columns") and not isinstance(value, Matrix)
-
-
-def table_columns(table: Any) -> dict[Any, Any]:
-    """The columns of a data frame or a mapping, by name."""
-    if not (is_table(table) or isinstance(table, Mapping)):
-        raise DataError(f"Expected a data frame or a dict of columns, not {type(table).__name__}.")
-    names = pd.Index(list(table.columns if is_table(table) else table), dtype=object)
-    if names.has_duplicates:
-        twice = list_some(map(repr, names[names.duplicated()].unique()))
-        raise DataError(f"The table has more than one column named {twice}. Rename or drop one.")
-    return {name: table[name] for name in names}
-
-
-def pick_columns(table: Any, names: Any, role: str = "X") -> dict[Any, Any]:
-    """The named columns of a table, in that order. A message calls the table `role`."""
-    columns = table_columns(table)
-    for name in names:
-        if name not in columns:
-            raise DataError(f"{role} has no column {name!r}. {suggest(name, columns)}")
-    return {name: columns[name] for name in names}
-
-
 def bind(name: str, value: Any) -> Any:
     """A private, read-only copy of one argument, in the form that model functions receive.
 
@@ -150,36 +132,16 @@ def bind(name: str, value: Any) -> Any:
 
 
 def _bind_array(name: str, value: Any) -> Any:
-    if isinstance(value, np.ma.MaskedArray):
-        value = np.ma.filled(value.astype(float), np.nan) if np.ma.is_masked(value) else value.data
-    try:
-        shape = np.shape(value)
-    except ValueError:
-        raise DataError(
-            f"{name!r} has rows of different lengths. Put the values in one long column, "
-            "with a second column that says which group each is in."
-        ) from None
-    if shape == ():
+    value = unmasked(value)
+    if holds_labels(value, name):
+        return groups(value, name=name)
+    if np.ndim(value) == 0:
         return np.asarray(value).item()
-    if isinstance(value, np.ndarray | jax.Array) and value.dtype.kind in "biuf":
-        return _widened_copy(np.asarray(value))
-    column = as_series(value if len(shape) == 1 else np.asarray(value, dtype=object).ravel())
-    kind = pd.api.types.infer_dtype(column.dropna())
-    if kind in _LABELS and len(shape) == 1:
-        return groups(column, name=name)
-    if kind not in _NUMERIC:
-        example = next((x for x in column if not isinstance(x, int | float)), None)
-        raise DataError(
-            f"{name!r} holds values such as {example!r}, which are not real numbers. Convert "
-            "it to numbers (for dates, say, days since the first), or label groups with pj.groups."
-        )
-    if kind in ("integer", "boolean") and not column.hasnans:
-        return _widened_copy(column.to_numpy(bool if kind == "boolean" else int).reshape(shape))
-    return _widened_copy(column.astype("Float64").to_numpy(float, na_value=np.nan).reshape(shape))
+    return _widened_copy(as_numbers(value, name))
 
 
 def _widened_copy(array: np.ndarray) -> np.ndarray:
-    dtype = {"b": np.bool_, "f": np.float64}.get(array.dtype.kind, np.int64)
+    dtype = {"b": np.bool_, "i": np.int64, "u": np.int64}.get(array.dtype.kind, np.float64)
     # JAX shares a CPU array's memory, rather than copy it again, if it starts on a 64-byte line.
     space = np.empty(array.size * np.dtype(dtype).itemsize + 64, np.uint8)
     first = -space.ctypes.data % 64
@@ -206,10 +168,7 @@ def describe_gaps(name: str, value: Any, found: Callable[[Any], Any] = np.isnan)
     for leaf in jax.tree.leaves(value):
         floats = isinstance(leaf, float | np.ndarray) and np.result_type(leaf).kind == "f"
         if floats and (gaps := found(leaf)).any():
-            if isinstance(value, Matrix):
-                columns = [value.columns[j] for j in np.flatnonzero(gaps.any(axis=0))]
-                return f"{name!r} (column {list_some(map(repr, columns))}) in {list_rows(gaps)}"
-            return f"{name!r} in {list_rows(gaps)}" if np.ndim(leaf) else repr(name)
+            return describe_places(name, gaps, value.columns if isinstance(value, Matrix) else None)
     return ""
 
 

@@ -19,6 +19,7 @@ from probjax.modeling.labels import (
 )
 from probjax.program.followed import Followed, follow
 from probjax.program.indexing import PER_GROUP
+from probjax.runtime.arrays import as_series, unmasked
 from probjax.runtime.errors import DataError, ShapeError, list_rows, list_some
 from probjax.runtime.problems import warn
 
@@ -49,6 +50,7 @@ class Groups:
         """
         if isinstance(column, Groups):
             return Groups(self.per_group(column.codes), column.labels, column.name)
+        column = unmasked(column)
         choose = functools.partial(_one_for_each, self.labels, self.name)
         if not isinstance(self.codes, Followed):
             return choose(np.asarray(self.codes), np.asarray(column))
@@ -177,18 +179,6 @@ def by_group(column: Groups, values: np.ndarray) -> np.ndarray:
     return chosen
 
 
-def as_series(column: Any) -> pd.Series:
-    """A pandas, Polars, NumPy or plain column as a pandas one, with its order of categories."""
-    if type(column).__module__.startswith("polars"):
-        if column.dtype.is_numeric() and not column.dtype.is_decimal():
-            return pd.Series(column.to_numpy(), name=column.name)
-        values = column.to_list()
-        if type(column.dtype).__name__ == "Enum":
-            values = pd.Categorical(values, column.dtype.categories.to_list())
-        return pd.Series(values, name=column.name)
-    return pd.Series(np.asarray(column) if isinstance(column, jax.Array) else column)
-
-
 def _one_for_each(labels: Labels, name: str, codes: np.ndarray, values: np.ndarray) -> np.ndarray:
     empty = np.flatnonzero(np.bincount(codes, minlength=len(labels)) == 0)
     if len(empty):
@@ -227,6 +217,7 @@ def _from_column(column: Any, name: str | None) -> Groups:
     if isinstance(column, Groups):
         return column if name is None else Groups(column.codes, column.labels, name)
     name = name or str(getattr(column, "name", None) or "groups")
+    column = unmasked(column)
     if np.ndim(column) != 1:
         raise DataError(f"{name!r} must be one column of labels, not of shape {np.shape(column)}.")
     series = as_series(column)

@@ -12,16 +12,20 @@ from probjax.distributions.declarations import LocationScale
 from probjax.distributions.supports import Ordered, OrderedWithin, Shape, Support
 from probjax.modeling.data import Matrix, bind
 from probjax.modeling.groups import Groups
+from probjax.runtime.arrays import unmasked
 from probjax.runtime.errors import DataError, ModelError, ShapeError
 from probjax.runtime.pytree import Pytree
 
 
 def as_array(value: Any, name: str = "the value") -> Any:
     """Anything numeric that a model function may hold, as a NumPy or JAX array."""
+    value = unmasked(value)
     if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
         plain = value.values if isinstance(value, Matrix) else value
+    elif isinstance(value, Groups) or (isinstance(value, np.ndarray) and value.dtype != object):
+        plain = value
     else:
-        plain = value if isinstance(value, np.ndarray | Groups) else bind(name, value)
+        plain = bind(name, value)
     if isinstance(plain, Groups):
         plain.refuse_as_numbers()
     traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(plain))

@@ -9,6 +9,7 @@ import pandas as pd
 
 from probjax.modeling.layout import Quantity, select, selected_names
 from probjax.plot.canvas import ALERT, MAIN, MUTED, legend, literal, new_axes, new_grid
+from probjax.runtime.arrays import as_numbers
 from probjax.runtime.errors import require_known
 
 
@@ -95,11 +96,12 @@ def shrinkage(result: Any, name: str, unpooled: Any, *, level: float = 0.95, ax:
     else:
         unpooled = dict(zip(rows, unpooled, strict=True))
     require_known(rows, unpooled.keys(), "The pooled result")
-    rows.sort(key=unpooled.get, reverse=True)
+    own = as_numbers([unpooled[row] for row in rows], "unpooled").astype(float)
+    order = np.argsort(-own, kind="stable")  # Groups with no estimate of their own come last.
+    rows = [rows[place] for place in order]
     ax = forest(result, rows, level=level, ax=ax)
     ax.lines[-1].set_label("pooled")
-    own = [unpooled[row] for row in rows]
-    ax.plot(own, range(len(rows)), "o", color=ALERT, fillstyle="none", label="unpooled")
+    ax.plot(own[order], range(len(rows)), "o", color=ALERT, fillstyle="none", label="unpooled")
     ax.axvline(result.summary().loc[rows].iloc[:, 0].mean(), color=MUTED, linewidth=0.6)
     legend(ax)
     return ax

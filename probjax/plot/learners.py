@@ -6,8 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from probjax.learn.base import as_matrix, has_columns, labels
-from probjax.modeling.data import pick_columns
+from probjax.learn.base import as_matrix, labels
 from probjax.plot.canvas import ALERT, COLORS, MAIN, MUTED, legend, literal, new_axes, new_grid
 from probjax.program.core import Program, trace
 from probjax.runtime.compiling import call
@@ -134,8 +133,7 @@ def optimizer_path(optimum: Any, function: Callable[[Any], Any], *, ax: Any = No
 def _plane(fit: Any, X: Any, ax: Any) -> np.ndarray:
     """The rows in the order of the fit's two columns, which also name the axes."""
     inputs = getattr(fit, "_inputs", None) or getattr(getattr(fit, "fit", None), "_inputs", None)
-    named = inputs and inputs.named and has_columns(X)
-    points, names = as_matrix(pick_columns(X, inputs.columns) if named else X)  # type: ignore[union-attr]
+    points, names = as_matrix(X, columns=inputs.columns if inputs and inputs.named else None)
     if points.shape[1] != 2:
         raise DataError(f"This picture needs 2 columns, not {points.shape[1]}. See pj.learn.pca.")
     names = inputs.columns if inputs else names or ("x0", "x1")

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from probjax.modeling.columns import Column, Path, array_of, name_of
-from probjax.modeling.data import Data, Matrix, bind, is_table, table_columns
+from probjax.modeling.data import Data, Matrix, bind
 from probjax.modeling.groups import Groups, groups
 from probjax.modeling.structure import Structure
+from probjax.runtime.arrays import has_columns, is_table, match_columns, table_columns
 from probjax.runtime.errors import DataError, ShapeError, list_some, suggest
 
 
@@ -52,6 +53,8 @@ def read(structure: Structure, table: Any, keywords: Data) -> Given:
     given = {}
     for path, value in (tabled | named).items():
         index = None
+        if path in arrays and isinstance(arrays[path].value, Matrix) and not _has_columns(value):
+            value = match_columns(value, arrays[path].value.columns, name_of(path))
         if path in arrays and path in named:
             value, index = _without_labels(arrays[path], value)
         value = _like(arrays[path], value) if path in arrays else bind(name_of(path), value)
@@ -61,7 +64,7 @@ def read(structure: Structure, table: Any, keywords: Data) -> Given:
 
 def _by_path(path: Path, value: Any, fitted: Any) -> dict[Path, Any]:
     """A value for an argument, taken apart as far as the fitted one is a dict or a tuple."""
-    if isinstance(fitted, dict) and (is_table(value) or isinstance(value, Mapping)):
+    if isinstance(fitted, dict) and has_columns(value):
         parts = table_columns(value)
         if (absent := fitted.keys() - parts.keys()) and not is_table(value):
             for key in parts.keys() - fitted.keys():
@@ -156,7 +159,7 @@ def _in_fitted_order(name: str, table: Any, wanted: tuple[Any, ...]) -> np.ndarr
 
 
 def _has_columns(value: Any) -> bool:
-    return is_table(value) or isinstance(value, Mapping | Matrix)
+    return has_columns(value) or isinstance(value, Matrix)
 
 
 def _is_single(value: Any) -> bool:
