@@ -1,6 +1,7 @@
 """Simulation-based calibration (Talts, Betancourt, Simpson, Vehtari and Gelman 2018)."""
 
 import warnings
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,13 +21,16 @@ from probjax.runtime.progress import progress_bar
 from probjax.runtime.results import Saved
 
 _RANKED_DRAWS = 99  # Thinned to these, draws are close to independent.
+_LEAST_RUNS = 10
+_MOST_UNTRUSTED = 0.5  # As a share of the runs, however few they are.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Calibration(Saved):
     """The `ranks` (simulation, scalar) of true values among `draws` posterior draws.
 
-    If all is well they are uniform. `untrusted` counts the runs that did not converge.
+    If all is well they are uniform. `untrusted` counts the runs that did not converge, and
+    `converged` says of each whether it did (None in older files). All of them are ranked.
     """
 
     kind = "calibration"
@@ -37,11 +41,13 @@ class Calibration(Saved):
     p_values: np.ndarray
     untrusted: int
     problems: tuple[Problem, ...]
+    converged: np.ndarray | None = None
 
     @property
     def passed(self) -> bool:
-        """Whether the ranks of every scalar could be uniform."""
-        return not self.problems
+        """Whether the ranks of every scalar could be uniform, and enough runs converged to tell."""
+        # An older file has no problem to show for runs that did not converge.
+        return not self.problems and self.untrusted <= _MOST_UNTRUSTED * len(self.ranks)
 
     def summary(self) -> pd.DataFrame:
         """Each scalar's mean rank and 90% coverage (want 0.5 and 0.9), and its test's p-value."""
@@ -69,11 +75,23 @@ def calibrate(
 ) -> Calibration:
     """Draw parameters and data from the prior, sample, and see where the true values fall.
 
-    They come from `generator`, if given: a model with the same observed terms, whose parameters
-    are matched by name. A right model passes with probability `level` or more. `options` go to
-    `pj.sample`.
+    Args:
+        model: With proper priors. Its observed values are replaced, and may be None.
+        simulations: How many data sets to draw and sample.
+        generator: Another model to draw them from. It has the same observed terms, and its
+            parameters are matched by name.
+        level: The chance that a right model passes, if its runs converge.
+        seed: The same seed gives the same result.
+        progress: Whether to show a bar. By default, one appears if the job is long.
+        options: For `pj.sample`.
+
+    Returns:
+        The ranks, and whether they passed. They cannot if too few runs converged.
     """
-    simulations, level = require_count(simulations, "simulations", 10), require_level(level)
+    simulations, level = (
+        require_count(simulations, "simulations", _LEAST_RUNS),
+        require_level(level),
+    )
     structure = analyse(model)
     terms = structure.slots.observations
     rng = np.random.default_rng(seed)
@@ -88,7 +106,8 @@ def calibrate(
     for unknown in (u for u in shared if truth[u.name].shape[1:] != u.shape):
         raise ModelError(f"{unknown.name!r} has another shape in the generator.")
 
-    ranks, untrusted, count = [], 0, 0
+    ranks, converged, count = [], np.ones(simulations, bool), 0
+    causes: Counter[str] = Counter()
     with progress_bar(simulations, "calibrating", progress) as bar, warnings.catch_warnings():
         warnings.simplefilter("ignore", InferenceWarning)
         for i in range(simulations):
@@ -103,13 +122,16 @@ def calibrate(
             # Ties, as in the constant entries of a Cholesky factor, are broken at random.
             ties = [np.sum(draws[u.name][thinned] == truth[u.name][i], 0) for u in shared]
             ranks.append(rng.integers(_flat(below), _flat(below) + _flat(ties), endpoint=True))
-            untrusted += not post.converged
+            converged[i] = post.converged
+            causes.update(problem.kind for problem in post.problems if not post.converged)
             bar.update()
 
     names = scalar_names(shared)
-    p_values = _test_uniform((ranks + rng.random(np.shape(ranks))) / (count + 1))
+    shares = (ranks + rng.random(np.shape(ranks))) / (count + 1)
+    p_values, threshold = _test_uniform(shares), (1 - level) / len(names)
+    untrusted = int(np.sum(~converged))
     problems = []
-    if failed := [names[j] for j in np.flatnonzero(p_values < (1 - level) / len(names))]:
+    if failed := [names[j] for j in np.flatnonzero(p_values < threshold)]:
         message = (
             f"The true values of {list_some(failed)} do not fall evenly among their posterior "
             "draws. The model's density disagrees with how the data were drawn, or the sampler "
@@ -117,8 +139,29 @@ def calibrate(
         )
         owners = tuple(dict.fromkeys(name.split("[")[0] for name in failed))
         problems.append(Problem("miscalibrated", owners, message))
+    if untrusted and _rests_on_untrusted(shares, converged, threshold, bool(failed)):
+        message = (
+            f"{untrusted} of the {simulations} runs did not converge, which could change the "
+            f"verdict. Their problems were {list_some(kind for kind, _ in causes.most_common())}. "
+            "Give pj.calibrate more draws= or chains=, or sample one simulated data set to see why."
+        )
+        problems.append(Problem("untrusted_runs", (), message))
     warn_of(problems)
-    return Calibration(tuple(names), np.array(ranks), count, p_values, untrusted, tuple(problems))
+    figures = (np.array(ranks), count, p_values, untrusted)
+    return Calibration(tuple(names), *figures, tuple(problems), converged)
+
+
+def _rests_on_untrusted(
+    shares: np.ndarray, converged: np.ndarray, threshold: float, has_failed: bool
+) -> bool:
+    """Whether the unconverged runs are enough to decide the test, or the rest disagree with it."""
+    from scipy import stats
+
+    # A share s of the runs can move Kolmogorov's distance by s: compare that with the critical one.
+    critical = stats.kstwo.isf(threshold / 2, len(shares))
+    if np.mean(~converged) > min(critical, _MOST_UNTRUSTED):
+        return True
+    return bool(np.any(_test_uniform(shares[converged]) < threshold)) != has_failed
 
 
 def _flat(arrays: list[np.ndarray]) -> np.ndarray:

@@ -55,7 +55,7 @@ def predictive_check(
     Rows that `where=` leaves out are dropped, and a row with a frequency comes that many times.
     """
     name = observed_term(post, term)
-    value, weights, censored = rows_of(post, [name])[name]
+    value, weights, censored, _ = rows_of(post, [name])[name]
     if np.any(censored) or np.any(weights % 1):
         raise ModelError(
             f"{name!r} has censored rows or fractional weights, which replicates cannot imitate. "

@@ -1,5 +1,6 @@
 """Leave-one-out predictive accuracy from one posterior, and the comparison of models by it."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,10 +9,17 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from probjax.modeling.identity import structure_of
+from probjax.modeling.observations import (
+    Observations,
+    are_same_values,
+    observations_of,
+    require_same,
+)
 from probjax.modeling.prediction.pointwise import (
+    is_joint,
     likelihood_terms,
     log_likelihoods,
-    row_weights,
     rows_of,
 )
 from probjax.results.diagnostics import ess
@@ -23,6 +31,7 @@ from probjax.runtime.results import Saved
 
 _BLOCK = 256  # Rows smoothed at once.
 _EFFICIENCY_SCALARS = 200  # Of each parameter; plenty for a mean.
+_WEIGHT_ROUNDING = 1e-6  # Relative: weights may have been kept in float32.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +43,7 @@ class Loo(Saved):
     """
 
     kind = "loo"
+    _records = (Observations,)
 
     pointwise: np.ndarray
     pareto_k: np.ndarray
@@ -41,6 +51,7 @@ class Loo(Saved):
     p_loo: float
     observed: np.ndarray | None
     problems: tuple[Problem, ...]
+    _observations: Observations | None = None  # None in older files.
 
     @property
     def elpd(self) -> float:
@@ -62,8 +73,18 @@ class Loo(Saved):
 def loo(post: Posterior, term: str | Sequence[str] | None = None) -> Loo:
     """Estimate, by importance sampling, how well each row is predicted from all the others.
 
-    The rows are those of the named terms, or of all, one term after another. Of a row with a
-    frequency, one copy is left out.
+    Of a row with a frequency, one copy is left out.
+
+    Args:
+        post: A posterior, with its model.
+        term: The likelihood terms whose rows are predicted, one term after another. By default,
+            all.
+
+    Returns:
+        Each row's log predictive density and Pareto k, and their total.
+
+    Raises:
+        ModelError: If there is only one observation, such as one sequence or one vector.
     """
     result = _loo(post, term)
     warn_of(result.problems)
@@ -73,28 +94,58 @@ def loo(post: Posterior, term: str | Sequence[str] | None = None) -> Loo:
 def compare(
     posteriors: Mapping[str, Posterior | Loo], term: str | Sequence[str] | None = None
 ) -> pd.DataFrame:
-    """Models of the same rows, best first. `elpd_diff` is each one's elpd less the best's."""
+    """Rank models of the same rows by their leave-one-out accuracy.
+
+    Args:
+        posteriors: Each model's posterior, or the result of `pj.loo`, by name.
+        term: As for `pj.loo`.
+
+    Returns:
+        A row for each model, best first: `elpd` and `se`, and `elpd_diff` and `se_diff` for its
+        elpd less the best's.
+
+    Raises:
+        DataError: If the models differ in their responses, rows, weights or censoring, or if one
+            has a probability mass where another has a density.
+    """
     if not isinstance(posteriors, Mapping) or not posteriors:
         raise TypeError("compare takes a dict of posteriors by name: {'a': post_a, 'b': post_b}.")
+    term = _common_terms(list(posteriors.values())) if term is None else term
     found = {n: x if isinstance(x, Loo) else _loo(x, term) for n, x in posteriors.items()}
+    for one, other in itertools.combinations(found, 2):
+        _require_same_rows(found[one], found[other], (repr(one), repr(other)))
     ranked = sorted(found, key=lambda name: -found[name].elpd)
     best, rows = found[ranked[0]], []
     for name in ranked:
         own = found[name]
-        a, b = own.observed, best.observed
-        same = a is None or b is None or (a.shape == b.shape and np.allclose(a, b))
-        if not (same and np.array_equal(own.weights, best.weights)):
-            raise DataError(
-                f"{name!r} ({len(own.weights)} rows) and {ranked[0]!r} ({len(best.weights)} rows) "
-                "do not observe the same values in the same order, so their densities cannot be "
-                "compared. Fit both to the same response, on the same scale, or choose a term=."
-            )
         error = _error_of_sum(own.pointwise - best.pointwise, own.weights)
         rows.append((own.elpd, own.se, own.elpd - best.elpd, error))
     warn_of(
         [replace(p, message=f"In {n!r}: {p.message}") for n in found for p in found[n].problems]
     )
     return pd.DataFrame(rows, ranked, ["elpd", "se", "elpd_diff", "se_diff"])
+
+
+def _common_terms(results: list[Posterior | Loo]) -> list[str] | None:
+    """One order for the terms of posteriors that all have the same ones."""
+    terms = [likelihood_terms(x, None) for x in results if isinstance(x, Posterior)]
+    is_common = len(terms) == len(results) and all(set(own) == set(terms[0]) for own in terms)
+    return terms[0] if is_common else None
+
+
+def _require_same_rows(a: Loo, b: Loo, names: tuple[str, str]) -> None:
+    is_same = a.weights.shape == b.weights.shape
+    is_same = is_same and np.allclose(a.weights, b.weights, rtol=_WEIGHT_ROUNDING, atol=0)
+    if a._observations and b._observations:
+        require_same(a._observations, b._observations, names, ordered=True)
+    elif a.observed is not None and b.observed is not None:  # All that an older file says.
+        is_same = is_same and are_same_values(a.observed, b.observed)
+    if not is_same:
+        raise DataError(
+            f"{names[0]} ({len(a.weights)} rows) and {names[1]} ({len(b.weights)} rows) do not "
+            "observe the same values in the same order, so their densities cannot be compared. "
+            "Fit both to the same response, on the same scale, or choose a term=."
+        )
 
 
 def _loo(post: Posterior, term: str | Sequence[str] | None) -> Loo:
@@ -105,10 +156,10 @@ def _loo(post: Posterior, term: str | Sequence[str] | None) -> Loo:
         )
     names = likelihood_terms(post, term)
     terms, data = log_likelihoods(post, names), rows_of(post, names)
-    weights = {name: row_weights(data[name]) for name in names}
+    weights = {name: data[name].frequencies for name in names}
     rows = {name: np.flatnonzero(weights[name]) for name in names}
     if sum(map(len, rows.values())) < 2 and sum(w.sum() for w in weights.values()) < 2:
-        raise ModelError(f"{names[0]!r} is a single observation, so none can be left out.")
+        raise _single_observation(post, max(names, key=lambda name: len(rows[name])))
     draws, efficiency, blocks = len(terms[names[0]]), _efficiency(post), []
     for name in names:
         for block in np.split(rows[name], range(_BLOCK, len(rows[name]), _BLOCK)):
@@ -120,12 +171,24 @@ def _loo(post: Posterior, term: str | Sequence[str] | None) -> Loo:
                 blocks.append((special.logsumexp(each + log_weights, axis=1), k, within))
     pointwise, k, within = map(np.concatenate, zip(*blocks, strict=True))
     counts = np.concatenate([weights[name][rows[name]] for name in names])
-    values = [x[w > 0] for x, w, _ in data.values() if x is not None]
+    values = [x[w > 0] for x, w, *_ in data.values() if x is not None]
     observed = np.concatenate(values, dtype=float) if len(values) == len(names) else None
     limit = min(0.7, 1 - 1 / math.log10(max(draws, 2)))
     places = [f"{name}[{row}]" for name in names for row in rows[name]]
     problems = _problems(post, names, [places[i] for i in np.flatnonzero(~(k <= limit))], limit)
-    return Loo(pointwise, k, counts, float(counts @ (within - pointwise)), observed, problems)
+    p_loo = float(counts @ (within - pointwise))
+    observations = observations_of(structure_of(post), names)
+    return Loo(pointwise, k, counts, p_loo, observed, problems, observations)
+
+
+def _single_observation(post: Posterior, name: str) -> ModelError:
+    message = f"{name!r} is a single observation, so none can be left out."
+    if is_joint(post, name):
+        message += (
+            " Its entries have one joint density, as those of a sequence or a vector do. Give "
+            "several independent ones as rows, or fit to a part and predict the rest."
+        )
+    return ModelError(message)
 
 
 def _problems(

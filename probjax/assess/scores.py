@@ -4,6 +4,7 @@ The result is a learner's, a trained network, a `Fit` or a `Posterior`. For the 
 table that holds the response too, and `y` may be left out.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -20,7 +21,7 @@ from probjax.modeling.prediction.pointwise import (
     likelihood_terms,
     log_likelihoods,
     observed_term,
-    row_weights,
+    observed_terms,
     rows_of,
 )
 from probjax.modeling.prediction.predict import expectation, rerun
@@ -86,7 +87,7 @@ def log_density(result: Any, X: Any, y: Any = None) -> float:
     if _has_model(result):
         table, names = _table(result, X, y), likelihood_terms(result, None)
         terms, rows = log_likelihoods(result, names, table), rows_of(result, names, table)
-        weights = np.concatenate([row_weights(rows[name]) for name in names])
+        weights = np.concatenate([rows[name].frequencies for name in names])
         each = np.concatenate([terms[name] for name in names], axis=1)[:, weights > 0]
         weights = weights[weights > 0]
         densities = special.logsumexp(each / weights, axis=0) - np.log(len(each))
@@ -109,6 +110,20 @@ def log_density(result: Any, X: Any, y: Any = None) -> float:
     shape = (*predicted.batch_shape, *predicted.event_shape)
     actual = _paired(np.broadcast_to(0.0, shape), _numbers(y))[1]
     return float(np.sum(predicted.log_prob(actual)) / len(actual))
+
+
+def _weights_of(score: Callable[..., Any], result: Any, X: Any, y: Any) -> np.ndarray | None:
+    """The weights with which a score averages over these rows; None if the result has none."""
+    if not _has_model(result) or result.model is None:
+        return None
+    terms = structure_of(result).slots.observations.values()
+    if all(term.where is None and term.weights is None for term in terms):
+        return None
+    is_density = score in (log_density, cross_entropy)
+    names = likelihood_terms(result, None) if is_density else observed_terms(result)
+    found = rows_of(result, names, _table(result, X, y)).values()
+    by_entry = score in (mse, r_squared, accuracy)
+    return np.concatenate([np.ravel(x.weights if by_entry else x.frequencies) for x in found])
 
 
 def _has_model(result: Any) -> bool:

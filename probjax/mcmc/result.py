@@ -8,6 +8,7 @@ from probjax.mcmc.multimodal import records
 from probjax.mcmc.sampler import Sampler
 from probjax.mcmc.trust import Evidence, find_problems
 from probjax.modeling.checks import find_jumps
+from probjax.modeling.dimensions import shared_dimensions
 from probjax.modeling.identity import Origin
 from probjax.modeling.layout import named_draws
 from probjax.modeling.model import Model
@@ -61,4 +62,5 @@ def as_posterior(
     }
     origin = Origin.of(model, structure, {name: x[0, 0] for name, x in draws.items()})
     count = run.state.evaluations
-    return Posterior(draws, stats, problems, count, info, model, kept, run.mixing, origin)
+    shared = shared_dimensions(structure)
+    return Posterior(draws, stats, problems, count, info, model, kept, run.mixing, origin, shared)

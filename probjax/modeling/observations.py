@@ -91,8 +91,6 @@ def observations_of(structure: Structure, terms: Sequence[str] | None = None) ->
     entries = _Entries(*(field[kept] for field in every))
 
     rounded = _rounded_responses(entries.value)
-    size = entries.weight @ np.abs(entries.value)
-    lost = entries.weight @ np.abs(entries.value - rounded)
     distinct, place = np.unique(rounded, return_inverse=True)
     aspects = {
         "weights": entries.weight,
@@ -109,10 +107,10 @@ def observations_of(structure: Structure, terms: Sequence[str] | None = None) ->
         count=float(entries.weight.sum()),
         censored=float(aspects["above"].sum()),
         masses=float(entries.weight[entries.dimension == 0].sum()),
-        remainder=float(lost / size) if size else 0.0,
+        remainder=_remainder(entries.value, rounded, entries.weight),
         pooled=pooled | {"values": _digest(distinct)},
         in_order=in_order | {"values": _digest(rounded)},
-        pairings=_pairings(structure, names[0], rounded, every.weight) if is_one_term else {},
+        pairings=_pairings(structure, names[0], place, every.weight) if is_one_term else {},
         unverified=tuple(name for name in names if name not in verified),
         sources=tuple(sorted({_digest(column.array) for column in columns if column.shape})),
     )
@@ -151,6 +149,15 @@ def require_same(a: Observations, b: Observations, names: Sequence[str], *, orde
         )
 
 
+def are_same_values(a: np.ndarray, b: np.ndarray) -> bool:
+    """Whether two vectors of responses are the same, by the rule of `require_same`."""
+    one, other = _rounded_responses(a), _rounded_responses(b)
+    if not np.array_equal(one, other):
+        return False
+    weight = np.ones(len(a))
+    return _remainders_agree(_remainder(a, one, weight), _remainder(b, other, weight))
+
+
 def _pooled_difference(a: Observations, b: Observations) -> str:
     def differ(x: float, y: float) -> bool:
         return not math.isclose(x, y, rel_tol=_COUNT_ROUNDING)
@@ -172,7 +179,7 @@ def _pooled_difference(a: Observations, b: Observations) -> str:
             "they do not observe the same values. Fit both to the same response and rows, on the "
             "same scale: for a model of log y, observe y itself under pj.LogNormal."
         )
-    if min(a.remainder, b.remainder) > 0 and abs(a.remainder - b.remainder) > _DOUBLE_ROUNDING:
+    if not _remainders_agree(a.remainder, b.remainder):
         return "their responses agree to about seven digits only. Fit both to the same values."
     return _other_measure(a, b, a.pooled, b.pooled)
 
@@ -300,15 +307,15 @@ def _evaluate(structure: Structure, function: Callable[..., _Events], *slots: ob
 
 
 def _pairings(
-    structure: Structure, name: str, responses: np.ndarray, weight: np.ndarray
+    structure: Structure, name: str, ranks: np.ndarray, weight: np.ndarray
 ) -> dict[str, tuple[float, float]]:
-    """Checksums that tell shuffled responses from shuffled rows. `responses` are the kept ones."""
+    """Checksums that tell shuffled responses from shuffled rows. `ranks` are of the kept ones."""
     term = structure.slots.observations[name]
     if len(structure.sites[name].shape) != 1:
         return {}
-    by_place = np.sin(np.arange(weight.size) ** 2.0)
+    by_place = np.random.RandomState(0).uniform(-1, 1, weight.size)  # This stream never changes.
     by_response = np.zeros(weight.size)
-    by_response[weight > 0] = np.cos(np.unique(responses, return_inverse=True)[1] ** 2.0)
+    by_response[weight > 0] = by_place[ranks]
     by_response *= _rounded_weights(weight)
     probes = np.stack([by_place, by_response / (np.abs(by_response).max() or 1.0)])
     rows, found = structure.axes.graph.of(term.value), {}
@@ -331,9 +338,21 @@ def _rounded_responses(values: np.ndarray) -> np.ndarray:
     return rounded
 
 
+def _remainder(values: np.ndarray, rounded: np.ndarray, weight: np.ndarray) -> float:
+    size = weight @ np.abs(values)
+    return float(weight @ np.abs(values - rounded) / size) if size else 0.0
+
+
+def _remainders_agree(a: float, b: float) -> bool:
+    """Whether values that round alike are the same: one is the other in float32, or all but."""
+    return min(a, b) == 0 or abs(a - b) <= _DOUBLE_ROUNDING
+
+
 def _rounded_weights(weights: np.ndarray) -> np.ndarray:
     """Free of the rounding in a sum of fractions. Whole numbers stay exact."""
-    return np.where(weights < 2**_SINGLE_BITS, _to_single(weights), np.round(weights))
+    if np.array_equal(whole := np.round(weights), weights):
+        return weights
+    return np.where(weights < 2**_SINGLE_BITS, _to_single(weights), whole)
 
 
 def _to_single(values: np.ndarray) -> np.ndarray:

@@ -74,7 +74,7 @@ def curve(
     column = column.astype(int) if column.dtype == bool else column
     name, tails = observed_term(result, term), [(1 - require_level(level)) / 2, (1 + level) / 2]
     grid = np.unique(np.linspace(np.nanmin(column), np.nanmax(column), 100).astype(column.dtype))
-    value, weights, _ = rows_of(result, [name])[name]
+    value, weights, *_ = rows_of(result, [name])[name]
     if value is None or value.shape != column.shape or column.ndim != 1:
         raise ModelError(f"A curve needs one value of {name!r} for each value of {x!r}.")
     held, shown, notes = held | {x: grid}, weights > 0, []
@@ -138,7 +138,7 @@ def residuals(result: Any, term: str | None = None, *, x: str | None = None, ax:
         along = fitted if x is None else rows[:, result.columns.index(x)]
     else:
         name = observed_term(result, term)
-        value, weights, _ = rows_of(result, [name])[name]
+        value, weights, *_ = rows_of(result, [name])[name]
         fitted, kept = (
             rerun(result, expectation, [name], draws=_DRAWS)[name].mean(axis=0),
             weights > 0,

@@ -10,7 +10,7 @@ import pandas as pd
 from probjax.modeling.layout import Names, scalar_names, select, selected_names, selected_places
 from probjax.modeling.prediction.predict import predict
 from probjax.modeling.record import ModelRecord
-from probjax.results import export
+from probjax.results.arviz import to_arviz
 from probjax.results.diagnostics import mcse
 from probjax.results.record import PosteriorRecord
 from probjax.runtime.errors import ModelError, require_level, suggest
@@ -128,8 +128,17 @@ class Posterior(PosteriorRecord):
         return predict(self, table, draws, seed, data)
 
     def to_arviz(self, *, log_likelihood: bool = False, predictions: bool = False) -> Any:
-        """Draws, sampler statistics and observed data; on request, more for each row."""
-        return export.to_arviz(self, log_likelihood, self.predict if predictions else None)
+        """The draws, sampler statistics and observed data, for ArviZ.
+
+        Args:
+            log_likelihood: Whether to add each row's log likelihood, which ArviZ's LOO needs.
+            predictions: Whether to add a draw of each observed term for each posterior draw.
+
+        Returns:
+            A `DataTree` with ArviZ 1, and an `InferenceData` before. Each `Groups` is one
+            dimension, under its own name.
+        """
+        return to_arviz(self, log_likelihood, self.predict if predictions else None)
 
     def _to_content(self) -> Content:
         content = super()._to_content()

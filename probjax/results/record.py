@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from probjax.modeling.dimensions import SharedDimensions
 from probjax.modeling.identity import ModelResult, Origin
 from probjax.modeling.layout import Quantity
 from probjax.modeling.model import Model
@@ -25,6 +26,7 @@ class PosteriorRecord(ModelResult):
     _quantities: tuple[Quantity, ...]
     _mixing: np.ndarray  # Bulk ESS, tail ESS and R-hat of each scalar.
     _origin: Origin | None = None
+    _dimensions: SharedDimensions | None = None  # None in older files.
 
     def __post_init__(self) -> None:
         for array in (*self.draws.values(), *self.stats.values()):

@@ -82,7 +82,7 @@ REARRANGED = {
     "frequencies": (of(poisson, COUNTS), of(poisson, [0, 1, 2, 5], weights=[3, 2, 2, 1])),
     "one vector": (of(normal, Y), of(joint, Y)),
     "one sequence": (of(tobit, ZEROS), of(chain, ZEROS)),
-    "equal values left out": (of(coin, FLIPS, where=X != X[1]), of(coin, FLIPS, where=X != X[2])),
+    "equal values left out": (of(coin, FLIPS, where=X[1] != X), of(coin, FLIPS, where=X[2] != X)),
 }
 DIFFERENT = {
     "tiny": (of(normal, Y * 1e-60), of(normal, Y * 1e-63), "same values"),

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import probjax as pj
+from probjax.assess.calibration import _rests_on_untrusted, _test_uniform
 
 Y = np.random.default_rng(1).normal(1, 1, 12)
 ONES = np.ones(12)
@@ -90,12 +91,28 @@ def test_a_predictive_check_draws_each_copy_of_a_row_anew():
     assert check.p_value == pytest.approx(stats.chi2.sf(14 * check.observed, 14), abs=0.032)
 
 
-def test_calibration_passes_a_right_model_and_fails_a_wrong_one():
-    @pj.model
-    def plain(m, noise, y=None):
-        m.observe("y", pj.Normal(m.param("mu", pj.Normal(0, 1)), noise), y, shape=5)
+@pj.model
+def plain(m, noise, y=None):
+    m.observe("y", pj.Normal(m.param("mu", pj.Normal(0, 1)), noise), y, shape=5)
 
-    options = {"chains": 1, "draws": 300}
-    assert pj.calibrate(plain(1.0), 30, **options).passed
+
+def test_calibration_passes_a_right_model_and_fails_a_wrong_one():
+    assert pj.calibrate(plain(1.0), 30).passed
     with pytest.warns(pj.InferenceWarning, match="miscalibrated"):
-        assert not pj.calibrate(plain(0.25), 30, generator=plain(1.0), **options).passed
+        assert not pj.calibrate(plain(0.25), 30, generator=plain(1.0)).passed
+
+
+def test_calibration_cannot_pass_on_runs_that_did_not_converge():
+    with pytest.warns(pj.InferenceWarning, match="10 of the 10 runs did not converge"):
+        found = pj.calibrate(plain(1.0), 10, draws=20)
+    assert [problem.kind for problem in found.problems] == ["untrusted_runs"]
+    assert not found.passed and not found.converged.any()
+
+
+def test_unconverged_runs_matter_only_if_they_could_change_the_verdict():
+    even, order = (np.arange(100)[:, None] + 0.5) / 100, np.arange(100)
+    assert not _rests_on_untrusted(even, order % 20 > 0, 0.01, has_failed=False)
+    assert _rests_on_untrusted(even, order % 4 > 0, 0.01, has_failed=False)
+    biased = np.where(order[:, None] < 85, even * 0.9, even)  # The last 15 hide a bias.
+    assert _test_uniform(biased) > 0.01
+    assert _rests_on_untrusted(biased, order < 85, 0.01, has_failed=False)

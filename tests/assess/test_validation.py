@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import statsmodels.api as sm
 from scipy import stats
 from sklearn import linear_model, metrics, model_selection
 
@@ -101,3 +102,39 @@ def test_scores_that_would_mean_nothing_are_refused():
         pj.scores.accuracy(pj.learn.least_squares(X, Y), X, Y)
     with pytest.raises(pj.DataError, match="form that the learner"):
         pj.scores.accuracy(pj.learn.logistic(X, Y > 0, 1.0), X, np.where(Y > 0, "1", "0"))
+
+
+@pj.model
+def counted(m, w, kept, y=None):
+    m.observe("y", pj.Normal(m.param("mu"), 1), y, weights=w, where=kept)
+
+
+def fit_counted(rows):
+    return pj.fit_mle(counted.from_table(rows))
+
+
+@pytest.mark.parametrize("folds", ["leave_one_out", [0, 0, 1, 1, 2, 2]])
+def test_rows_count_by_their_weights_across_folds(folds):
+    y, kept = Y[:6], np.arange(6) != 2
+    table = {"y": np.where(kept, y, np.nan), "w": np.array([40, 3, 9, 30, 0, 1]), "kept": kept}
+    w, fold = table["w"] * kept, np.arange(6) if folds == "leave_one_out" else np.array(folds)
+    errors = y - [np.average(y, weights=w * (fold != k)) for k in fold]
+    for score, each in (("mse", errors**2), ("log_density", stats.norm.logpdf(errors))):
+        found = pj.cross_validate(fit_counted, table, score=score, folds=folds)
+        peer = sm.WLS(each[w > 0], np.ones(4), w[w > 0])
+        peer = peer.fit(cov_type="cluster", cov_kwds={"groups": fold[w > 0]})
+        np.testing.assert_allclose([found.mean, found.se], [*peer.params, *peer.bse], rtol=1e-6)
+        np.testing.assert_array_equal(found.weights, np.bincount(fold, w))
+
+
+def test_equal_weights_change_nothing_and_unreadable_ones_are_reported():
+    table, folds = {"y": Y[:6], "w": np.full(6, 2), "kept": np.ones(6, bool)}, [0, 0, 0, 0, 1, 1]
+    found = pj.cross_validate(fit_counted, table, score="mse", folds=folds)
+    assert found.mean == pytest.approx(found.scores.mean())
+
+    def renaming(rows):
+        return fit_counted({"y": rows["y"], "w": rows["count"], "kept": rows["kept"]})
+
+    table["count"] = table.pop("w")
+    with pytest.warns(pj.InferenceWarning, match="unweighted"):
+        pj.cross_validate(renaming, table, score=lambda *_: 0.0, folds=folds)

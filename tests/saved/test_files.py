@@ -14,6 +14,8 @@ import pytest
 import probjax as pj
 from probjax import learn, nn
 from probjax.learn.base import Result
+from probjax.modeling.analysis import analyse
+from probjax.modeling.observations import observations_of
 from probjax.runtime import saving, storage
 
 HERE = Path(__file__).parent
@@ -156,6 +158,17 @@ def test_a_new_result_has_the_same_summary_when_loaded(name, tmp_path):
     result = RESULTS[name][0]()
     result.save(tmp_path / "result")
     assert pj.load(tmp_path / "result", MODEL).summary().equals(result.summary())
+
+
+def test_files_with_later_fields_keep_them():
+    old, new = (pj.load(HERE / f"{name}.probjax") for name in ("Loo", "Loo_with_observations"))
+    with pytest.warns(pj.InferenceWarning, match="pareto_k"):
+        assert pj.compare({"old": old, "new": new}).elpd_diff.min() > -0.5
+    assert new._observations == observations_of(analyse(MODEL))
+    post = pj.load(HERE / "Posterior_with_dimensions.probjax")
+    assert post.to_arviz().posterior["mu"].dims[-1] == "g"
+    assert pj.load(HERE / "CrossValidation_with_weights.probjax").weights.tolist() == [3, 7, 11]
+    assert not pj.load(HERE / "Calibration_with_runs.probjax").converged.any()
 
 
 def test_other_files_are_refused(tmp_path):

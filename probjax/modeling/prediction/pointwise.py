@@ -17,11 +17,19 @@ from probjax.runtime.errors import DataError, ModelError, list_rows, list_some, 
 
 
 class Rows(NamedTuple):
-    """The data of a likelihood term. `weights` is 0 where a row, or an entry, is left out."""
+    """The data of a likelihood term.
 
-    value: Any  # None for a term from `m.add`.
+    Attributes:
+        value: None for a term from `m.add`.
+        weights: How many times each entry counts: 0 where it is left out.
+        censored: As `m.observe` was given it.
+        frequencies: How many times each of the term's log likelihoods counts.
+    """
+
+    value: Any
     weights: np.ndarray
     censored: np.ndarray
+    frequencies: np.ndarray
 
 
 def likelihood_terms(result: Fitted, term: str | Sequence[str] | None) -> list[str]:
@@ -67,27 +75,33 @@ def log_likelihoods(result: Fitted, names: Sequence[str], table: Any = None) -> 
 def rows_of(result: Fitted, names: Sequence[str], table: Any = None) -> dict[str, Rows]:
     """Each term's data, as the model function passes them."""
     observed = observed_terms(result)
+    joint = [name for name in names if is_joint(result, name)]
 
-    def report(draw: Draw, name: str) -> Rows:
+    def report(draw: Draw, name: str) -> tuple[Array | None, ...]:
         if name not in observed:
-            return Rows(None, np.ones(len(draw.value(name))), np.zeros(()))
+            return None, jnp.ones(len(draw.value(name))), jnp.zeros(())
         value, where, weights, censored = draw.data(name)
-        counts: Any = jnp.ones(value.shape)
+        counts = jnp.ones(value.shape)
         for factor in (None if where is None else where != 0, weights):
             counts = counts if factor is None else (counts.T * jnp.transpose(factor)).T
-        return Rows(value, counts, np.zeros(()) if censored is None else censored)  # type: ignore[arg-type]
+        return value, counts, jnp.zeros(()) if censored is None else censored
 
     found = jax.tree.map(lambda x: x[0], rerun(result, report, names, table, draws=1))
-    for name in (name for name in names if name in observed):
-        if (gaps := np.isnan(found[name].value) & (found[name].weights != 0)).any():
+    rows = {}
+    for name in names:
+        value, weights, censored = found[name]
+        if value is not None and (gaps := np.isnan(value) & (weights != 0)).any():
             raise DataError(f"{name!r} is missing in {list_rows(gaps)}. Drop those rows.")
-    return {name: found[name] for name in names}
+        count = 1 if name in joint or not weights.ndim else len(weights)
+        rows[name] = Rows(value, weights, censored, weights.reshape(count, -1).max(axis=1))
+    return rows
 
 
-def row_weights(rows: Rows) -> np.ndarray:
-    """How many times each row counts."""
-    weights = np.atleast_1d(rows.weights)
-    return weights.reshape(len(weights), -1).max(axis=1)
+def is_joint(result: Fitted, name: str) -> bool:
+    """Whether a term has one density for all its entries, as one sequence or one vector has."""
+    structure = structure_of(result)
+    has_rows = bool(structure.program.shape(structure.slots.log_likelihoods[name]))
+    return bool(structure.sites[name].shape) and not has_rows
 
 
 def column_of(result: Fitted, name: str) -> Any:
