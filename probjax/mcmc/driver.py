@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from probjax.mcmc.centring import Centring, Density
 from probjax.mcmc.checkpoint import Checkpoint
@@ -29,7 +28,7 @@ from probjax.modeling.model import Model
 from probjax.modeling.starts import Region
 from probjax.results.diagnostics import mixing
 from probjax.runtime.devices import core_count
-from probjax.runtime.progress import progress_bar
+from probjax.runtime.progress import ProgressBar, progress_bar
 
 # More threads than cores, so that all chains advance together and none ends up running alone.
 _THREADS_A_CORE = 4
@@ -91,7 +90,7 @@ def _compile(sampler: Sampler, plan: Plan, pool: ThreadPoolExecutor) -> None:
     reporting.result()
 
 
-def _warm_up(sampler: Sampler, plan: Plan, model: Model, bar: tqdm) -> Snapshot:
+def _warm_up(sampler: Sampler, plan: Plan, model: Model, bar: ProgressBar) -> Snapshot:
     bar.total = plan.chains * plan.draws * plan.thin
     state = first_state(sampler, plan.centring, plan.regions, plan.chains, model)
     state, findings = warm_up(sampler, state, Brief(plan.warmup, plan.regions, plan.may_move))
@@ -100,7 +99,12 @@ def _warm_up(sampler: Sampler, plan: Plan, model: Model, bar: tqdm) -> Snapshot:
 
 
 def _sample(
-    sampler: Sampler, plan: Plan, begun: Snapshot, runner: Runner, file: Checkpoint, bar: tqdm
+    sampler: Sampler,
+    plan: Plan,
+    begun: Snapshot,
+    runner: Runner,
+    file: Checkpoint,
+    bar: ProgressBar,
 ) -> Run:
     """Draw up to each goal in turn, and look at the draws to set the next."""
     state = replace(begun.state, centring=sampler.place.put(begun.state.centring))

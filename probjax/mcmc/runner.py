@@ -8,11 +8,10 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-from tqdm.auto import tqdm
-
 from probjax.mcmc.checkpoint import Checkpoint
 from probjax.mcmc.engine import Rows, Task
 from probjax.runtime.devices import Place
+from probjax.runtime.progress import ProgressBar
 
 SECONDS_A_CALL = 0.25  # The longest wait for the progress bar, a checkpoint or Ctrl-C.
 _SECONDS_WORTH_A_THREAD = 1.5e-3
@@ -23,7 +22,11 @@ class Runner:
     """Its `fill` is a sampler's `Fill`. With no `pool`, tasks take turns on the caller's thread."""
 
     def __init__(
-        self, pool: ThreadPoolExecutor | None, bar: tqdm, checkpoint: Checkpoint, place: Place
+        self,
+        pool: ThreadPoolExecutor | None,
+        bar: ProgressBar,
+        checkpoint: Checkpoint,
+        place: Place,
     ) -> None:
         self._pool = pool
         self._bar = bar
