@@ -12,6 +12,7 @@ from probjax.modeling.identity import Fitted
 from probjax.modeling.prediction.pointwise import observed_term, rows_of
 from probjax.modeling.prediction.predict import rerun
 from probjax.modeling.prediction.replay import Draw
+from probjax.runtime.arrays import as_numbers
 from probjax.runtime.errors import ModelError
 from probjax.runtime.results import Saved
 
@@ -53,6 +54,16 @@ def predictive_check(
     """Compare `statistic(values)`, a number or a vector, between the data and their replicates.
 
     Rows that `where=` leaves out are dropped, and a row with a frequency comes that many times.
+
+    Args:
+        post: A posterior or a fit, with its model.
+        statistic: A function of an array of the term's values.
+        term: The observed term, if there are several.
+        draws: How many replicates; by default one for each posterior draw.
+        seed: The same seed gives the same replicates.
+
+    Returns:
+        The observed statistic, those of the replicates, and the p-value.
     """
     name = observed_term(post, term)
     value, weights, censored, _ = rows_of(post, [name])[name]
@@ -76,9 +87,12 @@ def predictive_check(
         drawn = draw.value(name) if most == 1 else draw.replicates(name, (most,))
         return drawn.reshape(most, -1)[copy, source]
 
+    def measure(values: np.ndarray) -> np.ndarray:
+        return as_numbers(statistic(values), "The statistic").astype(float)
+
     replicates = rerun(post, report, [name], draws=draws, seed=seed, redraw=True)[name]
-    observed: Any = np.asarray(statistic(np.ravel(value)[source]), float)[()]
-    replicated = np.array([statistic(replicate) for replicate in replicates], float)
+    observed: Any = measure(np.ravel(value)[source])[()]
+    replicated = np.array([measure(replicate) for replicate in replicates])
     if np.isnan(observed).any() or np.isnan(replicated).any():
         raise ValueError(f"The statistic is NaN for {name!r}, or for some of its replicates.")
     label = getattr(statistic, "__name__", "statistic").replace("<lambda>", "statistic")

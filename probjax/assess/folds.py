@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probjax.modeling.data import Matrix, table_columns
+from probjax.modeling.data import Matrix
 from probjax.modeling.groups import Groups, groups
+from probjax.runtime.arrays import table_columns
 from probjax.runtime.errors import DataError, require_count, suggest
 
 

@@ -14,7 +14,7 @@ from scipy import special
 
 from probjax.distributions import Distribution, Normal
 from probjax.modeling.columns import Column, nested
-from probjax.modeling.data import Matrix, bind, is_table, table_columns
+from probjax.modeling.data import Matrix
 from probjax.modeling.groups import Groups
 from probjax.modeling.identity import structure_of
 from probjax.modeling.prediction.pointwise import (
@@ -27,6 +27,7 @@ from probjax.modeling.prediction.pointwise import (
 from probjax.modeling.prediction.predict import expectation, rerun
 from probjax.modeling.prediction.replay import Draw
 from probjax.modeling.structure import names_of
+from probjax.runtime.arrays import as_finite, has_columns, match_columns, table_columns, unmasked
 from probjax.runtime.errors import DataError, ShapeError, list_rows, list_some
 
 __all__ = ["accuracy", "cross_entropy", "log_density", "mse", "r_squared"]
@@ -97,7 +98,8 @@ def log_density(result: Any, X: Any, y: Any = None) -> float:
         return float(np.mean(result.log_density(X)))
     if _classes(result):
         probabilities = np.asarray(result.probabilities(X))
-        place = pd.Index(list(result.classes), dtype=object).get_indexer(_labels(y))
+        actual = _paired(probabilities[:, 0], _labels(y))[1]
+        place = pd.Index(list(result.classes), dtype=object).get_indexer(actual)
         chosen = np.where(place < 0, 0.0, probabilities[np.arange(len(place)), place])
         with np.errstate(divide="ignore"):
             return float(np.mean(np.log(chosen)))
@@ -150,7 +152,9 @@ def _table(result: Any, X: Any, y: Any) -> dict[Any, Any]:
         order = list(structure.model.data)
         responses = sorted(rows, key=lambda column: order.index(column.path[0]))[-1:]
     predictors = [column for column in rows if column not in responses]
-    is_named = is_table(X) or isinstance(X, dict)
+    if y is None and rows and not has_columns(X):  # It may be a labelled row, or a list of them.
+        X = match_columns(X, tuple(column.path[-1] for column in rows), "X")
+    is_named = has_columns(X)
     table = table_columns(X) if is_named else {}
     unnamed = {}
     if y is not None:
@@ -205,13 +209,15 @@ def _class_probabilities(distribution: Any) -> Any:
 
 def _numbers(y: Any) -> np.ndarray:
     _labels(y)
-    return np.asarray(bind("y", y), float)
+    return np.asarray(as_finite(y, "y"), float)
 
 
 def _labels(y: Any) -> np.ndarray:
     if y is None:
         raise DataError("This score needs the responses, y.")
-    labels = np.array(y.labels, object)[y.codes] if isinstance(y, Groups) else np.asarray(y, object)
+    if isinstance(y, Groups):
+        return np.array(y.labels, object)[y.codes]
+    labels = np.asarray(unmasked(y), object)
     if (missing := pd.isna(labels)).any():
         raise DataError(f"y is missing in {list_rows(missing)}. Drop those rows.")
     return labels

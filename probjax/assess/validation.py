@@ -11,6 +11,7 @@ import pandas as pd
 from probjax.assess import scores
 from probjax.assess.folds import assign_folds, count_rows, take_rows
 from probjax.modeling.groups import Groups
+from probjax.runtime.arrays import as_series
 from probjax.runtime.errors import DataError, ModelError, suggest
 from probjax.runtime.problems import Problem, warn_of
 from probjax.runtime.results import Saved
@@ -147,7 +148,7 @@ def _unknown_weights(error: Exception) -> Problem:
 def _holds_classes(y: Any, score: Any) -> bool:
     if isinstance(y, Groups) or np.ndim(y) != 1:
         return isinstance(y, Groups)
-    kind = pd.api.types.infer_dtype(y if isinstance(y, pd.Series) else np.asarray(y))
+    kind = pd.api.types.infer_dtype(as_series(y).dropna())
     classifying = score in (scores.accuracy, scores.cross_entropy)
     return classifying or kind in ("string", "categorical", "boolean")
 

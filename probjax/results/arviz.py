@@ -38,7 +38,7 @@ class _Axis(NamedTuple):
     Attributes:
         dimension: The name that it should have. Axes with the same name and entries share it.
         entries: The labels along it.
-        alias: `name_dim_0` and so on, by which it can always be selected.
+        alias: `name_dim_0` and so on, which is its name when it is not shared.
         alias_entries: The variable's own labels, or else positions.
     """
 
@@ -56,7 +56,10 @@ class _Variable(NamedTuple):
 
 
 def to_arviz(
-    post: PosteriorRecord, log_likelihood: bool, predict: Callable[[], Arrays] | None
+    post: PosteriorRecord,
+    log_likelihood: bool,
+    predict: Callable[[], Arrays] | None,
+    shared_dims: bool,
 ) -> Any:
     """An `InferenceData` before ArviZ 1, and a `DataTree` since.
 
@@ -68,10 +71,7 @@ def to_arviz(
     except ImportError as error:
         raise ImportError("This needs ArviZ: pip install arviz") from error
 
-    if post._dimensions is not None:
-        shared = post._dimensions
-    else:
-        shared = {} if post.model is None else shared_dimensions(structure_of(post))
+    shared = _shared(post) if shared_dims else {}
     posterior = {}
     for q in post._quantities:
         axes = _axes(q.name, q.shape, q.axis_labels, shared.get(q.name))
@@ -81,9 +81,15 @@ def to_arviz(
         groups |= _groups_of_terms(post, shared, log_likelihood, predict)
 
     is_tree = not arviz.__version__.startswith("0.")
-    sets = _datasets(groups, allows_slashes=not is_tree)
-    sets |= _datasets({"sample_stats": _sample_stats(post)}, allows_slashes=False)
+    sets = _datasets(groups, is_tree)
+    sets |= _datasets({"sample_stats": _sample_stats(post)}, is_tree)
     return xarray.DataTree.from_dict(sets) if is_tree else arviz.InferenceData(**sets)
+
+
+def _shared(post: PosteriorRecord) -> SharedDimensions:
+    if post._dimensions is not None:
+        return post._dimensions
+    return {} if post.model is None else shared_dimensions(structure_of(post))
 
 
 def _sample_stats(post: PosteriorRecord) -> dict[str, _Variable]:
@@ -165,13 +171,13 @@ def _take(axis: _Axis, rows: np.ndarray) -> _Axis:
 
 
 def _datasets(
-    groups: Mapping[str, Mapping[str, _Variable]], allows_slashes: bool
+    groups: Mapping[str, Mapping[str, _Variable]], is_tree: bool
 ) -> dict[str, "xarray.Dataset"]:
     """Variables keep their names where they can. A dimension or an alias gives way to them."""
     import xarray
 
     def legal(name: str) -> str:
-        return name if allows_slashes else name.replace("/", "_")  # In a DataTree it is a path.
+        return name.replace("/", "_") if is_tree else name  # In a DataTree it is a path.
 
     given = dict.fromkeys(name for variables in groups.values() for name in variables)
     names = {name: name for name in given if legal(name) == name and name not in _SAMPLE_DIMENSIONS}
@@ -197,7 +203,9 @@ def _datasets(
                 aliases[legal(axis.alias)] = (dimension, _coordinate(axis.alias_entries))
             arrays[names[name]] = (dimensions, values)
         coordinates = {d: (d, _coordinate(labels)) for d, labels in entries.items()}
-        free = {alias: along for alias, along in aliases.items() if alias not in taken}
+        # ArviZ 1 cannot summarise a dataset with a second coordinate that some variable lacks.
+        common = [d for d in entries if not is_tree or all(d in own for own, _ in arrays.values())]
+        free = {a: along for a, along in aliases.items() if a not in taken and along[0] in common}
         return xarray.Dataset(arrays, free | coordinates)
 
     return {group: dataset(variables) for group, variables in groups.items() if variables}

@@ -2,7 +2,7 @@
 
 The definitions are those of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021). Internally
 the draws of a batch of scalars have shape (scalar, half chain, draw). A scalar that is constant,
-or is not finite somewhere, gets NaN.
+or is missing or infinite somewhere, gets NaN.
 """
 
 import functools
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, special
 
+from probjax.runtime.arrays import UserArray, as_numbers
 from probjax.runtime.devices import core_count
 from probjax.runtime.errors import require_count, suggest
 
@@ -31,12 +32,17 @@ class _Ranks(NamedTuple):
     scores: np.ndarray
 
 
-def r_hat(draws: Any, superchains: int | None = None) -> Any:
+def r_hat(draws: UserArray, superchains: int | None = None) -> Any:
     """Rank-normalised split R-hat of each scalar of a (chain, draw, ...) array. Want under 1.01.
 
-    With `superchains` it is the nested R-hat of Margossian et al. (2024), for many short chains.
-    That compares so many groups, chain i being in group i % superchains, which must have shared
-    a starting point.
+    Args:
+        draws: Of shape (chain, draw, ...).
+        superchains: For the nested R-hat of Margossian et al. (2024), for many short chains. It
+            compares so many groups, chain i being in group i % superchains, which must have shared
+            a starting point.
+
+    Returns:
+        A figure for each scalar; NaN for one that is constant or has a missing draw.
     """
     if superchains is not None and 2 * require_count(superchains, "superchains", 2) > len(draws):
         raise ValueError(
@@ -45,8 +51,16 @@ def r_hat(draws: Any, superchains: int | None = None) -> Any:
     return _by_scalar(lambda x: [_rank_r_hat(x, _rank(x), superchains)], draws)[0]
 
 
-def ess(draws: Any, method: str = "bulk") -> Any:
-    """The effective sample size of each scalar: for its "bulk", "tail" or "mean"."""
+def ess(draws: UserArray, method: str = "bulk") -> Any:
+    """The effective sample size of each scalar.
+
+    Args:
+        draws: Of shape (chain, draw, ...).
+        method: What is to be estimated: the "bulk", the "tail" or the "mean".
+
+    Returns:
+        A figure for each scalar; NaN for one that is constant or has a missing draw.
+    """
     methods = {
         "bulk": lambda x: [_ess(_rank(x).scores)],
         "tail": lambda x: [_tail_ess(x, _sorted(x))],
@@ -57,8 +71,16 @@ def ess(draws: Any, method: str = "bulk") -> Any:
     return _by_scalar(methods[method], draws)[0]
 
 
-def mcse(draws: Any, method: str = "mean") -> Any:
-    """The Monte Carlo standard error of each scalar's "mean", or of its "sd"."""
+def mcse(draws: UserArray, method: str = "mean") -> Any:
+    """The Monte Carlo standard error of an estimate for each scalar.
+
+    Args:
+        draws: Of shape (chain, draw, ...).
+        method: The estimate: "mean" or "sd".
+
+    Returns:
+        A figure for each scalar; NaN for one that is constant or has a missing draw.
+    """
 
     def of_mean(x: np.ndarray) -> list[np.ndarray]:
         return [x.std(axis=(1, 2), ddof=1) / np.sqrt(_ess(_halves(x)))]
@@ -74,7 +96,7 @@ def mcse(draws: Any, method: str = "mean") -> Any:
     return _by_scalar(methods[method], draws)[0]
 
 
-def mixing(draws: Any, superchains: int | None = None) -> np.ndarray:
+def mixing(draws: UserArray, superchains: int | None = None) -> np.ndarray:
     """Bulk ESS, tail ESS and R-hat, stacked on a new first axis. They share their ranks."""
 
     def together(x: np.ndarray) -> list[np.ndarray]:
@@ -85,8 +107,10 @@ def mixing(draws: Any, superchains: int | None = None) -> np.ndarray:
     return _by_scalar(together, draws, outputs=3)
 
 
-def _by_scalar(statistics: Callable[[np.ndarray], Any], draws: Any, outputs: int = 1) -> np.ndarray:
-    draws = np.asarray(draws)
+def _by_scalar(
+    statistics: Callable[[np.ndarray], Any], draws: UserArray, outputs: int = 1
+) -> np.ndarray:
+    draws = as_numbers(draws, "draws")
     if draws.ndim < 2:
         raise ValueError(
             f"Draws must have shape (chain, draw, ...), not {draws.shape}. "

@@ -127,18 +127,21 @@ class Posterior(PosteriorRecord):
         """
         return predict(self, table, draws, seed, data)
 
-    def to_arviz(self, *, log_likelihood: bool = False, predictions: bool = False) -> Any:
+    def to_arviz(
+        self, *, log_likelihood: bool = False, predictions: bool = False, shared_dims: bool = True
+    ) -> Any:
         """The draws, sampler statistics and observed data, for ArviZ.
 
         Args:
             log_likelihood: Whether to add each row's log likelihood, which ArviZ's LOO needs.
             predictions: Whether to add a draw of each observed term for each posterior draw.
+            shared_dims: Whether each `Groups`, and each set of rows, is one dimension. If not,
+                every axis has its own: `a_dim_0`, `a_dim_1` and so on.
 
         Returns:
-            A `DataTree` with ArviZ 1, and an `InferenceData` before. Each `Groups` is one
-            dimension, under its own name.
+            A `DataTree` with ArviZ 1, and an `InferenceData` before.
         """
-        return to_arviz(self, log_likelihood, self.predict if predictions else None)
+        return to_arviz(self, log_likelihood, self.predict if predictions else None, shared_dims)
 
     def _to_content(self) -> Content:
         content = super()._to_content()

@@ -48,18 +48,22 @@ def test_groups_and_rows_are_each_one_dimension(post, exported):
     assert exported.posterior_predictive["some"].shape == (4, 1000, 4)
 
 
-def test_the_released_dimensions_still_select(post, exported):
+def test_the_released_dimensions_still_select(post):
+    exported = post.to_arviz(shared_dims=False)
     np.testing.assert_array_equal(exported.posterior["b"].sel(b_dim_0="C"), post["b[C]"])
     np.testing.assert_array_equal(exported.posterior["mean"].sel(mean_dim_0=4), post["mean[4]"])
     assert exported.observed_data["total"].sel(total_dim_0=2) == Y[2]
     assert exported.observed_data["some"].sel(some_dim_0=5) == -Y[0]
+    effects = replace(post, _quantities=post._quantities[:2]).to_arviz()
+    np.testing.assert_array_equal(effects.posterior["b"].sel(b_dim_0="C"), post["b[C]"])
+    assert len(arviz.summary(effects)) == 6
 
 
 def test_awkward_names_export_and_arviz_reads_the_result(post, exported):
     ratio = "a/b" if arviz.__version__.startswith("0.") else "a_b"
     np.testing.assert_array_equal(exported.posterior[ratio], post["a/b"])
     np.testing.assert_array_equal(exported.posterior["chain_"].sel(chain_dim="v"), post["chain[v]"])
-    mean = float(arviz.summary(exported, var_names=["a"]).loc["a[B]", "mean"])
+    mean = float(arviz.summary(exported).loc["a[B]", "mean"])
     assert mean == pytest.approx(post["a[B]"].mean(), abs=0.01)
     assert arviz.extract(exported, var_names="a").shape == (3, 4000)
 

@@ -138,3 +138,22 @@ def test_equal_weights_change_nothing_and_unreadable_ones_are_reported():
     table["count"] = table.pop("w")
     with pytest.warns(pj.InferenceWarning, match="unweighted"):
         pj.cross_validate(renaming, table, score=lambda *_: 0.0, folds=folds)
+
+
+def test_masked_and_nullable_values_are_never_taken_as_numbers():
+    fit, hidden = pj.learn.least_squares(X, Y), np.arange(40) == 3
+    assert pj.scores.mse(fit, X, pd.array(Y, "Float64")) == pj.scores.mse(fit, X, Y)
+    classifier = pj.learn.logistic(X, Y > 0, 1.0)
+    for score, result, y in (("mse", fit, Y), ("accuracy", classifier, Y > 0)):
+        with pytest.raises(pj.DataError, match="missing in row 3"):
+            getattr(pj.scores, score)(result, X, np.ma.array(y, mask=hidden))
+    with pytest.raises(pj.DataError, match="shape"):
+        pj.scores.cross_entropy(classifier, X, Y[:5] > 0)
+    draws = np.ma.array(X.reshape(2, 20, 2), mask=np.arange(80).reshape(2, 20, 2) == 0)
+    np.testing.assert_array_equal(pj.ess(draws), [np.nan, pj.ess(draws.data[..., 1])])
+
+
+def test_a_model_is_scored_on_a_labelled_row():
+    fit = fit_counted({"y": Y[:3], "w": np.ones(3), "kept": np.ones(3, bool)})
+    row = pd.Series({"kept": True, "y": 2.0, "w": 1.0})
+    assert pj.scores.mse(fit, row) == pytest.approx((2 - Y[:3].mean()) ** 2)
