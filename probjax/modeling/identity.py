@@ -73,6 +73,9 @@ class Origin:
     def __reduce__(self) -> tuple[Any, ...]:
         return Origin, (self.model, self.fingerprint())
 
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        return self  # Like its model, it cannot change. A copy thus keeps the model as fitted.
+
     def fingerprint(self) -> Fingerprint | None:
         if self._fingerprint is None and self._structure is not None:
             self._fingerprint = fingerprint(self._structure, self._point)

@@ -1,11 +1,20 @@
 """What a model is. The modules that work on one take this; `Model` offers them as methods."""
 
+import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NoReturn, Self
 
-from probjax.modeling.data import describe_shapes
+import numpy as np
+
+from probjax.modeling.data import Matrix, describe_shapes
+from probjax.modeling.groups import Groups
+from probjax.runtime import pickling
+from probjax.runtime.errors import ModelError
+from probjax.runtime.problems import warn
+
+_ARRAYS = (np.ndarray, Groups, Matrix)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,9 +30,63 @@ class ModelRecord:
             object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.function, dict(self.data), dict(self.fixed))
+        """The code is pickled apart, so that a result's numbers come back even if it cannot."""
+        arrays = {name: x for name, x in self.data.items() if isinstance(x, _ARRAYS)}
+        others = {name: None if name in arrays else x for name, x in self.data.items()}
+        code: bytes | _LostFunction
+        try:
+            code = pickling.dumps((self.function, others))
+        except Exception as error:  # A user's objects may refuse with any error.
+            code = _lose(self._name, f"could not be pickled ({error})")
+        return _unpickle, (type(self), self._name, code, arrays, dict(self.fixed))
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        return self
+
+    @property
+    def _name(self) -> str:
+        return getattr(self.function, "__name__", "model")
 
     def __repr__(self) -> str:
         fixed = f", with {', '.join(self.fixed)} fixed" if self.fixed else ""
-        name = getattr(self.function, "__name__", "model")
-        return f"<Model {name}({describe_shapes(self.data)}){fixed}>"
+        return f"<Model {self._name}({describe_shapes(self.data)}){fixed}>"
+
+
+class _LostFunction:
+    """Stands for a model function that did not come through a pickle, and says why if called."""
+
+    def __init__(self, name: str, message: str) -> None:
+        self.__name__ = name
+        self._message = message
+
+    def __call__(self, /, *args: object, **data: object) -> NoReturn:
+        raise ModelError(self._message)
+
+
+def _lose(name: str, cause: str) -> _LostFunction:
+    message = (
+        f"The function of the model {name!r} {cause}. An unpickled result has all its numbers, but "
+        "cannot predict. To give it the model again, use result.save(path) and "
+        "pj.load(path, model)."
+    )
+    warn(message)
+    return _LostFunction(name, message)
+
+
+def _unpickle(
+    cls: type[ModelRecord],
+    name: str,
+    code: bytes | _LostFunction,
+    arrays: dict[str, Any],
+    fixed: dict[str, Any],
+) -> ModelRecord:
+    if isinstance(code, _LostFunction):
+        return cls(code, arrays, fixed)
+    try:
+        function, others = pickle.loads(code)
+    except Exception as error:  # As when its module is gone, or fails as it is imported.
+        return cls(_lose(name, f"could not be unpickled ({error})"), arrays, fixed)
+    return cls(function, others | arrays, fixed)
