@@ -98,7 +98,8 @@ def bayes_rule(prior: Any, log_likelihood: Any) -> np.ndarray:
         The probabilities, in the order of `prior`.
     """
     (weights,) = _columns(prior=(prior, "0 or more"))
-    if isinstance(prior, pd.Series) and not isinstance(prior.index, pd.RangeIndex):
+    is_labelled = isinstance(prior, pd.Series) and not isinstance(prior.index, pd.RangeIndex)
+    if is_labelled and isinstance(log_likelihood, pd.Series | pd.DataFrame):
         log_likelihood = in_order_of(log_likelihood, [None, tuple(prior.index)], "log_likelihood")
     logs = np.atleast_2d(_checked("log_likelihood", log_likelihood, "a number or -inf"))
     if logs.shape[1:] != weights.shape:

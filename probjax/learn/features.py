@@ -27,7 +27,7 @@ def standardize(X: Any, like: Any = None) -> Any:
     values = inputs.read(X)
     if inputs.named and has_columns(X):
         return _table(values, inputs.columns, X)
-    return values.reshape(np.shape(X)) if np.ndim(X) == 1 else values
+    return values.ravel() if np.shape(X) == (values.size,) else values
 
 
 def polynomial_features(X: Any, degree: int = 2, *, interactions: bool = True) -> pd.DataFrame:
@@ -104,8 +104,8 @@ def partial_correlation(X: Any) -> pd.DataFrame:
 
 
 def _as_columns(X: Any) -> dict[Any, Any]:
-    if has_columns(X):
-        return table_columns(X)
+    if has_columns(X):  # A dict of single values is one row.
+        return {name: [x] if np.isscalar(x) else x for name, x in table_columns(X).items()}
     if np.ndim(X) == 2:
         return {f"x{j}": column for j, column in enumerate(np.asarray(unmasked(X)).T)}
     return {getattr(X, "name", None) or "x0": X}

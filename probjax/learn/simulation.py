@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from probjax.learn.base import response
-from probjax.runtime.arrays import as_numbers
+from probjax.runtime.arrays import UserArray, as_numbers
 from probjax.runtime.errors import require_count
 
 
@@ -52,9 +52,16 @@ def wald_power(effect: Any, se: Any, *, alpha: float = 0.05, sides: int = 2) -> 
     """
     from scipy.special import ndtr, ndtri
 
-    effect = as_numbers(effect, "effect")
-    se = as_numbers(se, "se")
+    effect = _labelled_numbers(effect, "effect")
+    se = _labelled_numbers(se, "se")
     if not (0 < alpha < 1 and sides in (1, 2) and np.all(np.greater(se, 0))):
         raise ValueError("wald_power needs se above 0, alpha between 0 and 1, and sides 1 or 2.")
     shift, critical = np.divide(effect, se), -ndtri(alpha / sides)
     return ndtr(shift - critical) + (sides == 2) * ndtr(-shift - critical)
+
+
+def _labelled_numbers(value: UserArray, name: str) -> UserArray:
+    """`as_numbers`, keeping the labels of pandas, such as coefficients' names, for the result."""
+    numbers = as_numbers(value, name)
+    is_labelled = isinstance(value, pd.Series | pd.DataFrame)
+    return type(value)(numbers, *value.axes) if is_labelled else numbers

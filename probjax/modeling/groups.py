@@ -19,7 +19,7 @@ from probjax.modeling.labels import (
 )
 from probjax.program.followed import Followed, follow
 from probjax.program.indexing import PER_GROUP
-from probjax.runtime.arrays import as_series, unmasked
+from probjax.runtime.arrays import as_finite, as_series, unmasked
 from probjax.runtime.errors import DataError, ShapeError, list_rows, list_some
 from probjax.runtime.problems import warn
 
@@ -215,6 +215,9 @@ def _as_labels(labels: Any, name: str) -> Labels:
 
 def _from_column(column: Any, name: str | None) -> Groups:
     if isinstance(column, Groups):
+        if isinstance(column.codes, np.ma.MaskedArray):
+            codes = as_finite(column.codes, name or column.name)
+            column = Groups(_read_only(codes), column.labels, column.name)
         return column if name is None else Groups(column.codes, column.labels, name)
     name = name or str(getattr(column, "name", None) or "groups")
     column = unmasked(column)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from probjax.runtime.arrays import unmasked
 from probjax.runtime.errors import DataError, list_some
 from probjax.runtime.problems import warn
 
@@ -99,12 +100,12 @@ def in_order_of(value: Any, labels: Sequence[Labels | None], name: str) -> Any:
     if len(labels) > 1 and all(labels) and _is_by_cell(value, labels, name):
         cells = tuple(",".join(map(str, cell)) for cell in itertools.product(*labels))  # type: ignore[arg-type]
         keys = [",".join(map(str, k)) if isinstance(k, tuple) else k for k in value.keys()]  # noqa: SIM118
-        entries = np.array([entry for _, entry in value.items()])
+        entries = np.array(unmasked([entry for _, entry in value.items()]))
         matched = entries[_matching(pd.Index(keys), cells, name)]
         return matched.reshape(*map(len, labels), *entries.shape[1:])  # type: ignore[arg-type]
     if isinstance(value, Mapping) and any(labels):
         rows = _matching(pd.Index(list(value), tupleize_cols=False), labels[0], name)
-        parts = list(value.values())
+        parts = unmasked(list(value.values()))
         return np.array([in_order_of(parts[row], labels[1:], name) for row in rows])
     if not isinstance(value, pd.Series | pd.DataFrame):
         return value

@@ -8,7 +8,9 @@
 
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from decimal import Decimal
+from numbers import Real
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -99,8 +101,12 @@ def unmasked(value: UserArray) -> UserArray:
     NumPy drops the masks of arrays in a list, so lists are searched. Anything else stays as it is.
     """
     if isinstance(value, np.ma.MaskedArray):
+        if value.dtype.names:
+            return value  # A structured array, which has a mask for each field, is refused later.
         if not np.ma.is_masked(value):
             return np.asarray(value)
+        if value.dtype.kind in "mM":
+            return value.filled(value.dtype.type("NaT"))
         if not _holds_numbers(value):
             return np.where(value.mask, np.array(None), value.data.astype(object))
         return np.where(value.mask, np.nan, value.data)
@@ -235,9 +241,9 @@ def _column_as_numbers(column: pd.Series, name: str) -> np.ndarray:
     return numbers
 
 
-def _refuse(entries: pd.Series, name: str, kind: str) -> None:
-    others = (entry for entry in entries if not isinstance(entry, int | float))
-    example = next(others, entries.iloc[0])
+def _refuse(entries: pd.Series, name: str, kind: str) -> NoReturn:
+    values = entries.tolist()
+    example = next((x for x in values if not isinstance(x, int | float)), values[0])
     if kind in _LABELS and np.isscalar(example):
         raise DataError(
             f"{name!r} holds text or categories, such as {example!r}, where numbers are needed. "
@@ -250,6 +256,10 @@ def _refuse(entries: pd.Series, name: str, kind: str) -> None:
 
 
 def _as_array(value: UserArray, name: str) -> np.ndarray:
+    if isinstance(value, np.ndarray) and value.dtype.names:
+        raise DataError(
+            f"{name!r} is a structured array. Make it a table: pandas.DataFrame({name})."
+        )
     try:
         return np.asarray(value)
     except DataError:  # `Groups` say for themselves that they are not numbers.
@@ -262,7 +272,12 @@ def _as_array(value: UserArray, name: str) -> np.ndarray:
 
 
 def _kind_of(column: pd.Series) -> str:
-    return pd.api.types.infer_dtype(column.dropna())
+    present = column.dropna()
+    kind = pd.api.types.infer_dtype(present)
+    # pandas calls booleans among numbers mixed, and fractions too.
+    if kind.startswith("mixed") and all(isinstance(x, Real | Decimal | np.bool_) for x in present):
+        return "floating"
+    return kind
 
 
 def _holds_numbers(array: np.ndarray) -> bool:

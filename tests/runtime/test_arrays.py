@@ -1,4 +1,5 @@
 from decimal import Decimal
+from fractions import Fraction
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,6 +22,7 @@ WITH_A_GAP = {
     "NA": [1, pd.NA, 0.0],
     "objects": np.array([1, None, 0]),
     "decimals": [Decimal(1), None, Decimal(0)],
+    "fractions and booleans": np.array([Fraction(1), None, False]),
     **{name: pd.Series([1, None, 0], dtype=name) for name in ("Int8", "Float32", "boolean")},
     "extension array": pd.array([1, None, 0]),
     "polars integers": pl.Series([1, None, 0]),
@@ -70,6 +72,8 @@ def test_a_masked_label_is_missing():
         ([1, "2"], "text or categories, such as '2'"),
         (pd.Series([1, 2], dtype="category"), "text or categories"),
         (np.array(["2020-01-01"], "datetime64[ns]"), "not real numbers"),
+        (np.ma.array(np.ones(2, "datetime64[ns]"), mask=[0, 1]), "not real numbers"),
+        (np.ma.array(np.ones(1, "f8,f8"), mask=[(0, 1)]), "structured array"),
         ([1j], "not real numbers"),
         ({"a": 1}, "not real numbers"),
         ([[1, 2], [3]], "rows of different lengths"),
