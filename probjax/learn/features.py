@@ -27,6 +27,8 @@ def standardize(X: Any, like: Any = None) -> Any:
     values = inputs.read(X)
     if inputs.named and has_columns(X):
         return _table(values, inputs.columns, X)
+    if inputs.named and isinstance(X, pd.Series) and values.shape[1] > 1:  # One row of a table.
+        return pd.Series(values[0], list(inputs.columns), name=X.name)
     return values.ravel() if np.shape(X) == (values.size,) else values
 
 

@@ -106,7 +106,7 @@ def unmasked(value: UserArray) -> UserArray:
         if not np.ma.is_masked(value):
             return np.asarray(value)
         if value.dtype.kind in "mM":
-            return value.filled(value.dtype.type("NaT"))
+            return np.where(value.mask, np.array("NaT", value.dtype), value.data)
         if not _holds_numbers(value):
             return np.where(value.mask, np.array(None), value.data.astype(object))
         return np.where(value.mask, np.nan, value.data)
