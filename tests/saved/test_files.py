@@ -15,7 +15,7 @@ import probjax as pj
 from probjax import learn, nn
 from probjax.learn.base import Result
 from probjax.modeling.analysis import analyse
-from probjax.modeling.observations import observations_of
+from probjax.modeling.observations import observations_of, require_same
 from probjax.runtime import saving, storage
 
 HERE = Path(__file__).parent
@@ -164,7 +164,7 @@ def test_files_with_later_fields_keep_them():
     old, new = (pj.load(HERE / f"{name}.probjax") for name in ("Loo", "Loo_with_observations"))
     with pytest.warns(pj.InferenceWarning, match="pareto_k"):
         assert pj.compare({"old": old, "new": new}).elpd_diff.min() > -0.5
-    assert new._observations == observations_of(analyse(MODEL))
+    require_same(new._observations, observations_of(analyse(MODEL)), ["a", "b"], ordered=True)
     post = pj.load(HERE / "Posterior_with_dimensions.probjax")
     assert post.to_arviz().posterior["mu"].dims[-1] == "g"
     assert pj.load(HERE / "CrossValidation_with_weights.probjax").weights.tolist() == [3, 7, 11]
