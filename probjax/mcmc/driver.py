@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probjax.mcmc.centring import Centring, Density
-from probjax.mcmc.checkpoint import Checkpoint
+from probjax.mcmc.checkpoint import Journal
 from probjax.mcmc.findings import Findings
 from probjax.mcmc.improper import find_improper
 from probjax.mcmc.limits import MOST_R_HAT
@@ -28,6 +28,7 @@ from probjax.modeling.model import Model
 from probjax.modeling.starts import Region
 from probjax.results.diagnostics import mixing
 from probjax.runtime.devices import core_count
+from probjax.runtime.problems import Problem
 from probjax.runtime.progress import ProgressBar, progress_bar
 
 # More threads than cores, so that all chains advance together and none ends up running alone.
@@ -61,24 +62,24 @@ class Run(NamedTuple):
     mixing: np.ndarray  # Of the stored draws.
     modes: tuple[SeparateMode, ...] | None  # None if Ctrl-C came before they were reviewed.
     interrupted: bool
-    checkpoint_failure: str | None = None
+    checkpoint_problems: tuple[Problem, ...] = ()
 
 
 def drive(
-    sampler: Sampler, plan: Plan, model: Model, file: Checkpoint, progress: bool | None
+    sampler: Sampler, plan: Plan, model: Model, journal: Journal, progress: bool | None
 ) -> Run:
     """Warm up and sample. Ctrl-C ends the run early, or is raised if there are no draws yet."""
     threads = _THREADS_A_CORE * core_count()
     with ThreadPoolExecutor(threads) as pool, progress_bar(0, "sampling", progress) as bar:
-        runner = Runner(None if sampler.engine.batch else pool, bar, file, sampler.place)
+        runner = Runner(None if sampler.engine.batch else pool, bar, journal, sampler.place)
         try:
             _compile(sampler, plan, pool)
             aside = replace(sampler, fill=runner.fill)
-            begun = file.snapshot or _warm_up(aside, plan, model, bar)
-            run = _sample(aside, plan, begun, runner, file, bar)
+            begun = journal.snapshot or _warm_up(aside, plan, model, bar)
+            run = _sample(aside, plan, begun, runner, journal, bar)
         finally:
-            file.save()
-    return run._replace(checkpoint_failure=file.failure)
+            journal.save()
+    return run._replace(checkpoint_problems=journal.checkpoint.problems)
 
 
 def _compile(sampler: Sampler, plan: Plan, pool: ThreadPoolExecutor) -> None:
@@ -103,7 +104,7 @@ def _sample(
     plan: Plan,
     begun: Snapshot,
     runner: Runner,
-    file: Checkpoint,
+    journal: Journal,
     bar: ProgressBar,
 ) -> Run:
     """Draw up to each goal in turn, and look at the draws to set the next."""
@@ -118,12 +119,12 @@ def _sample(
             store.aim_for(goal)
             bar.total = bar.n + store.wanted * plan.chains
             while store.wanted:
-                file.advance_to(Snapshot(state, store.contents, findings))
+                journal.advance_to(Snapshot(state, store.contents, findings))
                 state, block = drawing.run(state, min(sampler.engine.page_rows, store.wanted))
                 _keep(sampler, state, block, store)
                 if runner.interrupted:
                     raise KeyboardInterrupt
-            file.advance_to(Snapshot(state, store.contents, findings))
+            journal.advance_to(Snapshot(state, store.contents, findings))
             figures = mixing(store.draws, plan.superchains)
             if findings.improper:
                 break

@@ -44,8 +44,7 @@ def as_posterior(
         count, goal = run.store.count, run.store.contents.goal
         text = f"Sampling was interrupted after {count} of {goal} draws a chain."
         problems = (Problem("interrupted", (), text), *problems)
-    if run.checkpoint_failure:
-        problems = (*problems, Problem("checkpoint", (), run.checkpoint_failure))
+    problems = (*problems, *run.checkpoint_problems)
     info = {
         "device": str(sampler.place),
         "execution": sampler.engine.description,

@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-from probjax.mcmc.checkpoint import Checkpoint
+from probjax.mcmc.checkpoint import Journal
 from probjax.mcmc.engine import Rows, Task
 from probjax.runtime.devices import Place
 from probjax.runtime.progress import ProgressBar
@@ -25,12 +25,12 @@ class Runner:
         self,
         pool: ThreadPoolExecutor | None,
         bar: ProgressBar,
-        checkpoint: Checkpoint,
+        journal: Journal,
         place: Place,
     ) -> None:
         self._pool = pool
         self._bar = bar
-        self._checkpoint = checkpoint
+        self._journal = journal
         self._place = place
         self._seconds_a_turn = _SECONDS_A_FIRST_TURN
         self._turns_a_draw = 1.0
@@ -50,7 +50,7 @@ class Runner:
 
     def fill_until_interrupted(self, tasks: Sequence[Task], rows: Rows, draws: int) -> Rows:
         """Finish a page that the bar expects, or after Ctrl-C return as much as there is."""
-        rows = self._checkpoint.next_page(rows)
+        rows = self._journal.next_page(rows)
         self._bar.update(sum(len(page) - 1 for page in rows))
         seconds_a_task = draws * self._turns_a_draw * self._seconds_a_turn
         jobs: list[Future[None]] = []
@@ -62,8 +62,8 @@ class Runner:
                 for task in tasks:
                     jobs.append(self._pool.submit(self._finish, task, rows, draws, saves=False))
                 while wait(jobs, timeout=SECONDS_A_CALL).not_done:
-                    self._checkpoint.save_if_due()
-                self._checkpoint.save_if_due()
+                    self._journal.save_if_due()
+                self._journal.save_if_due()
         except KeyboardInterrupt:
             self._stop.set()
         for job in jobs:
@@ -71,7 +71,7 @@ class Runner:
         return rows
 
     def _finish(self, task: Task, rows: Rows, draws: int, saves: bool) -> None:
-        """Keep `rows`, which the checkpoint shares, up to date with each call."""
+        """Keep `rows`, which the journal shares, up to date with each call."""
         while min(map(len, before := rows[task.chains])) <= draws and not self.interrupted:
             budget = self._place.agree(1 + SECONDS_A_CALL / self._seconds_a_turn)
             began = time.perf_counter()
@@ -82,4 +82,4 @@ class Runner:
             self._turns_a_draw = turns * len(after) / made
             self._bar.update(made)
             if saves:
-                self._checkpoint.save_if_due()
+                self._journal.save_if_due()

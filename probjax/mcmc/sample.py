@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from probjax.mcmc.centring import as_written
-from probjax.mcmc.checkpoint import Checkpoint
+from probjax.mcmc.checkpoint import Journal
 from probjax.mcmc.driver import Plan, drive
 from probjax.mcmc.engine import Engine
 from probjax.mcmc.result import as_posterior
@@ -132,7 +132,7 @@ def sample(
         "auto_center": auto_center,
         "vectorize": vectorize,
     }
-    file = Checkpoint(checkpoint, structure, settings, place.writes_files)
+    journal = Journal(checkpoint, structure, settings, place.writes_files)
     engine: Engine
     if vectorize:
         engine = VectorizedEngine.build(method.kernel, target, count, place, shard == "rows")
@@ -140,7 +140,7 @@ def sample(
         engine = ThreadedEngine.build(method.kernel, target.layout.size, count)
     placed = place.put(target, shard == "rows")
     sampler = Sampler(placed, method, seed, names, place, engine, target.program.work)
-    run = drive(sampler, plan, model, file, progress)
+    run = drive(sampler, plan, model, journal, progress)
     posterior = as_posterior(run, sampler, plan, model, structure)
     warn_of(posterior.problems)
     return posterior

@@ -1,5 +1,7 @@
 """Neural networks: a network is a mean function, and its loss a distribution's log density."""
 
+from probjax.nn.batchnorm import BatchNorm
+from probjax.nn.dropout import Dropout
 from probjax.nn.images import Conv, MaxPool
 from probjax.nn.language import LanguageModel, Vocabulary, language_model, vocabulary
 from probjax.nn.layers import Dense, Embedding, Flatten, Layer
@@ -8,8 +10,10 @@ from probjax.nn.trained import Trained
 from probjax.nn.training import train
 
 __all__ = [
+    "BatchNorm",
     "Conv",
     "Dense",
+    "Dropout",
     "Embedding",
     "Flatten",
     "LanguageModel",

@@ -1,87 +1,113 @@
-"""How far a training run has come, and the file that it resumes from."""
+"""How far a training run has come, and what its checkpoint holds."""
 
 import hashlib
-import math
-import time
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from probjax.modeling.networks import Network
+from probjax.nn.stateful import LayerState
 from probjax.optimize.minibatch import Epoch
-from probjax.program.core import Program
-from probjax.runtime import SOFTWARE, storage
+from probjax.runtime import storage
+from probjax.runtime.checkpoint import (
+    Checkpoint,
+    Content,
+    leaves_by_path,
+    plain_array,
+    restore_leaves,
+)
 from probjax.runtime.devices import current_place
+from probjax.runtime.keys import is_key
 
 _KIND = "training checkpoint"
 _SECONDS_BETWEEN_WRITES = 10
-RECIPE = "settings of the optimizer, network or loss"  # The part of a job that is a `recipe`.
+_HASHED_BYTES = 1 << 24  # At a time, since the data may be mapped from a file.
+# The part of a job that is a traced step. Files that hold their arrays by position knew it by
+# another name, and so it is not compared with theirs, which was of other operations.
+STEP = "the optimizer, network or loss"
+
+
+class Best(NamedTuple):
+    """The epoch with the lowest validation loss so far; `number` is 0 if there is none."""
+
+    number: int
+    weights: Network
+    layer_state: LayerState | None
 
 
 class Run(NamedTuple):
-    """The latest epoch, the scores of each so far, and the best by validation loss."""
+    """The latest epoch, the scores of each so far, and the best."""
 
     latest: Epoch
     scores: list[dict[str, float]]
-    best_number: int
-    best_weights: Any
+    best: Best
 
 
-class Checkpoint:
-    """A file that belongs to one job. `job` maps the name of each part to its arrays."""
-
-    def __init__(self, path: storage.PathLike, job: dict[str, Any]) -> None:
-        self.path = storage.require_writable(path)
-        self.digests = {name: _digest(part) for name, part in job.items()}
-        self.written = -math.inf
-
-    def resume(self, fresh: Run) -> Run:
-        """The run in the file, or `fresh` if there is no file yet."""
-        if not self.path.exists():
-            return fresh
-        saved = storage.read(self.path, _KIND)
-        known = saved["job"].keys() - ([] if saved["software"] == SOFTWARE else [RECIPE])
-        if other := sorted(name for name in known if self.digests[name] != saved["job"][name]):
-            raise ValueError(
-                f"The checkpoint {str(self.path)!r} is from a run with other {other[0]}."
-                " Repeat that call to resume it, or name another file to start afresh."
-            )
-        like, structure = jax.tree.flatten(_arrays(fresh))
-        leaves = [x.astype(y.dtype) for x, y in zip(saved["arrays"], like, strict=True)]
-        params, memory, best = jax.tree.unflatten(structure, leaves)
-        latest = Epoch(len(saved["scores"]), params, memory)
-        return Run(latest, saved["scores"], saved["best"], best)
-
-    def write(self, run: Run, *, last: bool = False) -> None:
-        """Save the run, unless that was done a moment ago and more is to come."""
-        due = last or time.monotonic() - self.written > _SECONDS_BETWEEN_WRITES
-        if due and current_place().writes_files:
-            arrays = [storable(x) for x in jax.tree.leaves(_arrays(run))]
-            content = {"job": self.digests, "scores": run.scores, "best": run.best_number}
-            storage.write(self.path, _KIND, content | {"arrays": arrays, "software": SOFTWARE})
-            self.written = time.monotonic()
+def open_checkpoint(path: storage.PathLike | None) -> Checkpoint:
+    """The file of a training run; with None, one that keeps nothing."""
+    return Checkpoint(path, _KIND, _SECONDS_BETWEEN_WRITES, current_place().writes_files)
 
 
-def storable(leaf: Any) -> np.ndarray:
-    """The array in a type that NumPy can write, which bfloat16 is not."""
-    array = np.asarray(leaf)
-    return array.astype(np.float32) if array.dtype.kind == "V" else array
+def narrows(file: Checkpoint) -> bool:
+    """False if the file's run began when float64 networks were trained as they came."""
+    return bool(file.saved.get("narrows", not file.saved))
 
 
-def recipe(step: Program) -> list[Any]:
-    """The operations and constants of a traced step: a learning rate is among them."""
-    return [step.digest, *step.constants]
+def resume(file: Checkpoint, job: Mapping[str, object], fresh: Run) -> Run:
+    """The run in the file, or `fresh` if it has none. `job` has the arrays of each of its parts."""
+    if differences := file.claim({name: _digest(part) for name, part in job.items()}, [STEP]):
+        raise file.refusal(differences)
+    if not (saved := file.saved):
+        return fresh
+    like = _state_of(fresh)
+    try:
+        state = restore_leaves(saved.get("state") or _name_the_arrays(saved["arrays"], fresh), like)
+    except LookupError as error:
+        raise file.refusal([f"{STEP} ({error})"]) from None
+    latest = Epoch(
+        number=len(saved["scores"]),
+        params=state["weights"],
+        optimizer_state=state["optimizer"],
+        loss_state=state["layers"],
+    )
+    return Run(latest, saved["scores"], Best(saved["best"], state["best"], state["best layers"]))
 
 
-def _arrays(run: Run) -> Any:
-    return run.latest.params, run.latest.optimizer_state, run.best_weights
+def write(file: Checkpoint, run: Run) -> None:
+    """Save the run, if there is a file."""
+    if file.path is not None:
+        progress = {"scores": run.scores, "best": run.best.number, "narrows": narrows(file)}
+        file.write(progress | {"state": leaves_by_path(_state_of(run))})
 
 
-def _digest(part: Any) -> str:
+def _state_of(run: Run) -> Content:
+    """These keys begin the paths in a file, and so stay for good."""
+    return {
+        "weights": run.latest.params,
+        "optimizer": run.latest.optimizer_state,
+        "layers": run.latest.loss_state,
+        "best": run.best.weights,
+        "best layers": run.best.layer_state,
+    }
+
+
+def _name_the_arrays(arrays: list[np.ndarray], fresh: Run) -> dict[str, np.ndarray]:
+    """The first release kept the arrays of these three parts in one list."""
+    state = _state_of(fresh)
+    parts = [leaves_by_path({part: state[part]}) for part in ("weights", "optimizer", "best")]
+    paths = [path for part in parts for path in part]
+    if len(paths) != len(arrays):
+        raise LookupError(f"it has {len(arrays)} arrays, not {len(paths)}")
+    return dict(zip(paths, arrays, strict=True))
+
+
+def _digest(part: object) -> str:
     digest = hashlib.sha256()
     for leaf in jax.tree.leaves(part):
-        array = np.atleast_1d(leaf)
+        array = np.atleast_1d(plain_array(leaf) if is_key(leaf) else leaf)
         digest.update(f"{array.dtype}{array.shape}".encode())
-        for piece in np.array_split(array, 1 + (array.nbytes >> 24)):
+        for piece in np.array_split(array, 1 + array.nbytes // _HASHED_BYTES):
             digest.update(piece.tobytes())
     return digest.hexdigest()

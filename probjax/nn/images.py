@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from probjax.nn.layers import Activation, Layer, initial_weights
+from probjax.nn.layers import Activation, Layer, as_float, initial_weights
 from probjax.runtime.devices import current_place
 from probjax.runtime.errors import ShapeError, require_count
 
@@ -95,7 +95,7 @@ class MaxPool(Layer):
         if x.ndim != 4:
             raise ShapeError(f"{self!r} takes rows of (height, width, channel), not {x.shape[1:]}.")
         _require_room(self, x.shape[1:3], (size, size))
-        x = x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(np.float32)
+        x = as_float(x)
         if not _on_cpu():
             window, strides = (1, size, size, 1), (1, stride, stride, 1)
             return lax.reduce_window(x, -np.inf, lax.max, window, strides, "VALID")

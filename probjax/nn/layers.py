@@ -9,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax.modeling.networks import apply_to_rows, is_weight
-from probjax.nn.rows import as_rows, in_batches
+from probjax.modeling.networks import Network, apply_to_rows, is_weight, only_weights
+from probjax.nn.activations import find_lambdas, name_lambdas
+from probjax.nn.forward import current_pass
+from probjax.nn.rows import as_batch, in_batches
 from probjax.runtime.errors import DataError, ModelError, ShapeError, list_rows, require_count
 from probjax.runtime.pytree import Pytree
 
@@ -20,6 +22,10 @@ class Layer(Pytree):
 
     def __call__(self, x: Any) -> Any:
         """The outputs for a batch: checked, compiled and in pieces, unless JAX is tracing."""
+        if type(x) is type(self) and not any(map(is_weight, jax.tree.leaves(self))):
+            return (
+                self  # A tree of labels. `optax.partition` takes it for a function, and calls it.
+            )
         return self._run(type(self).apply, x)
 
     def apply(self, x: Array) -> Array:
@@ -32,14 +38,24 @@ class Layer(Pytree):
     @property
     def weight_count(self) -> int:
         """How many numbers training adjusts, biases included."""
-        return sum(leaf.size for leaf in jax.tree.leaves(self) if is_weight(leaf))
+        return _count_weights(self)
 
     def _run(self, method: Callable[[Any, Array], Any], x: Any) -> Any:
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((self, x))):
+        is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((self, x)))
+        if is_traced or current_pass() is not None:
             return method(self, jnp.asarray(x))
-        x = as_rows("X", x)
+        x = as_batch(x, "X")
         self._check(x)
         return in_batches(method, self, x)(self, x)
+
+
+def _count_weights(tree: object) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(only_weights(tree)))
+
+
+def as_float(x: Array) -> Array:
+    """Integers and booleans as float32; floats as they are."""
+    return x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(np.float32)
 
 
 def initial_weights(shape: tuple[int, ...], seed: int, dtype: Any) -> tuple[Any, Any]:
@@ -118,21 +134,23 @@ class Activation(Layer):
 class Foreign(Layer):
     """Another library's callable pytree, `module`, as a layer. It shows the module's attributes."""
 
+    _settings = ("_rest",)
+
     def __init__(self, module: Any) -> None:
-        leaves, structure = jax.tree.flatten(module)
-        self._arrays = [x if isinstance(x, jax.Array | np.ndarray) else None for x in leaves]
-        rest = tuple(None if isinstance(x, jax.Array | np.ndarray) else x for x in leaves)
-        self._static = structure, rest
+        # The arrays stay in the module's own tree, so that their paths keep its names.
+        self._arrays = jax.tree.map(lambda x: x if _is_array(x) else None, module)
+        leaves = jax.tree.leaves(module, is_leaf=_is_none)
+        self._rest = tuple(None if _is_array(x) else x for x in leaves)
 
     @property
     def module(self) -> Any:
         """The pytree itself."""
-        structure, rest = self._static
-        pairs = zip(self._arrays, rest, strict=True)
+        arrays, structure = jax.tree.flatten(self._arrays, is_leaf=_is_none)
+        pairs = zip(arrays, self._rest, strict=True)
         return jax.tree.unflatten(structure, [b if a is None else a for a, b in pairs])
 
     def apply(self, x: Array) -> Array:
-        weights: list[Any] = [leaf for leaf in self._arrays if is_weight(leaf)]
+        weights = jax.tree.leaves(only_weights(self))
         x = x.astype(weights[0].dtype) if weights and is_weight(x) else x
         return apply_to_rows(self.module, x)
 
@@ -141,8 +159,23 @@ class Foreign(Layer):
             raise AttributeError(name)
         return getattr(self.module, name)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle_foreign, (name_lambdas(self.module),)
+
     def __repr__(self) -> str:
         return type(self.module).__name__
+
+
+def _unpickle_foreign(module: Network) -> Foreign:
+    return Foreign(find_lambdas(module))
+
+
+def _is_array(leaf: object) -> bool:
+    return isinstance(leaf, jax.Array | np.ndarray)
+
+
+def _is_none(node: object) -> bool:
+    return node is None
 
 
 def as_layer(item: Any) -> Layer:
@@ -151,7 +184,7 @@ def as_layer(item: Any) -> Layer:
         raise ModelError(f"Expected a layer, such as pj.nn.Flatten(), or a function, not {item!r}.")
     if not isinstance(item, Layer):
         return Activation(item) if jax.tree_util.all_leaves([item]) else Foreign(item)
-    if item.weight_count < sum(x.size for x in jax.tree.leaves(vars(item)) if is_weight(x)):
+    if item.weight_count < _count_weights(vars(item)):
         raise ModelError(
             f"An attribute of {type(item).__name__} mixes weights with functions or settings, so "
             "they would never be trained. Wrap it in pj.nn.Sequential, or keep the two apart."

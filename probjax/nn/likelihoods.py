@@ -7,10 +7,18 @@ import numpy as np
 from jax import Array
 
 from probjax.distributions import Bernoulli, Categorical, Distribution, Normal
-from probjax.modeling.data import as_series, bind, is_table, table_columns
+from probjax.modeling.data import bind
 from probjax.modeling.groups import Groups
 from probjax.modeling.terms import Observation
-from probjax.nn.rows import as_rows
+from probjax.nn.rows import as_batch
+from probjax.runtime.arrays import (
+    ColumnNames,
+    UserArray,
+    as_series,
+    has_columns,
+    table_columns,
+    unmasked,
+)
 from probjax.runtime.errors import DataError, ModelError, ShapeError, list_rows, list_some, suggest
 
 NAMES = ("categorical", "bernoulli", "normal")
@@ -49,18 +57,25 @@ def row_losses(likelihood: Likelihood, outputs: Array, y: Array) -> Array:
 
 
 def as_responses(
-    name: str, y: Any, likelihood: Likelihood, labels: Labels = None
+    name: str, y: UserArray, likelihood: Likelihood, labels: Labels, columns: ColumnNames | None
 ) -> tuple[np.ndarray, Labels]:
-    """The responses as numbers, and their labels if they were text. `labels` fixes the coding."""
-    if is_table(y) and len(y.columns) == 1:
+    """The responses as numbers, and their labels if they were text.
+
+    `labels` fixes the coding, and `columns` the order of a table of several responses.
+    """
+    if has_columns(y):
+        if len(table_columns(y)) != 1:
+            return as_batch(y, name, columns), None
         [y] = table_columns(y).values()
+    y = unmasked(y)
     if likelihood == "categorical" and np.shape(y)[1:] == (1,):
         y = np.asarray(y)[:, 0]
     if labels is not None and not isinstance(y, Groups):
         y = as_series(y).astype("category")
-    y = bind(name, y) if np.ndim(y.codes if isinstance(y, Groups) else y) == 1 else y
+    if np.ndim(y.codes if isinstance(y, Groups) else y) == 1:
+        y = bind(name, list(y) if isinstance(y, tuple) else y)
     if not isinstance(y, Groups) or likelihood == "normal":
-        return as_rows(name, y), None
+        return as_batch(y, name), None
     codes = {label: code for code, label in enumerate(labels or y.labels)}
     if unseen := [repr(label) for label in y.labels if label not in codes]:
         raise DataError(f"{name} has labels that the training data lack: {list_some(unseen)}.")

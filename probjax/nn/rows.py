@@ -1,49 +1,34 @@
 """Users' features as arrays of rows, and functions applied to them a batch at a time."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-from probjax.modeling.data import Matrix, bind, describe_gaps, is_table, pick_columns
-from probjax.modeling.groups import Groups
 from probjax.program.core import Program, trace
+from probjax.runtime.arrays import ColumnNames, UserArray, as_rows, has_columns
 from probjax.runtime.compiling import compiled
-from probjax.runtime.errors import DataError, list_rows
+from probjax.runtime.errors import DataError
 
 # Batches of about this many inputs keep a small network's activations in the cache.
 _BATCH_NUMBERS = 1 << 16
-_CHECKED_NUMBERS = 1 << 22
+_WIDEST = {"b": np.bool_, "i": np.int64, "u": np.int64}
 
 
-def as_rows(name: str, value: Any, columns: tuple[Any, ...] | None = None) -> np.ndarray:
-    """Finite numbers, with a row on each first index. A table gives its `columns`, by name.
+def as_batch(value: UserArray, name: str, columns: ColumnNames | None = None) -> np.ndarray:
+    """`as_rows`, with at least one row, in a type that JAX takes.
 
-    An array is neither copied nor widened, since it may be large or mapped from a file.
+    An array is neither copied nor widened, since it may be large or mapped from a file. Anything
+    else is widened, so that the types of a table's columns change no result and no checkpoint.
     """
-    if columns is not None and is_table(value):
-        value = value[list(pick_columns(value, columns, name))]
-    plain = isinstance(value, np.ndarray | jax.Array) and value.dtype.kind in "biuf"
-    if not plain or np.ma.isMaskedArray(value):
-        value = bind(name, list(value) if isinstance(value, tuple) else value)
-    if isinstance(value, Groups):
-        value.refuse_as_numbers()
-    rows = np.asarray(value)
+    rows = as_rows(value, name, columns)
     if rows.ndim == 0 or rows.size == 0:
         raise DataError(f"{name} must be an array or a table with rows, not {rows!r:.60}.")
-    if rows.dtype.kind == "f":
-        pieces = np.array_split(rows, math.ceil(rows.size / _CHECKED_NUMBERS))
-        gaps = np.concatenate([~np.isfinite(p).all(tuple(range(1, p.ndim))) for p in pieces])
-        if gaps.any():
-            where = f"{name!r} in {list_rows(gaps)}"
-            if isinstance(value, Matrix):
-                where = describe_gaps(name, value, lambda x: ~np.isfinite(x))
-            raise DataError(
-                f"Values are missing (NaN) or infinite: {where}. Drop or fill in those rows."
-            )
-    return rows.astype(rows.dtype.newbyteorder("="), copy=False)
+    if isinstance(value, np.ndarray | jax.Array) and not np.ma.isMaskedArray(value):
+        return rows.astype(rows.dtype.newbyteorder("="), copy=False)
+    dtype = np.float64 if has_columns(value) else _WIDEST.get(rows.dtype.kind, np.float64)
+    return np.ascontiguousarray(rows, dtype)
 
 
 def in_batches(function: Callable[..., Any], params: Any, *arrays: np.ndarray) -> Any:

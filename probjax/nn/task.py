@@ -7,24 +7,30 @@ import jax
 import numpy as np
 from jax import Array
 
-from probjax.modeling.data import is_table
-from probjax.modeling.networks import is_weight, split_weights, takes_batches
+from probjax.modeling.networks import Network, is_weight, only_weights, split_weights, takes_batches
 from probjax.nn import likelihoods
 from probjax.nn.layers import Foreign, as_layer
-from probjax.nn.rows import as_rows, in_batches
+from probjax.nn.rows import as_batch, in_batches
+from probjax.nn.stateful import Batch, LayerState, running_moments, stateful_loss, with_moments
+from probjax.optimize.minibatch import Loss
+from probjax.runtime.arrays import column_names
 from probjax.runtime.errors import DataError, ShapeError, list_rows
 
 Rows = tuple[np.ndarray, np.ndarray]
+Fitted = tuple[Network, LayerState | None]  # The weights, and any running statistics with them.
 
 
 class Task:
     """Raises for any fault in the data. `validation` is None, `(X, y)` or a share of the rows."""
 
     def __init__(self, network: Any, X: Any, y: Any, likelihood: Any, validation: Any, seed: int):
-        split_weights(network)
-        self.layer, self.likelihood = as_layer(network), likelihoods.require_likelihood(likelihood)
-        self.weights, self._rebuild = split_weights(self.layer)
-        self.columns = tuple(X.columns) if is_table(X) else None
+        self.layer = as_layer(network)
+        self.likelihood = likelihoods.require_likelihood(likelihood)
+        self.weights = only_weights(network)
+        """In the tree of the network as the user gave it, which is what an optimiser sees."""
+        _, self._with_leaves = split_weights(self.layer)
+        self.columns = column_names(X)
+        self._response_columns = column_names(y)
         self.labels: likelihoods.Labels = None
         self.training = self._checked("{}", X, y)
         self.validation: Rows | None = None
@@ -32,29 +38,27 @@ class Task:
             self.validation = self._checked("the validation {}", *validation)
         elif validation is not None:
             self.training, self.validation = _hold_out(self.training, validation, seed)
+        stateful = stateful_loss(self._row_losses, self._rebuild, self.weights, self.training, seed)
+        self.loss: Loss = stateful or self._plain_loss
+        """Minus the log-likelihood of each row, in training."""
+        self.layer_state: LayerState | None = None
+        """Before the first step; None for a network with neither dropout nor batch norm."""
+        if stateful is not None:
+            self.layer_state = LayerState(np.zeros((), np.uint32), running_moments(self.layer))
 
-    def loss(self, weights: Any, batch: Any) -> Array:
-        """Minus the log-likelihood of each row."""
-        return likelihoods.row_losses(self.likelihood, self._rebuild(weights)(batch[0]), batch[1])
-
-    def squared_weights(self, weights: Any) -> Any:
+    def squared_weights(self, weights: Network) -> Array | int:
         """Their sum, less the biases: vectors, and anything of that name."""
-        network = jax.tree.map(
-            lambda node: node.module if isinstance(node, Foreign) else node,
-            self._rebuild(weights),
-            is_leaf=lambda node: isinstance(node, Foreign),
-        )
         return sum(
             (leaf**2).sum()
-            for path, leaf in jax.tree.leaves_with_path(network)
-            if is_weight(leaf) and leaf.ndim > 1 and "bias" not in jax.tree_util.keystr(path[-1:])
+            for path, leaf in jax.tree.leaves_with_path(weights)
+            if leaf.ndim > 1 and "bias" not in jax.tree_util.keystr(path[-1:])
         )
 
-    def validator(self) -> Callable[[Any], dict[str, float]]:
-        """The function from weights to their mean scores on the validation rows."""
+    def validator(self) -> Callable[[Fitted], dict[str, float]]:
+        """The function that gives the mean scores on the validation rows."""
 
-        def scores(weights: Any, X: Array, y: Array) -> dict[str, Array]:
-            outputs = self._rebuild(weights)(X)
+        def scores(fitted: Fitted, X: Array, y: Array) -> dict[str, Array]:
+            outputs = self._rebuild(*fitted)(X)
             found = {"validation_loss": likelihoods.row_losses(self.likelihood, outputs, y)}
             if self.likelihood in ("categorical", "bernoulli"):
                 guess = likelihoods.most_probable(self.likelihood, outputs, y.ndim == 1)
@@ -62,33 +66,46 @@ class Task:
             return found
 
         if (rows := self.validation) is None:
-            return lambda weights: {}
-        run = in_batches(scores, self.weights, *rows)
-        return lambda weights: {
+            return lambda fitted: {}
+        run = in_batches(scores, (self.weights, self.layer_state), *rows)
+        return lambda fitted: {
             name: float(run_scores.mean(dtype=float))
-            for name, run_scores in sorted(run(weights, *rows).items(), reverse=True)
+            for name, run_scores in sorted(run(fitted, *rows).items(), reverse=True)
         }
 
-    def network(self, weights: Any) -> Any:
-        """The network with these weights, of the user's own type if that takes batches."""
-        layer = self._rebuild(jax.device_put(weights))
+    def network(self, fitted: Fitted) -> Network:
+        """The network with these arrays, of the user's own type if that takes batches."""
+        layer = self._rebuild(*jax.device_put(fitted))
         X = self.training[0][:1]
-        X = X.astype(self.weights[0].dtype) if is_weight(X) else X
+        X = X.astype(jax.tree.leaves(self.weights)[0].dtype) if is_weight(X) else X
         unwrap = isinstance(layer, Foreign) and takes_batches(layer.module, X)
         return layer.module if unwrap else layer
 
-    def scale(self, weights: Any) -> Any:
+    def scale(self, fitted: Fitted) -> np.ndarray | None:
         """The normal likelihood's maximum-likelihood scale for each output."""
         if self.likelihood != "normal":
             return None
         X, y = self.training
-        errors = self._rebuild(weights)(X).reshape(y.shape) - y.astype(float)
+        errors = self._rebuild(*fitted)(X).reshape(y.shape) - y.astype(float)
         return np.sqrt(np.mean(errors**2, axis=0))
+
+    def _rebuild(self, weights: Network, state: LayerState | None = None) -> Network:
+        layer = self._with_leaves(jax.tree.leaves(weights))
+        return layer if state is None else with_moments(layer, state.running)
+
+    def _plain_loss(self, weights: Network, batch: Batch) -> Array:
+        return self._row_losses(self._rebuild(weights), batch)
+
+    def _row_losses(self, layer: Network, batch: Batch) -> Array:
+        X, y = batch
+        return likelihoods.row_losses(self.likelihood, layer(X), y)
 
     def _checked(self, role: str, X: Any, y: Any) -> Rows:
         X_name, y_name, first = role.format("X"), role.format("y"), role == "{}"
-        X = as_rows(X_name, X, self.columns)
-        y, labels = likelihoods.as_responses(y_name, y, self.likelihood, self.labels)
+        X = as_batch(X, X_name, self.columns)
+        y, labels = likelihoods.as_responses(
+            y_name, y, self.likelihood, self.labels, self._response_columns
+        )
         if not first and labels != self.labels:
             raise DataError(f"{y_name} holds text or categories, but y holds numbers.")
         self.labels = labels
@@ -102,7 +119,7 @@ class Task:
         if isinstance(self.likelihood, str):
             likelihoods.check_responses(y_name, y, labels, self.likelihood, outputs.shape[1:])
             return X, y.astype(np.int32 if self.likelihood == "categorical" else outputs.dtype)
-        jax.eval_shape(self.loss, self.weights, (probe, y))
+        jax.eval_shape(lambda batch: self._row_losses(self.layer, batch), (probe, y))
         inside = in_batches(self._in_support, self.weights, X, y)(self.weights, X, y)
         if not inside.all():
             raise DataError(f"The likelihood rules out {y_name} in {list_rows(~inside)}.")

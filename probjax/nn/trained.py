@@ -1,34 +1,23 @@
-"""A trained network, and its form in a file."""
+"""A trained network."""
 
 from dataclasses import dataclass
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
 from probjax.distributions import Distribution
 from probjax.modeling.networks import split_weights, takes_batches
-from probjax.nn.checkpoints import storable
-from probjax.nn.images import Conv, MaxPool
-from probjax.nn.layers import Activation, Dense, Embedding, Flatten, Foreign, Layer, as_layer
+from probjax.nn.activations import find_lambdas, name_lambdas
+from probjax.nn.files import network_content, network_from
+from probjax.nn.layers import as_layer
 from probjax.nn.likelihoods import Labels, Likelihood, distribution, most_probable
-from probjax.nn.networks import Residual, Sequential
-from probjax.nn.rows import as_rows
-from probjax.runtime.errors import ModelError, ShapeError
+from probjax.nn.rows import as_batch
+from probjax.runtime.errors import ModelError
 from probjax.runtime.problems import Problem
 from probjax.runtime.saving import Content, Storable
-
-# A file names its layers and their attributes, so neither may be renamed.
-_LAYERS: dict[str, Any] = {
-    cls.__name__: cls
-    for cls in (Activation, Conv, Dense, Embedding, Flatten, MaxPool, Residual, Sequential)
-}
-_ACTIVATIONS = (
-    "celu elu gelu glu hard_sigmoid hard_silu hard_tanh identity leaky_relu log_sigmoid "
-    "log_softmax mish relu relu6 selu sigmoid silu soft_sign softmax softplus sparse_plus "
-    "sparse_sigmoid squareplus standardize tanh"
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,19 +42,34 @@ class Trained(Storable):
     device: str
     """Where it was trained."""
 
+    @property
+    def dtype(self) -> np.dtype:
+        """The type of float that the weights were trained in; of several, the widest."""
+        return jnp.result_type(*split_weights(self.network)[0])
+
     def predict(self, X: Any) -> Distribution:
-        """The distribution of each row's response."""
+        """The distribution of each row's response.
+
+        Args:
+            X: Rows of features, or one row. A table, a Series or a dict is matched with the
+                training data's columns by name.
+        """
         return distribution(self.likelihood, self._outputs(X), self._scalar, self.scale)
 
     def classify(self, X: Any) -> np.ndarray:
-        """Each row's most probable label."""
+        """Each row's most probable label.
+
+        Args:
+            X: As for `predict`.
+        """
         if self.likelihood not in ("categorical", "bernoulli"):
             raise ValueError("classify needs the categorical or Bernoulli likelihood; use predict.")
         codes = most_probable(self.likelihood, self._outputs(X), self._scalar).astype(int)
         return codes if self.labels is None else pd.Index(self.labels).to_numpy()[codes]
 
     def _outputs(self, X: Any) -> np.ndarray:
-        layer, X = as_layer(self.network), as_rows("X", X, self.columns)
+        layer = as_layer(self.network)
+        X = as_batch(X, "X", self.columns)
         if X.ndim == 1 and not takes_batches(layer, X):  # A single row.
             X = X[None]
         return layer(X)
@@ -76,11 +80,17 @@ class Trained(Storable):
         title = f"Trained({as_layer(self.network).weight_count:,} weights, epoch {self.epoch}"
         return "\n".join([f"{title}{figures})", *map(str, self.problems)])
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"network": name_lambdas(self.network)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, network=find_lambdas(state["network"]))
+
     def _to_content(self) -> Content:
         content = super()._to_content()
         content["_scalar"] = content.pop("scalar")  # As the first release spelt it.
         return content | {
-            "network": _network_content(self.network),
+            "network": network_content(self.network),
             "likelihood": None if callable(self.likelihood) else self.likelihood,
             "history": {name: column.to_numpy() for name, column in self.history.items()},
         }
@@ -96,35 +106,12 @@ class Trained(Storable):
                 "likelihood function, or both: model=network, or model=(network, likelihood)."
             )
         content = content | {
-            "network": _network_from(content["network"], template),
+            "network": network_from(content["network"], template),
             "likelihood": likelihood,
             "history": history_table(content["history"]),
         }
         content["scalar"] = content.pop("_scalar")
         return super()._from_content(content, model)
-
-
-def _network_content(network: Any) -> Content:
-    """Plain values for a file. Where the code is the user's own, only the arrays are kept."""
-    try:
-        return {"layers": _describe(network)}
-    except LookupError:
-        return {
-            "arrays": [storable(leaf) for leaf in jax.tree.leaves(as_layer(network))],
-            "wrapped": isinstance(network, Foreign),
-        }
-
-
-def _network_from(saved: Content, template: Any) -> Any:
-    """The reverse of `_network_content`. `template` gives what the file cannot hold."""
-    if "layers" in saved:
-        return _rebuild(saved["layers"])
-    leaves, structure = jax.tree.flatten(as_layer(template))
-    ours, theirs = ([np.shape(x) for x in arrays] for arrays in (saved["arrays"], leaves))
-    if ours != theirs:
-        raise ShapeError(f"The saved arrays have shapes {ours}, but model= has {theirs}.")
-    layer = jax.tree.unflatten(structure, jax.device_put(saved["arrays"]))
-    return layer.module if isinstance(layer, Foreign) and not saved["wrapped"] else layer
 
 
 def history_table(curves: dict[str, Any]) -> pd.DataFrame:
@@ -142,31 +129,3 @@ def _read_template(template: Any) -> tuple[Any, Any]:
         return None, template
     split_weights(template)
     return template, None
-
-
-def _describe(layer: Any) -> tuple[str, dict[str, Any]]:
-    if _LAYERS.get(type(layer).__name__) is not type(layer):
-        raise LookupError(layer)
-    fields = dict(vars(layer))
-    if isinstance(layer, Sequential):
-        fields["layers"] = [_describe(inner) for inner in layer.layers]
-    if isinstance(layer, Activation):
-        fields["function"] = {id(f): name for name, f in _activations().items()}[id(layer.function)]
-    return type(layer).__name__, fields
-
-
-def _rebuild(description: tuple[str, dict[str, Any]]) -> Layer:
-    name, fields = description
-    if name not in _LAYERS or fields.get("function", "relu") not in _activations():
-        raise ValueError(f"The file has a layer, {name}, that this version of probjax lacks.")
-    if "layers" in fields:
-        return _LAYERS[name](*map(_rebuild, fields["layers"]))
-    if "function" in fields:
-        return Activation(_activations()[fields["function"]])
-    dynamic = tuple(key for key in ("weight", "bias") if key in fields)
-    static = tuple(item for item in fields.items() if item[0] not in dynamic)
-    return _LAYERS[name]._unflatten((dynamic, static), [fields[key] for key in dynamic])
-
-
-def _activations() -> dict[str, Any]:
-    return {name: getattr(jax.nn, name) for name in _ACTIVATIONS.split()}

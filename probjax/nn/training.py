@@ -6,21 +6,26 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import DTypeLike
 
-from probjax.nn.checkpoints import RECIPE, Checkpoint, Run, recipe
+from probjax.modeling.networks import Network, split_weights
+from probjax.nn import checkpoints
+from probjax.nn.checkpoints import Best, Run
 from probjax.nn.likelihoods import Likelihood
-from probjax.nn.task import Task
+from probjax.nn.precision import in_type, narrowed
+from probjax.nn.task import Fitted, Task
 from probjax.nn.trained import Trained, history_table
 from probjax.optimize import minibatch
+from probjax.runtime.checkpoint import Checkpoint
 from probjax.runtime.devices import find_place, running_on
 from probjax.runtime.errors import require_count
 from probjax.runtime.problems import Problem, warn_of
-from probjax.runtime.progress import progress_bar
+from probjax.runtime.progress import ProgressBar, progress_bar
 from probjax.runtime.storage import PathLike
 
 
 def train(
-    network: Any,
+    network: Network,
     X: Any,
     y: Any,
     *,
@@ -35,15 +40,33 @@ def train(
     checkpoint: PathLike | None = None,
     device: Any = None,
     progress: bool | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Trained:
     """Minimise the mean of `-log_prob(y)`, plus `weight_decay` times the sum of squared weights.
 
-    `network` is any callable pytree. `likelihood` is "categorical", "bernoulli", "normal" or a
-    function from a batch of outputs to a distribution. `optimizer` is any of optax's; Adam at 0.001
-    by default. `validation` is `(X, y)` or a share of the rows to hold out. With `patience`,
-    training stops that many epochs after the lowest validation loss, and returns that epoch.
-    Repeating a call with the same `checkpoint` file resumes it, also with more `epochs`.
-    `device` is "cpu", "gpu", a JAX device, or several (a list, or "all") to share each batch among.
+    Args:
+        network: Any callable pytree, such as `pj.nn.mlp(...)` or an Equinox module.
+        X: The features, with a row for each case: an array, a table or a dict of columns.
+        y: The responses. Classes are codes from 0, text or categories.
+        likelihood: "categorical", "bernoulli", "normal", or a function from a batch of outputs
+            to a distribution.
+        optimizer: Any of optax's; by default Adam at 0.001. It sees the network's own tree, with
+            None for each leaf that is not a weight.
+        epochs: How many passes to make through the rows.
+        batch_size: How many rows each step takes.
+        validation: `(X, y)`, or a share of the rows to hold out.
+        weight_decay: The penalty's multiplier. Biases and other vectors are exempt.
+        patience: Stop this many epochs after the lowest validation loss, and return that epoch.
+        seed: Fixes the rows' order, the rows held out and the dropout masks.
+        checkpoint: A file to keep progress in. Repeating the call resumes from it, also with
+            more `epochs`.
+        device: "cpu", "gpu", a JAX device, or several (a list, or "all") to share each batch.
+        progress: Whether to show a bar; by default, once training has taken two seconds.
+        dtype: The type to train all the weights in, such as "float64". By default each keeps its
+            own, except that another library's float64 JAX arrays become float32.
+
+    Returns:
+        The trained network, with its learning curves and any `problems`.
     """
     import optax
 
@@ -61,21 +84,26 @@ def train(
     def work() -> float:
         return batch_size * sum(map(np.size, jax.tree.leaves(network)))
 
+    split_weights(network)  # Refuses what is not a network.
     with running_on(place := find_place(device, work)):
+        file = checkpoints.open_checkpoint(checkpoint)
+        if dtype is not None:
+            network = in_type(network, dtype)
+        elif checkpoints.narrows(file):
+            network = narrowed(network)
         task = Task(network, X, y, likelihood, validation, seed)
-        run = Run(minibatch.begin(task.weights, optimizer), [], 0, task.weights)
-        file = None
+        run = Run(_begin(task, optimizer), [], Best(0, task.weights, task.layer_state))
         if checkpoint is not None:
             batch = tuple(column[:batch_size] for column in task.training)
             step = minibatch.stage_step(task.loss, penalty, optimizer, run.latest, batch)
             job = {
                 "data": (task.training, task.validation),
-                "starting weights": task.weights,
+                "starting weights": (task.weights, task.layer_state),
                 "settings": (batch_size, str(seed)),
-                RECIPE: recipe(step),
+                # A learning rate is among the constants, or in the state, as a key is.
+                checkpoints.STEP: (step.digest, step.constants, run.latest.optimizer_state),
             }
-            file = Checkpoint(checkpoint, job)
-            run = file.resume(run)
+            run = checkpoints.resume(file, job, run)
             if run.latest.number > epochs:
                 raise ValueError(f"The checkpoint is past epoch {epochs}, at {run.latest.number}.")
         rows = len(task.training[0])
@@ -91,56 +119,68 @@ def train(
                 advance=bar.update,
             )
             run, problems = _follow(path, run, task.validator(), epochs, patience, file, bar)
-        stop_early = patience is not None and run.best_number > 0
-        weights = run.best_weights if stop_early else run.latest.params
+        last = Best(len(run.scores), run.latest.params, run.latest.loss_state)
+        chosen = run.best if patience is not None and run.best.number > 0 else last
+        fitted = chosen.weights, chosen.layer_state
         names = run.scores[0] if run.scores else ["loss"]
         trained = Trained(
-            network=task.network(weights),
+            network=task.network(fitted),
             likelihood=task.likelihood,
             history=history_table({name: [row[name] for row in run.scores] for name in names}),
-            epoch=run.best_number if stop_early else len(run.scores),
-            problems=problems,
+            epoch=chosen.number,
+            problems=(*problems, *file.problems),
             labels=task.labels,
             columns=task.columns,
             _scalar=task.training[1].ndim == 1,
-            scale=task.scale(weights),
+            scale=task.scale(fitted),
             device=str(place),
         )
-    warn_of(problems)
+    warn_of(trained.problems)
     return trained
+
+
+def _begin(task: Task, optimizer: Any) -> minibatch.Epoch:
+    try:
+        return minibatch.begin(task.weights, optimizer, task.layer_state)
+    except (TypeError, ValueError, AttributeError) as error:
+        error.add_note(
+            "The optimizer was given the network's own tree, with None for each leaf that is not a "
+            "weight. Masks and labels must be trees of that form, or functions that make them. "
+            "optax.partition calls labels held in an Equinox module: give it `lambda _: labels`."
+        )
+        raise
 
 
 def _follow(
     path: Iterator[minibatch.Epoch],
     run: Run,
-    validate: Callable[[Any], dict[str, float]],
+    validate: Callable[[Fitted], dict[str, float]],
     epochs: int,
     patience: int | None,
-    file: Checkpoint | None,
-    bar: Any,
+    file: Checkpoint,
+    bar: ProgressBar,
 ) -> tuple[Run, tuple[Problem, ...]]:
     """Take epochs from `path` until there is a reason to stop."""
     problems: tuple[Problem, ...] = ()
     try:
-        while len(run.scores) < min(epochs, run.best_number + (patience or epochs)):
+        while len(run.scores) < min(epochs, run.best.number + (patience or epochs)):
             epoch = next(path)
             if epoch.failed_step is not None:
                 return run._replace(latest=epoch), (_not_finite(epoch),)
-            scores = {"loss": epoch.loss, **validate(epoch.params)}
-            lowest = run.scores[run.best_number - 1] if run.best_number else {}
+            scores = {"loss": epoch.loss, **validate((epoch.params, epoch.loss_state))}
+            lowest = run.scores[run.best.number - 1] if run.best.number else {}
             better = scores.get("validation_loss", np.nan) < lowest.get("validation_loss", np.inf)
-            best = (epoch.number, epoch.params) if better else (run.best_number, run.best_weights)
-            run = Run(epoch, [*run.scores, scores], *best)
+            best = Best(epoch.number, epoch.params, epoch.loss_state) if better else run.best
+            run = Run(epoch, [*run.scores, scores], best)
             bar.set_postfix({"epoch": epoch.number, **scores}, refresh=False)
-            if file:
-                file.write(run)
+            if file.due or epoch.number == 1:
+                checkpoints.write(file, run)
     except KeyboardInterrupt:
         if not run.scores:
             raise
         message = f"Training was interrupted after {len(run.scores)} of {epochs} epochs."
         problems = (Problem("interrupted", (), message),)
-    if file:
-        file.write(run, last=True)
+    checkpoints.write(file, run)
     return run, problems
 
 

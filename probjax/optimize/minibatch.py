@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.sharding import Sharding
 
 from probjax.program.core import Program, trace
 from probjax.runtime.compiling import call, compiled
@@ -30,19 +32,44 @@ class Epoch(NamedTuple):
     """The mean over the epoch's rows, each at the parameters of its own step."""
     failed_step: int | None = None
     """The step, counted from 1 over all epochs, that was not finite."""
+    loss_state: Any = None
+    """The state of a `CarryingLoss`. The optimiser never sees it."""
+
+    @property
+    def state(self) -> tuple[Any, Any, Any]:
+        """All that a step changes."""
+        return self.params, self.optimizer_state, self.loss_state
 
 
-def begin(params: Any, optimizer: Any) -> Epoch:
+class CarryingLoss(NamedTuple):
+    """A loss with a state, such as a network's running statistics, that each step moves on.
+
+    What a step learns for the state comes back with the gradient, as the state's cotangent.
+    """
+
+    losses: Callable[[Any, Any, Any], Array]
+    """`(params, batch, state)` to one number a row."""
+    reporting: Callable[[Any, Any, Any], Array]
+    """The same numbers, from a function whose derivative in the state is what `carry` needs."""
+    carry: Callable[[Any, Any], Any]
+    """`(state, that derivative)` to the next state."""
+
+
+Loss = Callable[[Any, Any], Array] | CarryingLoss
+
+
+def begin(params: Any, optimizer: Any, loss_state: Any = None) -> Epoch:
     """The state before the first epoch."""
     if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise ValueError(
             f"optimizer must be an optax optimiser, such as optax.adam(1e-3), not {optimizer!r}."
         )
-    return Epoch(0, params, call(Program.__call__, trace(optimizer.init, params), params))
+    optimizer_state = call(Program.__call__, trace(optimizer.init, params), jax.tree.leaves(params))
+    return Epoch(0, params, optimizer_state, loss_state=loss_state)
 
 
 def descend(
-    loss: Callable[[Any, Any], Any],
+    loss: Loss,
     start: Epoch,
     data: Any,
     *,
@@ -59,6 +86,9 @@ def descend(
     reported. `start` is `begin(...)`, or an epoch yielded earlier: the rows' order depends only on
     `seed` and the epoch's number. `advance` hears how many more rows are done.
 
+    A `CarryingLoss` goes on from `start.loss_state`.
+    Every batch is full, of distinct rows: the last is made up with rows whose losses do not count.
+
     On several devices, each takes a share of every batch. If a step is not finite, one last
     `Epoch` comes, with `failed_step` and the latest parameters that gave a finite loss.
     """
@@ -71,24 +101,29 @@ def descend(
     if batch_bytes * steps <= _device_room():
         data = place.put(data)
     length = math.ceil(steps / math.ceil(steps / most))
-    state: Any = start.params, start.optimizer_state
+    state, structure = jax.tree.flatten(start.state)
     step = stage_step(loss, penalty, optimizer, start, batch)
     split = place.sharding(split=True) if len(place) > 1 else None
-    state, run, good = place.put(state), None, None
+    settings: dict[str, Any] = {"split": split, "checked": _must_be_finite(start)}
+    state = place.put(state)
+    run = None
+    good = None
 
     def epoch(loss: float, failed_step: int | None = None) -> Epoch:
-        params, memory = jax.device_get(state) if split else state
-        return Epoch(number, params, memory, loss, failed_step)
+        arrays = jax.device_get(state) if split else state
+        params, optimizer_state, loss_state = jax.tree.unflatten(structure, arrays)
+        return Epoch(number, params, optimizer_state, loss, failed_step, loss_state)
 
     for number in itertools.count(start.number + 1):
         order = np.random.default_rng([seed, number]).permutation(rows)
         blocks = _blocks(data, order, size, length)
         upcoming, total, done = next(blocks), 0.0, (number - 1) * steps
         while upcoming:
-            arguments, counts = (step, state, *upcoming), upcoming[-1]
+            arguments: tuple[Any, ...] = (step, state, *upcoming)
+            counts = upcoming[-1]
             wanted = np.count_nonzero(counts)
             run = run or compiled(
-                _run_block, *arguments, np.int32(wanted), large_arrays=True, split=split
+                _run_block, *arguments, np.int32(wanted), large_arrays=True, **settings
             )
             state, losses, finite = run(*arguments, np.int32(wanted))
             upcoming = next(blocks, ())  # Gathered while the device works.
@@ -110,12 +145,13 @@ def descend(
 def _blocks(data: Any, order: np.ndarray, size: int, length: int) -> Iterator[tuple[Any, ...]]:
     """`length` batches at a time: a pool of rows, each batch's places in it, and how many count.
 
-    Repeats fill up the short last batch and the last block, so that one program serves them all.
+    The epoch's first rows fill up the short last batch and the last block, so that one program
+    serves them all, and a loss that looks across its batch sees no row twice.
     """
     for first in range(0, len(order), size * length):
-        index, pool = order[first : first + size * length], data
-        counts = np.clip(len(index) - size * np.arange(length), 0, size).astype(np.int32)
-        index = np.pad(index, (0, size * length - len(index)), "edge")
+        pool = data
+        index = order.take(np.arange(first, first + size * length), mode="wrap")
+        counts = np.clip(len(order) - first - size * np.arange(length), 0, size).astype(np.int32)
         if isinstance(jax.tree.leaves(data)[0], np.ndarray):
             pool = jax.tree.map(lambda column, index=index: np.asarray(column[index]), data)
             index = np.arange(len(index))
@@ -127,34 +163,97 @@ def _device_room() -> int:
     return (current_place().local.memory_stats() or {}).get("bytes_limit", 2 << 30) // 4
 
 
-def stage_step(loss: Any, penalty: Any, optimizer: Any, start: Epoch, batch: Any) -> Program:
-    """One step, traced: (state, batch, how many of its rows count) -> (state, mean loss)."""
+def stage_step(loss: Loss, penalty: Any, optimizer: Any, start: Epoch, batch: Any) -> Program:
+    """One step, traced: (state, batch, how many of its rows count) -> (state, mean loss).
+
+    The state is the leaves of `Epoch.state`, so that compiled code does not depend on its tree.
+    """
     import optax
 
     update = optax.with_extra_args_support(optimizer).update
+    leaves, structure = jax.tree.flatten(start.state)
+    carrying = loss if isinstance(loss, CarryingLoss) else _carrying_nothing(loss)
 
-    def step(state: Any, batch: Any, count: Any) -> Any:
-        def objective(params: Any) -> Any:
-            losses = loss(params, batch)
+    def step(leaves: list[Array], batch: Any, count: Array) -> tuple[list[Array], Array]:
+        state = jax.tree.unflatten(structure, leaves)
+        params, optimizer_state, loss_state = state
+
+        def total(losses: Array, params: Any) -> tuple[Array, Array]:
             counted = jnp.arange(len(losses), dtype=count.dtype) < count
             mean = jnp.where(counted, losses, 0).sum() / count.astype(losses.dtype)
             return mean + penalty(params), mean
 
-        params, memory = state
-        (value, mean), grad = jax.value_and_grad(objective, has_aux=True)(params)
-        # Line searches and Polyak steps need the extra arguments; the others ignore them.
-        extra = {"value": value, "grad": grad, "value_fn": lambda params: objective(params)[0]}
-        change, memory = update(grad, memory, params, **extra)
-        moved = optax.apply_updates(params, change), memory
-        return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), moved, state), mean
+        def objective(params: Any, loss_state: Any) -> tuple[Array, Array]:
+            return total(carrying.reporting(params, batch, loss_state), params)
 
-    return trace(step, (start.params, start.optimizer_state), batch, np.int32(1))
+        def value_fn(params: Any) -> Array:
+            return total(carrying.losses(params, batch, loss_state), params)[0]
+
+        differentiate = jax.value_and_grad(objective, (0, 1), has_aux=True, allow_int=True)
+        (value, mean), (grad, report) = differentiate(params, loss_state)
+        change, optimizer_state = _update(update, (grad, optimizer_state, params), value, value_fn)
+        moved = (
+            optax.apply_updates(params, change),
+            optimizer_state,
+            carrying.carry(loss_state, report),
+        )
+        moved = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), moved, state)
+        return jax.tree.leaves(moved), mean
+
+    return trace(step, leaves, batch, np.int32(1))
+
+
+def _carrying_nothing(loss: Callable[[Any, Any], Array]) -> CarryingLoss:
+    def losses(params: Any, batch: Any, state: None) -> Array:
+        return loss(params, batch)
+
+    return CarryingLoss(losses, losses, lambda state, report: None)
+
+
+def _update(
+    update: Callable[..., tuple[Any, Any]],
+    arguments: tuple[Any, Any, Any],
+    value: Array,
+    value_fn: Callable[[Any], Array],
+) -> tuple[Any, Any]:
+    """`update(grad, state, params)`, with the extra arguments that this optimiser needs.
+
+    An optimiser cannot be asked which those are, and a line search or SAM refuses any that it does
+    not use. So each set is offered in turn, while the step is traced.
+    """
+    offers: list[dict[str, Any]] = [
+        {"value": value, "grad": arguments[0], "value_fn": value_fn},  # Nearly all take these.
+        {"value": value, "obj_fn": value_fn},  # Sophia.
+        {"grad_fn": lambda params, _: jax.grad(value_fn)(params)},  # SAM, in its opaque mode.
+        {"value": value},
+    ]
+    refusals = []
+    for extra in offers:
+        try:
+            return update(*arguments, **extra)
+        except (TypeError, ValueError) as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
+
+
+def _must_be_finite(epoch: Epoch) -> tuple[bool, ...]:
+    """For each leaf of the state. A sound optimiser's own state may hold an infinity."""
+    params, optimizer_state, loss_state = (len(jax.tree.leaves(part)) for part in epoch.state)
+    return (True,) * params + (False,) * optimizer_state + (True,) * loss_state
 
 
 def _run_block(
-    step: Program, state: Any, pool: Any, index: Any, counts: Any, steps: Any, *, split: Any
-) -> Any:
-    def body(i: Any, carry: Any) -> Any:
+    step: Program,
+    state: list[Array],
+    pool: Any,
+    index: Array,
+    counts: Array,
+    steps: Array,
+    *,
+    split: Sharding | None,
+    checked: tuple[bool, ...],
+) -> tuple[list[Array], Array, Array]:
+    def body(i: Array, carry: tuple[list[Array], Array]) -> tuple[list[Array], Array]:
         batch = jax.tree.map(lambda column: jnp.take(column, index[i], axis=0, mode="clip"), pool)
         if split:
             batch = jax.lax.with_sharding_constraint(batch, split)
@@ -162,5 +261,5 @@ def _run_block(
         return state, carry[1].at[i].set(value.astype(float))
 
     state, losses = jax.lax.fori_loop(np.int32(0), steps, body, (state, jnp.zeros(len(counts))))
-    finite = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state[0])]
+    finite = [jnp.isfinite(leaf).all() for leaf in itertools.compress(state, checked)]
     return state, losses, jnp.stack(finite).all()

@@ -14,6 +14,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from probjax.runtime.errors import DataError
+from probjax.runtime.keys import is_key
 from probjax.runtime.pytree import Pytree
 
 AXIS = "devices"
@@ -90,6 +91,9 @@ class Place:
         return float(multihost_utils.process_allgather(np.float32(number)).max())
 
     def _put_array(self, value: Any, split: bool) -> Any:
+        if is_key(value):
+            words = self._put_array(jax.random.key_data(value), split=False)
+            return jax.random.wrap_key_data(words, impl=jax.random.key_impl(value))
         array = np.asarray(value)
         spare = -len(array) % len(self) if split else 0
         shape = (len(array) + spare, *array.shape[1:]) if split else array.shape
@@ -103,7 +107,8 @@ class Place:
         return Padded(placed, len(array)) if spare else placed
 
     def _require_same(self, tree: Any) -> None:
-        sums = [zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in jax.tree.leaves(tree)]
+        arrays = [jax.random.key_data(x) if is_key(x) else x for x in jax.tree.leaves(tree)]
+        sums = [zlib.crc32(np.ascontiguousarray(array).data) for array in arrays]
         if np.ptp(multihost_utils.process_allgather(np.uint32(sum(sums) % 2**32))):
             raise DataError(
                 "The processes hold different data. Give every process all the rows, and the same "

@@ -21,6 +21,11 @@ def cheap_key(words: Array) -> Array:
     return jax.random.wrap_key_data(words, impl=_SPLITMIX if wide else "threefry2x32")
 
 
+def is_key(leaf: object) -> bool:
+    """Whether this is an array of JAX's random keys, which NumPy cannot hold."""
+    return isinstance(leaf, Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
 def _hash(words: Array, counter: Any) -> Array:
     high, low = jnp.asarray(words, jnp.uint64)
     bits = (high << 32 | low) + jnp.asarray(counter, jnp.uint64) * _STRIDE

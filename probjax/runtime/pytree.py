@@ -1,6 +1,6 @@
 """A base class whose subclasses are immutable JAX pytrees with no further ceremony."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -21,7 +21,7 @@ class _FreezeAfterInit(type):
         dynamic = tuple(
             name
             for name, value in vars(node).items()
-            if all(map(is_numeric, jax.tree.leaves(value)))
+            if name not in node._settings and all(map(is_numeric, jax.tree.leaves(value)))
         )
         object.__setattr__(node, "_dynamic", dynamic)
         return node
@@ -31,11 +31,12 @@ class Pytree(metaclass=_FreezeAfterInit):
     """Attributes set in `__init__` make the tree, and cannot be changed afterwards.
 
     Arrays, floats, None and pytrees of these are children. Anything else (an int, a string,
-    a function) is static.
+    a function) is static, and so is any attribute that the class lists in `_settings`.
     """
 
     __slots__ = ("__dict__", "__weakref__", "_dynamic")
     _dynamic: tuple[str, ...]
+    _settings: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

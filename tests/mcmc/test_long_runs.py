@@ -39,7 +39,7 @@ def interrupt_at(monkeypatch, page, after_warm_up):
     pages = []
 
     def counted(self, *arguments):
-        if self._checkpoint.snapshot or not after_warm_up:
+        if self._journal.snapshot or not after_warm_up:
             pages.append(None)
         return fill(self, *arguments)
 

@@ -1,4 +1,6 @@
+import copy
 import itertools
+import pickle
 
 import numpy as np
 import optax
@@ -57,3 +59,8 @@ def test_it_reloads(model, tmp_path):
 def test_what_is_no_text_is_refused(texts):
     with pytest.raises(pj.DataError, match="text"):
         pj.nn.language_model(texts)
+
+
+def test_it_pickles(model):
+    for other in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
+        assert other.log_prob("acb") == model.log_prob("acb")

@@ -35,3 +35,14 @@ def test_an_activation_of_ones_own_needs_a_template(tmp_path):
         pj.load(tmp_path / "net")
     ours, theirs = pj.load(tmp_path / "net", network(1)).predict(x), trained.predict(x)
     assert (ours.loc == theirs.loc).all() and ours.scale == theirs.scale
+
+
+@pytest.mark.parametrize("activation", [jax.nn.tanh, lambda x: x * x])
+def test_bfloat16_comes_back_as_itself(activation, tmp_path):
+    network = nn.Sequential(nn.BatchNorm(1), activation, nn.Dense(1, 1))
+    x = np.linspace(0, 1, 5)
+    trained = nn.train(network, x, x, likelihood="normal", epochs=1, dtype="bfloat16")
+    trained.save(tmp_path / "net")
+    loaded = pj.load(tmp_path / "net", network if activation is jax.nn.tanh else trained)
+    assert loaded.dtype == "bfloat16" and loaded.network[0].running.mean.dtype == np.float32
+    assert (loaded.network(x) == trained.network(x)).all()

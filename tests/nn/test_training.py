@@ -107,6 +107,20 @@ def test_data_as_users_hold_them(plain, tmp_path):
         trained.predict(frame[["a", "b"]])
 
 
+def test_labels_are_matched_by_name():
+    frame, responses = pd.DataFrame(X, columns=[*"abc"]), pd.DataFrame(X + 1, columns=[*"uvw"])
+    settings = {"likelihood": "normal", "epochs": 1}
+    trained = train(frame, responses, validation=(frame, responses), **settings)
+    turned = frame.iloc[:, ::-1], responses.iloc[:, ::-1]
+    other = train(frame.to_dict("list"), responses, validation=turned, **settings)
+    pd.testing.assert_frame_equal(other.history, trained.history)
+    row = turned[0].iloc[3]
+    for given in (row, row.to_dict(), [row], next(turned[0][3:].itertuples()), X[3]):
+        np.testing.assert_array_equal(trained.predict(given).mean, trained.predict(X[3:4]).mean)
+    with pytest.raises(pj.DataError, match="no column 'a'"):
+        trained.predict(row.drop("a"))
+
+
 def test_early_stopping_returns_the_best_epoch():
     held = np.flatnonzero(CLASSES > 0)[:40]  # Its labels must keep the training data's codes.
     validation = X[held] + 0.5, NAMES[CLASSES[held]]
@@ -141,10 +155,10 @@ def test_an_interrupted_run_resumes_to_the_same_weights(plain, tmp_path, monkeyp
     assert len(calls) == 3 + 4 and (weights(resumed) == weights(plain)).all()
     pd.testing.assert_frame_equal(resumed.history, plain.history)
     for change, message in [
-        ({"y": CLASSES[::-1]}, "other data"),
-        ({"optimizer": optax.adam(0.02)}, "other settings"),
-        ({"seed": 1}, "other settings"),
-        ({"network": nn.mlp(3, [16], 3, seed=1)}, "other starting weights"),
+        ({"y": CLASSES[::-1]}, "differs in data"),
+        ({"optimizer": optax.adam(0.02)}, "differs in the optimizer"),
+        ({"seed": 1}, "differs in settings"),
+        ({"network": nn.mlp(3, [16], 3, seed=1)}, "differs in starting weights"),
         ({"epochs": 5}, "past epoch 5"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -162,7 +176,7 @@ def test_a_loss_that_explodes_stops_with_the_last_good_weights():
 
 def test_an_equinox_module_trains_and_reloads_through_a_template(tmp_path):
     module = eqx.nn.MLP(3, 3, 8, 1, key=jax.random.key(0))
-    trained = train(network=module, weight_decay=1e-3, epochs=15)
+    trained = train(network=module, weight_decay=1e-3, epochs=15, dtype="float64")
     assert (trained.classify(X) == CLASSES).mean() > 0.7
     np.testing.assert_allclose(trained.network(X[:3])[1], trained.network.module(X[1]))
     trained.save(tmp_path / "net")
@@ -194,8 +208,15 @@ def with_value(array, place, value):
         ({"y": np.eye(3)[CLASSES]}, "one-hot"),
         ({"y": NAMES[CLASSES % 2]}, "2 labels"),
         ({"y": CLASSES[1:]}, "150 rows, but y has 149"),
-        ({"X": with_value(X, (7, 1), np.inf)}, "infinite: 'X' in row 7"),
+        ({"X": with_value(X, (7, 1), np.inf)}, "infinite values in 'X' in row 7"),
         ({"X": pd.DataFrame(with_value(X, (7, 1), np.nan), columns=[*"abc"])}, "'b'.* row 7"),
+        ({"X": np.ma.masked_equal(X, X[7, 1])}, "missing.*'X' in row 7"),
+        ({"X": pd.DataFrame(with_value(X, (7, 1), np.nan), dtype="Float64")}, "missing.*row 7"),
+        ({"y": np.ma.array(CLASSES, mask=np.arange(150) == 4)[:, None]}, "missing.*'y' in row 4"),
+        ({"y": np.ma.array(NAMES[CLASSES], mask=np.arange(150) == 4)}, "row 4"),
+        ({"y": [*CLASSES[:-1], pd.NA]}, "missing.*'y' in row 149"),
+        ({"validation": (np.ma.masked_equal(X, X[7, 1]), CLASSES)}, "validation X' in row 7"),
+        ({"validation": (X[:2], ["low", None]), "y": NAMES[CLASSES]}, "validation y.*row 1"),
         ({"X": X[:0], "y": []}, "with rows"),
         ({"X": X[:3, 0], "y": [0, 1, 2]}, "a row for each case"),
         ({"likelihood": "normal"}, r"\(150,\).*\(150, 3\)"),

@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import probjax as pj
@@ -59,11 +60,13 @@ def test_draws_do_not_depend_on_what_the_devices_share():
 
 
 def test_training_on_shared_batches():
-    network = pj.nn.mlp(1, [4], 1)
-    one, three = (
-        pj.nn.train(network, X[:, None], Y, likelihood="normal", batch_size=32, device=device)
-        for device in ("cpu", THREE)
+    nn = pj.nn
+    network = nn.Sequential(
+        nn.Dense(1, 4), jax.nn.tanh, nn.BatchNorm(4), nn.Dropout(), nn.Dense(4, 1)
     )
+    noisy = optax.noisy_sgd(0.01, key=jax.random.key(0))
+    settings = {"likelihood": "normal", "optimizer": noisy, "batch_size": 32}
+    one, three = (nn.train(network, X[:, None], Y, device=d, **settings) for d in ("cpu", THREE))
     assert three.device == "cpu:0, cpu:1, cpu:2"
     np.testing.assert_allclose(three.network(X[:, None]), one.network(X[:, None]), atol=1e-5)
 

@@ -1,19 +1,21 @@
 """The checkpoints beside this file are of format 1, from runs that were cut short.
 
 Every release must resume them: never replace one. Of the sampler's two, `sampling` has its fields
-by position, as the first release wrote them, and `sampling_by_name` has them by name.
+by position, as the first release wrote them, and `sampling_by_name` has them by name. So too for
+training's, of which `training_float64` is of a network that would now be trained in float32.
 """
 
 import shutil
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import probjax as pj
-from probjax.mcmc import checkpoint
-from probjax.nn import checkpoints
-from probjax.runtime import storage
+from probjax import nn
+from probjax.runtime import checkpoint, storage
 
 Y = np.array([1.0, 2.0, 4.0])
 
@@ -24,16 +26,22 @@ def levels(m, y):
     m.observe("y", pj.Normal(theta, 1), y)
 
 
-def train(path, epochs):
-    return pj.nn.train(
-        pj.nn.mlp(1, [2], 1), Y[:, None], Y, likelihood="normal", epochs=epochs, checkpoint=path
-    )
+NETWORKS = {
+    "training": nn.mlp(1, [2], 1),
+    "training_float64": jax.tree_util.Partial(lambda w, x: x @ w, jnp.ones(1)),
+    "training_by_name": nn.Sequential(
+        nn.BatchNorm(1), nn.Dense(1, 4), nn.Dropout(0.25), nn.Dense(4, 1)
+    ),
+}
+
+
+def train(name, epochs, **settings):
+    return nn.train(NETWORKS[name], Y[:, None], Y, likelihood="normal", epochs=epochs, **settings)
 
 
 @pytest.fixture
 def upgraded(monkeypatch, tmp_path):
-    for module in (checkpoint, checkpoints):
-        monkeypatch.setattr(module, "SOFTWARE", "a later release")
+    monkeypatch.setattr(checkpoint, "SOFTWARE", "a later release")
     return lambda name: shutil.copy(Path(__file__).with_name(f"{name}.checkpoint"), tmp_path)
 
 
@@ -68,7 +76,22 @@ def test_a_shortcut_that_the_first_release_took_is_reported(shortcut, upgraded):
     assert [problem.kind for problem in post.problems] == [shortcut]
 
 
-def test_training_goes_on_from_an_old_checkpoint(upgraded):
-    path = upgraded("training")
+@pytest.mark.parametrize("name", NETWORKS)
+def test_training_goes_on_from_an_old_checkpoint(name, upgraded):
+    path = upgraded(name)
     assert len(storage.read(path, "training checkpoint")["scores"]) == 2
-    np.testing.assert_allclose(train(path, 4).history.loss, train(None, 4).history.loss, 1e-5)
+    train(name, 3, checkpoint=path)
+    resumed = train(name, 4, checkpoint=path)
+    unbroken = train(name, 4, dtype="float64" if name == "training_float64" else None)
+    np.testing.assert_allclose(resumed.history.loss, unbroken.history.loss, 1e-5)
+    np.testing.assert_allclose(
+        resumed.predict(Y[:, None]).mean, unbroken.predict(Y[:, None]).mean, 1e-5
+    )
+    assert resumed.dtype == unbroken.dtype
+
+
+def test_a_saved_network_keeps_its_running_statistics():
+    network = pj.load(Path(__file__).with_name("BatchNorm.probjax")).network
+    assert jax.tree.structure(network) == jax.tree.structure(NETWORKS["training_by_name"])
+    running = network[0].running
+    np.testing.assert_allclose([*running.mean, *running.variance], [7 / 3, 7 / 3], 1e-6)

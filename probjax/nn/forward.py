@@ -1,0 +1,56 @@
+"""One pass of a batch through a network in training, where dropout and batch norm act otherwise.
+
+A layer may sit anywhere in a user's own code, which hands it neither a key nor a state. So it asks
+`current_pass()` for the one, and the other comes back as a cotangent: see `batchnorm.py`.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+
+import jax
+from jax import Array
+
+# JAX keys its caches of traces by this value, so a user's jitted helper is traced for each pass.
+_CURRENT = jax.make_user_context(None)
+
+
+@dataclasses.dataclass(eq=False)
+class Pass:
+    """What the layers are told while the pass is traced, and what they note down."""
+
+    rows: int
+    key: Array
+    """Of this step."""
+    reports: bool = True
+    """Whether batch norms send their moments back. A line search only wants the loss."""
+    may_be_mapped: bool = True
+    """False if it is known that no dropout is inside a `vmap` over the rows."""
+    is_probe: bool = False
+    """Whether `rows` is a number that no other size is a multiple of."""
+
+    has_dropout: bool = False
+    is_mapped: bool = False
+    """Whether a dropout saw less than the whole batch."""
+    reached: set[str] = dataclasses.field(default_factory=set)
+    """The paths of the batch norms that the gradient goes through."""
+    faults: list[str] = dataclasses.field(default_factory=list)
+    """To be raised afterwards. Raised at once, they would pass for a network that takes one row."""
+    _numbers: Iterator[int] = dataclasses.field(default_factory=itertools.count)
+
+    def next_key(self) -> Array:
+        """A key that no other call in this pass gets."""
+        return jax.random.fold_in(self.key, next(self._numbers))
+
+
+def current_pass() -> Pass | None:
+    """The pass in progress; None in prediction."""
+    found: Pass | None = _CURRENT.value
+    return found
+
+
+def during(forward: Pass) -> AbstractContextManager[None]:
+    """A context in which `forward` is the `current_pass`."""
+    context: AbstractContextManager[None] = _CURRENT(forward)
+    return context

@@ -1,0 +1,175 @@
+"""Training beside optax, Equinox and pickle."""
+
+import copy
+import errno
+import functools
+import os
+import pickle
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import probjax as pj
+from probjax import nn
+
+X = np.random.default_rng(0).normal(size=(24, 3))
+Y = X @ [1.0, -0.7, 0.2] + 0.5
+MODULE = eqx.nn.MLP(3, 1, 4, 1, key=jax.random.key(0))
+LINEAR = nn.mlp(3, [], 1)
+NETWORKS = {
+    "ours": nn.Sequential(nn.Dense(3, 4), jax.nn.tanh, nn.BatchNorm(4), nn.Dense(4, 1)),
+    "equinox": MODULE,
+    "nested": nn.Sequential(nn.Dense(3, 3), MODULE),
+}
+
+
+def train(network, optimizer=None, **settings):
+    settings = {"likelihood": "normal", "epochs": 2, "optimizer": optimizer} | settings
+    return nn.train(network, X, Y, **settings)
+
+
+def is_bias(tree):
+    return jax.tree.map_with_path(lambda path, _: "bias" in jax.tree_util.keystr(path), tree)
+
+
+def labels(tree):
+    return jax.tree.map(lambda bias: "frozen" if bias else "free", is_bias(tree))
+
+
+def named(network, name):
+    leaves = jax.tree.leaves_with_path(network)
+    chosen = [x for path, x in leaves if jax.tree_util.keystr(path).endswith(name)]
+    return np.concatenate([np.ravel(x) for x in chosen]).astype(np.float32)
+
+
+def partition(labels):
+    return optax.partition({"free": optax.adam(0.1), "frozen": optax.set_to_zero()}, labels)
+
+
+def masked(mask):
+    return optax.chain(optax.adam(0.1), optax.masked(optax.set_to_zero(), mask))
+
+
+@pytest.mark.parametrize(
+    ("name", "freezing"),
+    [
+        ("ours", lambda network: masked(is_bias(network))),
+        ("ours", lambda network: partition(labels(network))),
+        ("equinox", lambda network: masked(is_bias(network))),
+        ("equinox", lambda network: masked(is_bias(eqx.filter(network, eqx.is_array)))),
+        ("equinox", lambda network: partition(labels)),
+        ("nested", lambda network: masked(is_bias)),
+        ("nested", lambda network: partition(labels(network))),
+    ],
+)
+def test_a_frozen_leaf_never_moves(name, freezing):
+    network = NETWORKS[name]
+    trained = train(network, freezing(network), weight_decay=0.1).network
+    assert (named(trained, "bias") == named(network, "bias")).all()
+    assert (named(trained, "weight") != named(network, "weight")).all()
+
+
+def test_adamw_decays_only_what_its_mask_names():
+    optimizer = optax.adamw(
+        0.1, weight_decay=2, mask=functools.partial(jax.tree.map, lambda x: x.ndim > 1)
+    )
+    [before], [after] = LINEAR.layers, train(LINEAR, optimizer, epochs=1).network.layers
+    error = LINEAR(X)[:, 0] - Y  # Adam's first step is the sign of the gradient.
+    expected = 0.8 * before.weight[:, 0] - 0.1 * np.sign(error @ X)
+    np.testing.assert_allclose(after.weight[:, 0], expected, atol=1e-5)
+    np.testing.assert_allclose(after.bias, before.bias - 0.1 * np.sign(error.sum()), atol=1e-5)
+
+
+def test_labels_that_optax_would_call_come_with_the_cure():
+    with pytest.raises(Exception, match="lambda _: labels"):
+        train(MODULE, partition(labels(MODULE)))
+
+
+def mean_loss(network):
+    return jnp.mean((X @ network[0].weight[:, 0] + network[0].bias - Y) ** 2) / 2
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "extra"),
+    [
+        (optax.contrib.sophia(0.1), {"obj_fn": mean_loss}),
+        (
+            optax.contrib.sam(optax.sgd(0.3), optax.sgd(0.1), opaque_mode=True),
+            {"grad_fn": lambda network, _: jax.grad(mean_loss)(network)},
+        ),
+    ],
+)
+def test_optimisers_get_the_extra_arguments_that_they_need(optimizer, extra):
+    @jax.jit
+    def step(network):
+        gradient = jax.grad(mean_loss)(network)
+        change, _ = optimizer.update(gradient, optimizer.init(network), network, **extra)
+        return optax.apply_updates(network, change)
+
+    found = train(LINEAR, optimizer, epochs=1).network
+    np.testing.assert_allclose(named(found, ""), named(step(LINEAR), ""), atol=1e-6)
+
+
+def test_an_optimiser_with_a_key_and_odd_types_resumes_exactly(tmp_path):
+    def noisy(seed):
+        noise = optax.add_noise(0.1, 0.5, key=jax.random.key(seed, impl="rbg"))
+        return optax.chain(noise, optax.adam(0.1, mu_dtype=jnp.bfloat16))
+
+    train(LINEAR, noisy(0), checkpoint=tmp_path / "run")
+    resumed = train(LINEAR, noisy(0), checkpoint=tmp_path / "run", epochs=5)
+    assert resumed.history.equals(train(LINEAR, noisy(0), epochs=5).history)
+    with pytest.raises(ValueError, match="differs in the optimizer"):
+        train(LINEAR, noisy(1), checkpoint=tmp_path / "run", epochs=5)
+
+
+@pytest.mark.parametrize(("failing", "outcome"), [(0, "later write"), (1, "save the result")])
+def test_a_failed_write_is_recorded_and_training_goes_on(failing, outcome, tmp_path, monkeypatch):
+    replace, calls = os.replace, []
+
+    def fail_once(source, target):
+        calls.append(target)
+        if len(calls) == failing + 1:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", fail_once)
+    with pytest.warns(pj.InferenceWarning, match=f"No space.*{outcome}"):
+        trained = train(LINEAR, checkpoint=tmp_path / "run")
+    assert [problem.kind for problem in trained.problems] == ["checkpoint"]
+    assert trained.history.equals(train(LINEAR).history)
+    assert trained.history.equals(train(LINEAR, checkpoint=tmp_path / "run").history)
+
+
+def test_float64_is_trained_in_only_on_purpose():
+    assert MODULE.layers[0].weight.dtype == np.float64
+    assert train(MODULE).dtype == train(NETWORKS["nested"]).dtype == np.float32
+    assert train(MODULE, dtype="float64").dtype == np.float64
+    assert train(OwnActivation(jax.device_put(nn.Dense(3, 1, dtype=float)))).dtype == np.float64
+    with pytest.raises(ValueError, match="type of float"):
+        train(LINEAR, dtype=int)
+
+
+class OwnActivation(eqx.Module):
+    layer: nn.Layer
+    activation: object = eqx.field(static=True, default_factory=lambda: jax.nn.softplus)
+
+    def __call__(self, x):
+        return self.activation(self.layer(x))
+
+
+@pytest.mark.parametrize("network", [MODULE, OwnActivation(LINEAR)])
+def test_other_libraries_networks_pickle(network):
+    trained = train(network)
+    for other in (pickle.loads(pickle.dumps(trained)), copy.deepcopy(trained)):
+        np.testing.assert_array_equal(other.predict(X).mean, trained.predict(X).mean)
+
+
+def test_every_activation_survives_as_itself():
+    for name in ("relu", "relu6", "gelu", "silu", "swish", "tanh", "sigmoid", "leaky_relu"):
+        network = nn.Sequential(function := getattr(jax.nn, name))
+        for other in (pickle.loads(pickle.dumps(network)), copy.deepcopy(network)):
+            assert other[0].function is function
