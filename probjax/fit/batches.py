@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jax import Array
@@ -16,11 +16,21 @@ from probjax.optimize.function import Point, lower
 from probjax.optimize.minibatch import begin, descend
 from probjax.runtime.errors import ModelError, require_count
 
+if TYPE_CHECKING:
+    from optax import GradientTransformation
+
 _MOST_EPOCHS = 20
+_FIRST_RATE = 0.05  # Adam's, by default. It falls as one over the root of the steps.
+_DECAY_STEPS = 100
 
 
 def run_batches(
-    structure: Structure, objective: Joint, best: Point, optimizer: Any, batch_size: int, seed: int
+    structure: Structure,
+    objective: Joint,
+    best: Point,
+    optimizer: "GradientTransformation | None",
+    batch_size: int,
+    seed: int,
 ) -> np.ndarray:
     """The best point after each pass, until a pass gains less than 1 for each parameter."""
     import optax
@@ -49,16 +59,17 @@ def run_batches(
         bound = [batch.get(i, leaf) for i, leaf in enumerate(part.program.bound)]
         target = part.with_program(part.program.with_bound(bound))
         run = target.evaluate(x)
-        log_prior = target.log_prior(run, objective.loss.priors, ())
+        log_prior = target.log_prior(run, objective.loss.with_priors, ())
         return -sum(run.log_likelihoods.values()) - log_prior / rows
 
     if optimizer is None:
-        optimizer = optax.adam(lambda step: 0.05 / (1 + step / 100) ** 0.5)
+        optimizer = optax.adam(lambda step: _FIRST_RATE / (1 + step / _DECAY_STEPS) ** 0.5)
     first = begin(best.x, optimizer)
     epochs = descend(loss, first, columns, optimizer=optimizer, batch_size=size, seed=seed)
     for epoch in itertools.islice(epochs, _MOST_EPOCHS):
         point = objective.at(np.asarray(epoch.params, float))
-        gain, best = best.value - point.value, lower(best, point)
+        gain = best.value - point.value
+        best = lower(best, point)
         if gain < len(point.x):
             break
     return best.x

@@ -1,18 +1,19 @@
 """`fit_mle` and `fit_map`: from a model to a checked estimate with errors."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from probjax.distributions.supports import Real
-from probjax.fit.information import expected_root, require_expectations, sandwich_root
-from probjax.fit.joint import Joint
+from probjax.fit.errors import Errors, find_errors
+from probjax.fit.fisher import require_expectations
 from probjax.fit.objective import Objective
+from probjax.fit.optimum import Plan, find_optimum
 from probjax.fit.rebuilding import build_objective
-from probjax.fit.reporting import bounds, by_name, report
+from probjax.fit.reporting import by_name, constant_bounds, report
 from probjax.fit.result import Fit
-from probjax.fit.starts import revive, sorted_start, starting_points
+from probjax.fit.settings import Settings, integrated_names, require_consistent
 from probjax.fit.units import count_observations, find_units
 from probjax.modeling.analysis import checked_structure
 from probjax.modeling.checks import find_jumps
@@ -20,15 +21,14 @@ from probjax.modeling.identity import Origin
 from probjax.modeling.model import Model
 from probjax.modeling.starts import starting_region
 from probjax.modeling.structure import Structure
-from probjax.modeling.target import Target
-from probjax.optimize.descent import run_optax
-from probjax.optimize.function import Point, lower
-from probjax.optimize.search import MOST_DENSE, Solution, best, search
+from probjax.optimize.watching import watching
+from probjax.runtime.arrays import UserArray
 from probjax.runtime.devices import find_place, running_on
-from probjax.runtime.errors import ModelError, require_count, require_known
-from probjax.runtime.problems import Problem, warn_of
+from probjax.runtime.errors import require_count
+from probjax.runtime.problems import warn_of
 
-Start = Mapping[str, Any]
+if TYPE_CHECKING:
+    from optax import GradientTransformation
 
 
 def fit_mle(
@@ -36,25 +36,36 @@ def fit_mle(
     *,
     integrate: str | Sequence[str] = (),
     quadrature: int | None = None,
-    start: Start | None = None,
+    start: Mapping[str, UserArray] | None = None,
     starts: int = 1,
-    optimizer: Any = None,
+    optimizer: "GradientTransformation | None" = None,
     batch_size: int | None = None,
     information: str = "observed",
-    cluster: Any = None,
+    cluster: UserArray = None,
     seed: int = 0,
-    device: Any = None,
+    device: object = None,
+    progress: bool | None = None,
 ) -> Fit:
     """The maximum-likelihood estimate, with standard errors or the reason that there are none.
 
-    Priors are dropped, except those of the parameters in `integrate`, which are integrated out by
-    Laplace's approximation, or by Gauss-Hermite `quadrature` with that many nodes.
+    Priors are dropped, except those of the parameters that are integrated out.
 
-    `start` gives some or all starting values; with `starts` above 1 the search is repeated from
-    random points. An optax `optimizer`, on mini-batches if `batch_size` is given, takes the first
-    steps, and Newton's method on all the data the last. `information` is "observed", "expected"
-    or "sandwich". A sandwich's `cluster` is the name of an argument, or a label for each row.
-    `device` is "cpu", "gpu", a JAX device, or several (a list, or "all") to share the rows among.
+    Args:
+        model: A model with its data.
+        integrate: The parameters to integrate out, by Laplace's approximation.
+        quadrature: The number of Gauss-Hermite nodes that refine that approximation.
+        start: Some or all starting values, by name.
+        starts: Above 1, the search is repeated from random points and the best is kept.
+        optimizer: An optax optimiser for the first steps. Newton's method takes the last.
+        batch_size: If given, the first steps are on mini-batches of this many rows.
+        information: The source of the errors: "observed", "expected" or "sandwich".
+        cluster: For a sandwich: the name of one of the model's arguments, or a label for each row.
+        seed: Of the random starts and the mini-batches.
+        device: "cpu", "gpu", a JAX device, or several (a list, or "all") to share the rows among.
+        progress: Whether to show a progress bar; by default, once two seconds have passed.
+
+    Returns:
+        The estimates and their errors. If they cannot be trusted, its `problems` say why.
     """
     return _fit(priors=False, **locals())
 
@@ -64,160 +75,108 @@ def fit_map(
     *,
     integrate: str | Sequence[str] = (),
     quadrature: int | None = None,
-    start: Start | None = None,
+    start: Mapping[str, UserArray] | None = None,
     starts: int = 1,
-    optimizer: Any = None,
+    optimizer: "GradientTransformation | None" = None,
     batch_size: int | None = None,
     information: str = "observed",
-    cluster: Any = None,
+    cluster: UserArray = None,
     seed: int = 0,
-    device: Any = None,
+    device: object = None,
+    progress: bool | None = None,
 ) -> Fit:
-    """The posterior mode on the scale that the model is written in. See `fit_mle`."""
+    """The posterior mode, on the scale that the model is written in.
+
+    It keeps the priors. The arguments and the result are those of `fit_mle`.
+    """
     return _fit(priors=True, **locals())
 
 
-def _fit(model: Model, *, start: Any, starts: int, seed: int, device: Any, **options: Any) -> Fit:
+def _fit(
+    model: Model,
+    *,
+    priors: bool,
+    integrate: str | Sequence[str],
+    quadrature: int | None,
+    start: Mapping[str, UserArray] | None,
+    starts: int,
+    optimizer: "GradientTransformation | None",
+    batch_size: int | None,
+    information: str,
+    cluster: UserArray,
+    seed: int,
+    device: object,
+    progress: bool | None,
+) -> Fit:
     structure = checked_structure(model)
     target = structure.target
-    starts = require_count(starts, "starts")
-    rng = np.random.default_rng(require_count(seed, "seed", 0))
-    settings = _settings(target, **options)
-    place = find_place(device, lambda: target.program.work, several=not settings["integrate"])
-    settings["device"] = str(place)
+    plan = Plan(
+        require_count(starts, "starts"), optimizer, batch_size, require_count(seed, "seed", 0)
+    )
+    integrated = integrated_names(target, integrate)
+    place = find_place(device, lambda: target.program.work, several=not integrated)
+    settings = Settings(
+        priors=priors,
+        integrate=integrated,
+        quadrature=quadrature,
+        information=information,
+        device=str(place),
+    )
+    has_optimizer = optimizer is not None or batch_size is not None
+    require_consistent(
+        target, settings, has_clusters=cluster is not None, has_optimizer=has_optimizer
+    )
     units = None
-    if settings["information"] == "sandwich":
-        units = find_units(model, target, options["cluster"], "A sandwich error")
-    with running_on(place), np.errstate(all="ignore"):
+    if information == "sandwich":
+        units = find_units(model, target, cluster, "A sandwich error")
+    if information == "expected":
+        require_expectations(target)
+
+    with (
+        running_on(place),
+        watching("fit", progress, "log density" if priors else "log likelihood", -1) as observer,
+        np.errstate(all="ignore"),
+    ):
         region = starting_region(target, start)
         objective = build_objective(target, settings, region.centre)
-        solutions, given = [], objective.free_part(region.spread) == 0
-        for first in starting_points(objective, region, starts, rng, model):
-            ahead = _head_start(structure, objective, first, options, seed)
-            solutions.append(search(objective, ahead, first.x, given))
-        content = given.any() and best(solutions).converged  # A start that was given is respected.
-        if not content and (apart := sorted_start(objective, first)) is not None:
-            solutions.append(search(objective, apart))
-        if (revived := revive(objective, best(solutions), first, rng)) is not None:
-            solutions.append(search(objective, revived))
-        solution, problems = best(solutions), list[Problem]()
-        if solution.root is None:
-            problems.append(_too_large(objective))
-        elif isinstance(objective, Joint) and units is not None:
-            root = sandwich_root(objective, solution.point.x, solution.root, units)
-            solution = solution._replace(root=root)
-        elif isinstance(objective, Joint) and settings["information"] == "expected":
-            solution = _with_expected_information(objective, solution, problems)
-        fit = _assemble(model, structure, objective, solution, settings, problems)
+        objective.observer = observer
+        solution = find_optimum(structure, objective, region, plan)
+        errors = find_errors(objective, solution, information, units)
+        fit = _assemble(model, structure, objective, errors, settings)
     warn_of(fit.problems)
     return fit
 
 
-def _settings(
-    target: Target, *, priors: bool, integrate: Any, quadrature: Any, information: str, **rest: Any
-) -> dict[str, Any]:
-    """The choices that a `Fit` remembers, checked."""
-    integrate = () if integrate is None else integrate
-    integrate = (integrate,) if isinstance(integrate, str) else tuple(dict.fromkeys(integrate))
-    require_known(integrate, target.layout.names, "integrate")
-    if not target.layout.size:
-        raise ModelError("The model has no free parameter to fit.")
-    if not (priors or target.layout.likelihoods):
-        raise ModelError("The model has no likelihood, and fit_mle drops the priors. Use fit_map.")
-    if information not in ("observed", "expected", "sandwich"):
-        raise ValueError(
-            f'information must be "observed", "expected" or "sandwich", not {information!r}.'
-        )
-    if rest["cluster"] is not None and information != "sandwich":
-        raise ValueError('cluster= goes with information="sandwich".')
-    if quadrature is not None and not integrate:
-        raise ValueError("quadrature= needs integrate=, to name the parameters that it is for.")
-    first_steps = rest["optimizer"] is not None or rest["batch_size"] is not None
-    if integrate and (information != "observed" or first_steps):
-        raise ValueError(
-            'With integrate=, information must be "observed", and there is no optimizer= or '
-            'batch_size=. For other errors use pj.bootstrap(fit, kind="parametric").'
-        )
-    if information == "expected":
-        require_expectations(target)
-    chosen = {"integrate": integrate, "quadrature": quadrature, "information": information}
-    return {"priors": priors, **chosen}
-
-
-def _head_start(
-    structure: Structure, objective: Objective, first: Point, options: Mapping[str, Any], seed: int
-) -> Point:
-    """Where the user's optimiser gets to, if that is any better than where it began."""
-    optimizer, batch_size = options["optimizer"], options["batch_size"]
-    if batch_size is not None and isinstance(objective, Joint):
-        from probjax.fit.batches import run_batches
-
-        x = run_batches(structure, objective, first, optimizer, batch_size, seed)
-    elif optimizer is not None:
-        x = lower(*run_optax(objective, first, optimizer, 2000)).x
-    else:
-        return objective.head_start(first)
-    return lower(objective.at(x), first)
-
-
-def _with_expected_information(
-    objective: Joint, solution: Solution, problems: list[Problem]
-) -> Solution:
-    # Averaging over the data smooths the likelihood's corners away, but not those of a prior.
-    findings = tuple(f for f in solution.findings if f.kind != "kink" or objective.priors)
-    free = np.ones(len(solution.point.x), bool)
-    free[[finding.coordinate for finding in findings]] = False
-    if solution.kinds & {"unbounded", "not_converged"}:
-        return solution
-    if (root := expected_root(objective, solution.point, free)) is None:
-        message = (
-            "Fisher's information is singular here, or cannot be computed accurately, so no "
-            'standard error is given. Use information="observed".'
-        )
-        problems.append(Problem("no_information", objective.layout.names, message))
-        root = np.full((len(free), 1), np.nan)
-    return solution._replace(findings=findings, root=root)
-
-
-def _too_large(objective: Objective) -> Problem:
-    message = (
-        f"No standard errors are given: they need a dense Hessian, and {objective.layout.size:,} "
-        f"parameters are past the limit of {MOST_DENSE:,}. Use integrate= for group effects."
-    )
-    return Problem("too_large", objective.layout.names, message)
-
-
 def _assemble(
-    model: Model,
-    structure: Structure,
-    objective: Objective,
-    solution: Solution,
-    settings: dict[str, Any],
-    problems: list[Problem],
+    model: Model, structure: Structure, objective: Objective, errors: Errors, settings: Settings
 ) -> Fit:
-    target, x = objective.target, solution.point.x
-    program = target.program
-    quantities, priors = target.layout.quantities, program.outputs.priors
+    target = objective.target
+    quantities = target.layout.quantities
+    priors = target.program.outputs.priors
+    solution = errors.solution
+    x = solution.point.x
+    found = report(objective, solution, settings["priors"], errors.unknown)
     jumps = find_jumps(target)
-    found = report(objective, solution, settings["priors"])
-    symptoms = [p for p in found.problems if not any(p.names == cause.names for cause in jumps)]
+    # A jump is the cause of whatever else is found in the same parameters.
+    findings = [p for p in found.problems if all(p.names != jump.names for jump in jumps)]
     params = by_name(quantities, found.estimates)
     return Fit(
         params=params,
         se=by_name(quantities, found.se),
         log_likelihood=float(objective.log_likelihood(x)),
         converged=solution.converged and not jumps,
-        problems=(*jumps, *symptoms, *problems),
-        _quantities=quantities,
+        problems=(*jumps, *findings, *errors.problems),
         free=objective.layout.names,
-        _real=tuple(name for name, prior in priors.items() if isinstance(prior.support, Real)),
-        _bounds=bounds(target),
-        _covariance=found.covariance,
+        parameter_count=len(x),
         observation_count=count_observations(target),
         settings=settings,
+        model=model,
+        info=errors.info,
+        _quantities=quantities,
+        _real=tuple(name for name, prior in priors.items() if isinstance(prior.support, Real)),
+        _bounds=constant_bounds(target),
+        _covariance=found.covariance,
         _position=np.array(objective.complete(x)),
         _root=solution.root,
-        parameter_count=len(x),
-        model=model,
         _origin=Origin.of(model, structure, params),
     )

@@ -1,6 +1,5 @@
 """The objective of a model with nothing integrated out: its own negative log density."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,46 +10,64 @@ from jax import Array
 from probjax.fit.objective import Objective, reported
 from probjax.modeling.target import Target, total
 from probjax.modeling.terms import Observation
-from probjax.optimize.function import Compiled, Product, hessian_rows, value_and_gradient
+from probjax.optimize.compiled import Compiled, Job, hessian_rows, value_and_gradient
+from probjax.optimize.function import Product
 from probjax.runtime.pytree import Pytree
+
+# A model is tiny up to this many coordinates, and up to this many times its largest array's size.
+_TINY_SIZE = 20
+_TINY_WORK = 50_000
 
 
 class Loss(Pytree):
     """Minus the log likelihood and, if `priors`, the log prior. A mode takes no Jacobian."""
 
     def __init__(self, target: Target, priors: bool) -> None:
-        self.target, self.priors = target, None if priors else ()
+        self.target = target
+        self.priors = priors
 
     def __call__(self, x: Array) -> Array:
-        return -self.target.log_density(x, self.priors, ())
+        return -self.target.log_density(x, self.with_priors, ())
+
+    @property
+    def with_priors(self) -> tuple[()] | None:
+        """The parameters whose priors count, as `Target` takes them: all, or none."""
+        return None if self.priors else ()
 
     def log_prior(self, x: Array) -> Array:
-        return self.target.log_prior(self.target.evaluate(x), self.priors, ())
+        return self.target.log_prior(self.target.evaluate(x), self.with_priors, ())
 
 
 class Joint(Compiled, Objective):
     """`Loss`, compiled."""
 
+    loss: Loss
+
     def __init__(self, target: Target, priors: bool) -> None:
         Objective.__init__(self, target)
-        program = target.program
-        work, size = program.largest_array, self.layout.size
+        work = target.program.largest_array
+        size = self.layout.size
         Compiled.__init__(self, Loss(target, priors), self.ends, work)
-        self.priors, self._tiny = priors, size <= 20 and size * work <= 50_000
-        self._scores = any(map(_location_and_scale, program.outputs.observations.values()))
+        self.priors = priors
+        self._tiny = size <= _TINY_SIZE and size * work <= _TINY_WORK
+        terms = target.program.outputs.observations.values()
+        self._has_gauss_newton = any(map(_location_and_scale, terms))
 
-    def run(self, job: Callable[..., Any], *args: Any) -> Any:
+    def run(self, job: Job, *args: object) -> Any:
         """A tiny model's time goes on compiling, so one program does all of the usual jobs."""
         if self._tiny and job in _USUAL_JOBS:
-            x, rows, *_ = *args, np.zeros((self.width, self.layout.size))
+            x = args[0]
+            rows = args[1] if len(args) > 1 else np.zeros((self.batch_size, self.layout.size))
             try:
                 return super().run(_do_usual_jobs, x, rows)[_USUAL_JOBS.index(job)]
             except (TypeError, NotImplementedError):  # There is no forward derivative.
                 self._tiny = False
         return super().run(job, *args)
 
-    def scoring(self, x: np.ndarray) -> Product | None:
-        return self.in_batches(_gauss_newton_rows, x) if self._scores and self.forward else None
+    def gauss_newton(self, x: np.ndarray) -> Product | None:
+        if not (self._has_gauss_newton and self.has_forward_mode):
+            return None
+        return self.in_batches(_gauss_newton_rows, x)
 
     def log_likelihood(self, x: np.ndarray) -> float:
         log_prior = self.run(Loss.log_prior, x) if self.priors else 0.0
@@ -63,9 +80,19 @@ class Joint(Compiled, Objective):
         return self.run(_report, x)
 
     def jacobian(self, x: np.ndarray) -> np.ndarray:
-        if self.forward:
+        if self.has_forward_mode:
             return self.in_batches(_report_rows, x)(np.eye(len(x)))
         return self.run(_report_backwards, x)
+
+
+def weigh(term: Observation, values: Array) -> Array:
+    """Numbers for each density of a term, times its weights, and 0 where rows are left out."""
+    shape = np.shape(term.value)
+    shape = shape[: len(shape) - term.distribution.support.event_ndim]
+    values = jnp.broadcast_to(values, shape).T  # Transposed, the row axis broadcasts.
+    if (included := term.included()) is not None:
+        values = jnp.where(included.T, values, 0.0)
+    return (values if term.weights is None else values * term.weights.T).T
 
 
 def _report(loss: Loss, x: Array) -> Array:
@@ -76,20 +103,22 @@ def _report_rows(loss: Loss, x: Array, rows: Array) -> Array:
     return jax.vmap(lambda row: jax.jvp(lambda x: _report(loss, x), (x,), (row,))[1])(rows)
 
 
+def _report_backwards(loss: Loss, x: Array) -> Array:
+    return jax.jacrev(_report, argnums=1)(loss, x)
+
+
 _USUAL_JOBS = (value_and_gradient, hessian_rows, _report, _report_rows, Loss.log_prior)
 
 
-def _do_usual_jobs(loss: Loss, x: Array, rows: Array) -> tuple[Any, ...]:
-    def first_order(x: Array) -> Any:
+def _do_usual_jobs(loss: Loss, x: Array, rows: Array) -> tuple[object, ...]:
+    """The result of each of `_USUAL_JOBS`."""
+
+    def first_order(x: Array) -> tuple[tuple[Array, Array], Array]:
         return value_and_gradient(loss, x), _report(loss, x)
 
     along = jax.vmap(lambda row: jax.jvp(first_order, (x,), (row,)), out_axes=(None, 0))
-    (slope, values), ((_, products), changes) = along(rows)
-    return slope, products, values, changes, loss.log_prior(x)
-
-
-def _report_backwards(loss: Loss, x: Array) -> Array:
-    return jax.jacrev(_report, argnums=1)(loss, x)
+    (value_with_gradient, scalars), ((_, products), changes) = along(rows)
+    return value_with_gradient, products, scalars, changes, loss.log_prior(x)
 
 
 def _location_and_scale(term: Observation) -> tuple[Array, Array] | None:
@@ -116,16 +145,6 @@ def _gauss_newton_rows(loss: Loss, x: Array, rows: Array) -> Array:
                 shift = (new_loc - old_loc) / old_scale
                 stretch = jnp.log(new_scale / old_scale)
                 terms[name] = -weigh(term, shift * shift / 2 + stretch * stretch)
-        return -total(terms.values()) - loss.target.log_prior(run, loss.priors, ())
+        return -total(terms.values()) - loss.target.log_prior(run, loss.with_priors, ())
 
     return hessian_rows(stand_in, x, rows)
-
-
-def weigh(term: Observation, values: Array) -> Array:
-    """Numbers for each density of a term, times its weights, and 0 where rows are left out."""
-    shape = np.shape(term.value)
-    shape = shape[: len(shape) - term.distribution.support.event_ndim]
-    values = jnp.broadcast_to(values, shape).T  # Transposed, the row axis broadcasts.
-    if (included := term.included()) is not None:
-        values = jnp.where(included.T, values, 0.0)
-    return (values if term.weights is None else values * term.weights.T).T

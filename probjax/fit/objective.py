@@ -1,23 +1,32 @@
 """What a fit minimises, as the optimiser, the diagnosis and the errors see it: from the host.
 
-There are two objectives. `fit.joint` has the model's own negative log density. `fit.marginal`
-integrates some parameters out, and is made by
-
-    marginal_objective(target, integrate, *, priors, quadrature, start) -> Objective
-
-where `integrate` is a tuple of parameters' names, `priors` says whether the other parameters keep
-theirs (MAP), and `start` is a flat vector of the whole target, a first guess at the modes.
+There are two objectives. `fit.joint` has the model's own negative log density, and `fit.marginal`
+integrates some parameters out.
 """
 
 from abc import abstractmethod
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from probjax.distributions import supports
+from probjax.modeling.layout import scalar_owners
 from probjax.modeling.target import Target
 from probjax.optimize.function import Function, Point
+
+
+class IntegrationError(NamedTuple):
+    """The exact log likelihood less the objective's, with its Monte Carlo standard error."""
+
+    value: float
+    se: float
+    slopes: np.ndarray
+    """Of the error, along some directions."""
+    slopes_se: np.ndarray
+    checked: float
+    """The share of the integrated scalars that it covers."""
 
 
 class Objective(Function):
@@ -31,7 +40,8 @@ class Objective(Function):
     """
 
     def __init__(self, target: Target, integrated: tuple[str, ...] = ()) -> None:
-        self.target, self.integrated = target, integrated
+        self.target = target
+        self.integrated = integrated
         self.layout = target.layout.without(integrated)
         priors = target.program.outputs.priors
         ends = [_ends(priors[block.name].support, block.shape) for block in self.layout.blocks]
@@ -72,6 +82,22 @@ class Objective(Function):
         """The variance that each reported scalar would keep even if `x` were known."""
         return 0.0
 
+    def integration_error(self, x: np.ndarray, directions: np.ndarray) -> IntegrationError:
+        """That at `x`, and its slope along each column of `directions`."""
+        level = np.zeros(directions.shape[1])
+        return IntegrationError(0.0, 0.0, level, level, 1.0)
+
+    def is_determined(self, x: np.ndarray) -> np.ndarray:
+        """Which reported scalars the free parameters settle, with no part left to the others."""
+        size = sum(quantity.size for quantity in self.target.layout.quantities)
+        return np.broadcast_to(self.conditional_variance(x), size) == 0
+
+    def determined_names(self, x: np.ndarray) -> list[str]:
+        """The quantities of which that is true throughout."""
+        quantities = self.target.layout.quantities
+        unsettled = {*scalar_owners(quantities)[~self.is_determined(x)], *self.integrated}
+        return [quantity.name for quantity in quantities if quantity.name not in unsettled]
+
 
 def reported(target: Target, x: Array) -> Array:
     """The reported scalars at a flat vector of the whole target."""
@@ -84,7 +110,8 @@ def _ends(support: supports.Support, shape: supports.Shape) -> np.ndarray:
     """`Function.ends` for one block of the flat vector."""
     ends = np.full((2, *shape), not isinstance(support, supports.Real | supports.SumToZero))
     if isinstance(support, supports.Interval):
-        ends[0], ends[1] = support.low is not None, support.high is not None
+        ends[0] = support.low is not None
+        ends[1] = support.high is not None
     elif isinstance(support, supports.Ordered):
         ends[1] = False
         ends[..., 0] = _ends(support.first, shape[:-1]).reshape(2, *shape[:-1])

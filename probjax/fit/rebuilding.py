@@ -1,21 +1,21 @@
 """Build the objective that a fit minimises, for the fit itself or for later work on it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
 from probjax.fit.joint import Joint
 from probjax.fit.objective import Objective
 from probjax.fit.record import FitRecord
+from probjax.fit.settings import Settings
 from probjax.modeling.identity import structure_of
 from probjax.modeling.target import Target
 from probjax.runtime.devices import find_place, running_on
 from probjax.runtime.errors import ModelError
 
 
-def build_objective(target: Target, settings: Mapping[str, Any], x: np.ndarray) -> Objective:
+def build_objective(target: Target, settings: Settings, x: np.ndarray) -> Objective:
     """What a fit with these settings minimises. `x` is a guess at the target's flat vector."""
     if not settings["integrate"]:
         return Joint(target, settings["priors"])
@@ -33,7 +33,7 @@ def build_objective(target: Target, settings: Mapping[str, Any], x: np.ndarray) 
 
 @contextmanager
 def revisit(
-    fit: FitRecord, purpose: str, device: Any = None
+    fit: FitRecord, purpose: str, device: object = None
 ) -> Iterator[tuple[Objective, np.ndarray]]:
     """A fit's objective and its estimate, for more work on one device."""
     if fit.model is None:

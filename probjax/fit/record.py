@@ -1,19 +1,44 @@
 """What a fit found. The modules that work on a fit take this; `Fit` offers them as methods."""
 
-from dataclasses import dataclass
-from typing import Any
+import contextlib
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
 
 import numpy as np
 
-from probjax.modeling.identity import ModelResult, Origin
+from probjax.fit.likelihood import Design, Likelihood, likelihood_of
+from probjax.fit.settings import Settings
+from probjax.modeling.identity import ModelResult, Origin, structure_of
 from probjax.modeling.layout import Quantity
 from probjax.modeling.model import Model
+from probjax.modeling.observations import Observations
+from probjax.runtime.errors import ModelError
 from probjax.runtime.problems import Problem
+from probjax.runtime.saving import Content
+
+# These problems are with the errors or the integral. The optimum itself is regular.
+_NOT_OF_THE_OPTIMUM = ("few_units", "poor_approximation")
+
+
+class Info(TypedDict, total=False):
+    """What `Fit.info` holds: the checks of a sandwich, or of an integral."""
+
+    sandwich_units: float
+    """The clusters, or the rows with their frequencies."""
+    effective_units: float
+    """The least number of equal units that any quantity's error amounts to."""
+    integration_error: float
+    """The exact log likelihood less the fit's, as importance sampling estimates it."""
+    integration_error_se: float
+    integration_checked: float
+    """The share of the integrated scalars that this estimate covers."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FitRecord(ModelResult):
     """The fields of a `Fit`."""
+
+    _records = (Likelihood, Observations, Design)
 
     params: dict[str, Any]
     se: dict[str, Any]
@@ -24,7 +49,7 @@ class FitRecord(ModelResult):
     """The parameters that are neither integrated nor fixed."""
     parameter_count: int
     observation_count: float
-    settings: dict[str, Any]
+    settings: Settings
     """`priors`, `integrate`, `quadrature`, `information` and `device`."""
     model: Model | None
     _quantities: tuple[Quantity, ...]
@@ -34,6 +59,26 @@ class FitRecord(ModelResult):
     _position: np.ndarray  # The model's flat unconstrained vector, integrated parameters included.
     _root: np.ndarray | None  # Times its transpose, the covariance of the free part of that.
     _origin: Origin | None = None
+    info: Info = field(default_factory=Info)
+    _likelihood: Likelihood | None = None  # As read from a file, which holds no data.
+
+    @property
+    def _is_regular(self) -> bool:
+        """Whether the optimum is a smooth one, with an error for every parameter."""
+        has_errors = self._covariance is not None and not np.isnan(self._covariance).any()
+        return has_errors and all(p.kind in _NOT_OF_THE_OPTIMUM for p in self.problems)
+
+    def _what_was_fitted(self) -> Likelihood | None:
+        """None for a fit that has no model, and whose file did not record this."""
+        if self._likelihood is not None or self.model is None:
+            return self._likelihood
+        return likelihood_of(structure_of(self), tuple(self.settings["integrate"]))
+
+    def _to_content(self) -> Content:
+        content = super()._to_content()
+        with contextlib.suppress(ModelError):  # A function that has changed must not stop a save.
+            content["likelihood"] = self._what_was_fitted()
+        return content
 
     def _title(self) -> str:
         size = f"{self.parameter_count} parameter{'s' * (self.parameter_count != 1)}"

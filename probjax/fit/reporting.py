@@ -9,9 +9,14 @@ from probjax.distributions import supports
 from probjax.fit.objective import Objective
 from probjax.modeling.layout import Quantity, scalar_names, scalar_owners
 from probjax.modeling.target import Target
-from probjax.optimize.search import Solution
-from probjax.optimize.verdict import put_into_words, spoiled
+from probjax.optimize.findings import Solution
+from probjax.optimize.verdict import describe_findings, moved_scalars
+from probjax.program.core import Program
 from probjax.runtime.problems import Problem
+
+# An estimate on a boundary is set to a limit that is within both of these.
+_NEAR_SHARE = 1e-3  # Of its range.
+_NEAR_SLOPES = 10  # Times its slope in the coordinates, which near a limit is its distance from it.
 
 _ADVICE = {
     "boundary": 'For an interval use method="profile".',
@@ -24,6 +29,8 @@ _ADVICE = {
     "unbounded": "A scale can collapse onto data that the model fits exactly; a prior prevents it.",
 }
 
+_Masks = dict[str, np.ndarray]  # For each kind of finding, the reported scalars that it touches.
+
 
 class Report(NamedTuple):
     """Every reported scalar's estimate and error, and the free parameters' covariance."""
@@ -34,94 +41,56 @@ class Report(NamedTuple):
     problems: tuple[Problem, ...]
 
 
-def report(objective: Objective, solution: Solution, priors: bool) -> Report:
-    """Apply the delta method, and blank the errors of whatever the findings touch."""
-    x, layout = solution.point.x, objective.target.layout
+def report(
+    objective: Objective, solution: Solution, priors: bool, unknown: np.ndarray | bool
+) -> Report:
+    """Apply the delta method. What the findings touch has no error, nor has what is `unknown`."""
+    x = solution.point.x
     estimates = np.array(objective.report(x), float)
-    owners = scalar_owners(layout.quantities)
-    free, se = np.isin(owners, objective.layout.names), np.full(len(estimates), np.nan)
-    covariance, masks = None, {kind: np.zeros(len(se), bool) for kind in sorted(solution.kinds)}
-    if solution.root is not None:
-        jacobian = objective.jacobian(x)
-        spread = jacobian @ solution.root
-        se = np.sqrt(np.einsum("ij,ij->i", spread, spread) + objective.conditional_variance(x))
-        masks = spoiled(solution, jacobian, np.nan_to_num(se))
-        covariance = spread[free] @ spread[free].T
-    for kind, mask in masks.items():
-        held = [finding.coordinate for finding in solution.findings if finding.kind == kind]
-        for name in objective.layout.owners(held):
-            own = owners == name
-            if not mask[own].any():  # As when two entries of an ordered vector meet.
-                touched = own & (covariance is not None and jacobian[:, held].any(axis=1))
-                mask |= touched if touched.any() else own
-        se[mask | (kind in ("unbounded", "not_converged"))] = np.nan
-    if covariance is not None:
-        covariance[np.isnan(se[free])] = covariance[:, np.isnan(se[free])] = np.nan
+    owners = scalar_owners(objective.target.layout.quantities)
+    free = np.isin(owners, objective.layout.names)
+    if solution.root is None:
+        blamed = np.isin(owners, objective.layout.owners(f.coordinate for f in solution.findings))
+        problems = _problems(objective, dict.fromkeys(solution.kinds, blamed), priors)
+        return Report(estimates, np.full(len(owners), np.nan), None, problems)
+
+    jacobian = objective.jacobian(x)
+    root = jacobian @ solution.root
+    se = np.sqrt(np.einsum("ij,ij->i", root, root) + objective.conditional_variance(x))
+    masks = _touched(objective, solution, jacobian, np.nan_to_num(se))
+    for mask in (*masks.values(), np.broadcast_to(unknown | solution.failed, len(se))):
+        se[mask] = np.nan
+    covariance = root[free] @ root[free].T
+    covariance[np.isnan(se[free])] = np.nan
+    covariance[:, np.isnan(se[free])] = np.nan
     if "boundary" in masks:
-        limits = bounds(objective.target)
-        width = np.minimum(limits[1] - limits[0], 1e4 * np.abs(jacobian).sum(axis=1))
-        for limit in limits:  # What is within a few e-folds' moves of a limit is at that limit.
-            near = np.abs(estimates - limit) < 1e-3 * width
-            estimates = np.where(masks["boundary"] & free & near, limit, estimates)
-    if not masks:
-        return Report(estimates, se, covariance, ())
+        limits = constant_bounds(objective.target)
+        estimates = _at_limits(estimates, limits, jacobian, masks["boundary"] & free)
     named = {kind: mask & free for kind, mask in masks.items()}
-    advice = _ADVICE | _hierarchy_advice(
-        objective, {k: owners[m] for k, m in named.items()}, priors
-    )
-    problems = put_into_words(named, owners.tolist(), scalar_names(layout.quantities), advice)
-    return Report(estimates, se, covariance, problems)
+    return Report(estimates, se, covariance, _problems(objective, named, priors))
 
 
-def _hierarchy_advice(objective: Objective, names: dict[str, Any], priors: bool) -> dict[str, str]:
-    """Where the parameters at fault shape other parameters' priors, those should be integrated."""
-    program, advice = objective.target.program, {}
-    sources = program.sources(
-        {program.outputs.values[name]: name for name in objective.layout.names}
-    )
-    for kind in names.keys() & {"unbounded", "unidentified"}:
-        effects = [
-            name
-            for name, slot in program.outputs.log_priors.items()
-            if name in objective.layout.names and (sources[slot] - {name}) & set(names[kind])
-        ]
-        if effects:
-            cause = "has no useful joint mode" if priors else "loses its priors in fit_mle"
-            advice[kind] = f"A hierarchy {cause}: integrate its effects out, integrate={effects}."
-    return advice
-
-
-def bounds(target: Target) -> np.ndarray:
-    """The least and the greatest value of each reported scalar, where those are constants."""
-    program = target.program
-
-    def limits(support: Any) -> tuple[Any, ...]:
-        if isinstance(support, supports.Interval):
-            pairs = ((support.low, -np.inf), (support.high, np.inf))
-            return tuple(
-                far if slot is None or slot in program.varying else program.evaluate(slot)
-                for slot, far in pairs
-            )
-        if isinstance(support, supports.Ordered | supports.OrderedWithin):
-            return limits(*vars(support).values())
-        known = {supports.Simplex: (0.0, 1.0), supports.CorrelationCholesky: (-1.0, 1.0)}
-        return known.get(type(support), (-np.inf, np.inf))
-
-    blocks = [
-        [np.broadcast_to(limit, q.shape).ravel() for limit in limits(support)]
-        for q in target.layout.quantities
-        for support in [getattr(program.outputs.priors.get(q.name), "support", None)]
-    ]
+def constant_bounds(target: Target) -> np.ndarray:
+    """The least and the greatest value (two rows) of each reported scalar, where constant."""
+    priors = target.program.outputs.priors
+    blocks = []
+    for quantity in target.layout.quantities:
+        support = priors[quantity.name].support if quantity.name in priors else None
+        limits = _limits(target.program, support)
+        blocks.append([np.broadcast_to(limit, quantity.shape).ravel() for limit in limits])
     return np.concatenate(blocks, axis=1, dtype=float)
 
 
 def by_name(quantities: Iterable[Quantity], flat: np.ndarray) -> dict[str, Any]:
     """Split the last axis of `flat` among the quantities. The pieces are read-only."""
-    flat, pieces, end = np.array(flat), {}, 0
+    flat = np.array(flat)
     flat.flags.writeable = False
+    pieces = {}
+    first = 0
     for quantity in quantities:
-        piece, end = flat[..., end : end + quantity.size], end + quantity.size
+        piece = flat[..., first : first + quantity.size]
         pieces[quantity.name] = piece.reshape(flat.shape[:-1] + quantity.shape)[()]
+        first += quantity.size
     return pieces
 
 
@@ -130,24 +99,72 @@ def joined(quantities: Iterable[Quantity], values: Mapping[str, Any]) -> np.ndar
     return np.concatenate([np.ravel(values[quantity.name]) for quantity in quantities])
 
 
-def link(value: Any, low: Any, high: Any) -> Any:
-    """A value on the scale (plain, log or logit) on which its bounds are at infinity."""
-    with np.errstate(all="ignore"):
-        above = np.where(np.isfinite(low), np.log(value - low), 0.0)
-        below = np.where(np.isfinite(high), np.log(high - value), 0.0)
-        return np.where(np.isfinite(low) | np.isfinite(high), above - below, value)
+def _touched(
+    objective: Objective, solution: Solution, jacobian: np.ndarray, se: np.ndarray
+) -> _Masks:
+    """What the findings move, and something of each parameter that they are about."""
+    owners = scalar_owners(objective.target.layout.quantities)
+    masks = moved_scalars(solution, jacobian, se)
+    for kind, mask in masks.items():
+        held = [finding.coordinate for finding in solution.findings if finding.kind == kind]
+        for name in objective.layout.owners(held):
+            own = owners == name
+            if not mask[own].any():  # As when two entries of an ordered vector meet.
+                dependent = own & jacobian[:, held].any(axis=1)
+                mask |= dependent if dependent.any() else own
+    return masks
 
 
-def link_slope(value: Any, low: Any, high: Any) -> Any:
-    """The derivative of `link`."""
-    with np.errstate(all="ignore"):
-        slope = 1 / (value - low) + 1 / (high - value)
-        return np.where(np.isfinite(low) | np.isfinite(high), slope, 1.0)
+def _at_limits(
+    estimates: np.ndarray, limits: np.ndarray, jacobian: np.ndarray, chosen: np.ndarray
+) -> np.ndarray:
+    """The `chosen` estimates moved onto a limit that they have all but reached."""
+    by_range = _NEAR_SHARE * (limits[1] - limits[0])
+    by_slope = _NEAR_SLOPES * np.abs(jacobian).sum(axis=1)
+    for limit in limits:
+        near = np.abs(estimates - limit) < np.minimum(by_range, by_slope)
+        estimates = np.where(chosen & near, limit, estimates)
+    return estimates
 
 
-def unlink(u: Any, low: Any, high: Any) -> Any:
-    """The inverse of `link`."""
-    with np.errstate(all="ignore"):
-        both = low + (high - low) / (1 + np.exp(-u))
-        if_low = np.where(np.isfinite(high), both, low + np.exp(u))
-        return np.where(np.isfinite(low), if_low, np.where(np.isfinite(high), high - np.exp(-u), u))
+def _problems(objective: Objective, masks: _Masks, priors: bool) -> tuple[Problem, ...]:
+    if not masks:
+        return ()
+    quantities = objective.target.layout.quantities
+    owners = scalar_owners(quantities)
+    advice = dict(_ADVICE)
+    for kind in masks.keys() & {"unbounded", "unidentified"}:
+        if effects := _effects_of(objective, set(owners[masks[kind]])):
+            cause = "has no useful joint mode" if priors else "loses its priors in fit_mle"
+            advice[kind] = f"A hierarchy {cause}: integrate its effects out, integrate={effects}."
+    return describe_findings(masks, owners.tolist(), scalar_names(quantities), advice)
+
+
+def _effects_of(objective: Objective, names: set[str]) -> list[str]:
+    """The free parameters whose priors depend on any of these."""
+    program = objective.target.program
+    free = objective.layout.names
+    sources = program.sources({program.outputs.values[name]: name for name in free})
+    return [
+        name
+        for name, slot in program.outputs.log_priors.items()
+        if name in free and (sources[slot] - {name}) & names
+    ]
+
+
+def _limits(
+    program: Program, support: supports.Support | None
+) -> tuple[float | np.ndarray, float | np.ndarray]:
+    def constant(slot: Any, otherwise: float) -> float | np.ndarray:
+        return otherwise if slot is None or slot in program.varying else program.evaluate(slot)
+
+    if isinstance(support, supports.Interval):
+        return constant(support.low, -np.inf), constant(support.high, np.inf)
+    if isinstance(support, supports.Ordered | supports.OrderedWithin):
+        [of_entries] = vars(support).values()
+        return _limits(program, of_entries)
+    if isinstance(support, supports.Simplex):
+        return 0.0, 1.0
+    if isinstance(support, supports.CorrelationCholesky):
+        return -1.0, 1.0
+    return -np.inf, np.inf

@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from probjax.fit.hypotheses import determined_names
 from probjax.fit.rebuilding import revisit
-from probjax.fit.replicas import refit, resample, reweighting, simulating
+from probjax.fit.replicas import Outcome, refit
 from probjax.fit.reporting import by_name, joined
 from probjax.fit.result import Fit
+from probjax.fit.schemes import resample, reweighting, simulating
 from probjax.fit.units import cluster_units, find_units
 from probjax.modeling.data import is_table
 from probjax.modeling.identity import describe, quantities_from, structure_of
@@ -150,10 +150,10 @@ def bootstrap(
         assert fit.model is not None
         if kind == "rows":
             units = find_units(fit.model, objective.target, by, "Resampling")
-            scheme = reweighting(objective, units, rng)
+            scheme = reweighting(objective.target, units, rng)
         else:
             scheme = simulating(structure_of(fit), objective, x, rng)
-        estimates = {name: fit.params[name] for name in determined_names(objective, x)}
+        estimates = {name: fit.params[name] for name in objective.determined_names(x)}
         outcomes = refit(fit, objective, x, scheme, count)
         return _collect(outcomes, count, fit._quantities, estimates, fit.model, progress)
 
@@ -176,7 +176,7 @@ def _of_statistic(
         result = statistic(*(getattr(part, "iloc", part)[index] for part in parts))
         return result if isinstance(result, Mapping) else {"statistic": result}
 
-    def replicate() -> np.ndarray | set[str]:
+    def replicate() -> Outcome:
         times = resample(units, 1, rng)[0, units.codes["data"]].astype(int)
         values = joined(quantities, compute(rng.permutation(np.repeat(rows, times)))).astype(float)
         return values if np.isfinite(values).all() else {"not finite"}
@@ -190,7 +190,7 @@ def _of_statistic(
 
 
 def _collect(
-    outcomes: Iterable[np.ndarray | set[str]],
+    outcomes: Iterable[Outcome],
     count: int,
     quantities: tuple[Quantity, ...],
     estimates: dict[str, Any],

@@ -1,6 +1,7 @@
 """What a fit returns."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
@@ -8,10 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probjax.fit.hypotheses import laplace_draws, wald_test
+from probjax.fit.draws import laplace_draws
+from probjax.fit.hypotheses import ChiSquaredTest, wald_test
 from probjax.fit.profile import profile_curve, profile_limits
 from probjax.fit.record import FitRecord
-from probjax.fit.reporting import joined, link, link_slope, unlink
+from probjax.fit.reporting import joined
 from probjax.modeling.layout import (
     Names,
     find_places,
@@ -22,7 +24,9 @@ from probjax.modeling.layout import (
     selected_places,
 )
 from probjax.modeling.prediction.predict import predict
+from probjax.optimize.bounds import link, link_slope, unlink
 from probjax.optimize.search import MOST_DENSE
+from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import ModelError, require_level
 
 
@@ -47,10 +51,12 @@ class Fit(FitRecord):
 
     @property
     def aic(self) -> float:
+        """Akaike's criterion. Lower is better, among fits to the same data."""
         return 2 * self.parameter_count - 2 * self.log_likelihood
 
     @property
     def bic(self) -> float:
+        """Schwarz's criterion, with `observation_count` as the sample size."""
         return math.log(self.observation_count) * self.parameter_count - 2 * self.log_likelihood
 
     def summary(self, level: float = 0.95, *, names: Names = None) -> pd.DataFrame:
@@ -75,9 +81,15 @@ class Fit(FitRecord):
         return pd.DataFrame(columns, selected_names(chosen))
 
     def interval(self, name: str, level: float = 0.95, method: str = "wald") -> tuple[Any, Any]:
-        """`(lower, upper)` for a quantity, or for one row of the summary such as "beta[0]".
+        """A confidence interval.
 
-        `method="profile"` gives the values that a likelihood-ratio test would not reject.
+        Args:
+            name: A quantity, or one row of the summary such as "beta[0]".
+            level: The probability that it covers.
+            method: "wald", or "profile" for the values that a likelihood-ratio test would keep.
+
+        Returns:
+            `(lower, upper)`, each of the quantity's shape.
         """
         places = find_places(self._quantities, name)
         if method == "wald":
@@ -88,22 +100,41 @@ class Fit(FitRecord):
             raise ValueError(f'method must be "wald" or "profile", not {method!r}.')
         return limits[0][()], limits[1][()]
 
-    def profile(self, name: str, values: Any = None, *, level: float = 0.99) -> pd.DataFrame:
-        """The profile likelihood of one scalar, at `values` or across its interval at `level`.
+    def profile(self, name: str, values: UserArray = None, *, level: float = 0.99) -> pd.DataFrame:
+        """The profile likelihood of one scalar.
 
-        The columns are `value`, `log_likelihood` (with the log prior, after `fit_map`) and
-        `deviance`, twice the fall from the maximum.
+        Args:
+            name: A scalar quantity, or one row of the summary.
+            values: Where to evaluate it. By default, across its profile interval.
+            level: The level of that interval.
+
+        Returns:
+            The columns `value`, `log_likelihood` (with the log prior, after `fit_map`) and
+            `deviance`, twice the fall from the maximum.
         """
         return profile_curve(self, name, values, require_level(level))
 
-    def wald_test(self, names: Any, value: Any = 0.0) -> Any:
-        """Test that a quantity, a row of the summary, or a list of these, all equal `value`."""
+    def wald_test(self, names: str | Sequence[str], value: UserArray = 0.0) -> ChiSquaredTest:
+        """Test that some quantities all have given values.
+
+        Args:
+            names: A quantity, a row of the summary, or a list of these.
+            value: One number for all, or one for each scalar.
+
+        Returns:
+            The statistic, with its degrees of freedom and p-value.
+        """
         return wald_test(self, names, value)
 
     def draws(self, count: int = 1000, *, seed: int = 0) -> dict[str, np.ndarray]:
-        """Draws (draw, ...) from Laplace's approximation: a normal on the unconstrained scale.
+        """Draws from Laplace's approximation: a normal on the unconstrained scale.
 
-        Quantities that depend on integrated parameters are left out.
+        Args:
+            count: How many.
+            seed: The same seed gives the same draws.
+
+        Returns:
+            An array (draw, ...) for each quantity that depends on no integrated parameter.
         """
         return laplace_draws(self, count, seed)
 

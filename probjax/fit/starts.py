@@ -1,5 +1,6 @@
 """Where a fit's searches begin."""
 
+import math
 from collections.abc import Iterator
 
 import jax.numpy as jnp
@@ -8,45 +9,51 @@ from jax import Array
 
 from probjax.fit.joint import Joint, Loss, weigh
 from probjax.fit.objective import Objective
-from probjax.modeling.model import Model
+from probjax.modeling.data import Data
 from probjax.modeling.starts import Region, best_start, explain_no_start
 from probjax.modeling.target import total
 from probjax.modeling.terms import Observation
-from probjax.optimize.damped import newton
-from probjax.optimize.function import Compiled, Point
-from probjax.optimize.search import MOST_DENSE, Solution
+from probjax.optimize.compiled import Compiled
+from probjax.optimize.findings import Solution
+from probjax.optimize.function import Point
+from probjax.optimize.levenberg_marquardt import LevenbergMarquardt
+from probjax.optimize.newton_loop import newton
+
+# A nudge breaks the symmetry of, say, a mixture. It must be small in the model's own units, so
+# ever smaller ones are tried, until one costs under 1 plus a share of the objective.
+_NUDGE = 0.1
+_NUDGE_SCALES = 1e-3 ** np.arange(6)
+_NUDGE_COST = 0.1
+_TRIES_FOR_FIRST = 16
+_TRIES_FOR_OTHERS = 2
+
+_REVIVED_SPREAD = 3  # In standard errors.
+
+_MOST_SORTED = 300  # Coordinates, since that start takes a search of its own.
+_SORTED_STEPS = 100
+_STRAY_SHARE = 0.01  # Every state gets this much of every row, lest it collapse onto tied values.
 
 
 def starting_points(
-    objective: Objective, whole: Region, count: int, rng: np.random.Generator, model: Model
+    objective: Objective, whole: Region, count: int, rng: np.random.Generator, data: Data
 ) -> Iterator[Point]:
     """Next to the region's centre, and then anywhere in it or about the values given."""
-    region = Region(*(objective.free_part(part) for part in whole))
-
-    def anywhere(region: Region, tries: int) -> Point | None:
-        x = best_start(
-            region, lambda xs: -np.array([objective.at(x).value for x in xs]), rng, tries
-        )
-        return None if x is None else objective.at(x)
-
-    centre = objective.at(region.centre)
-    # A nudge breaks the symmetry of, say, a mixture. It must be small in the model's own units.
-    nudge = region.spread * rng.uniform(-0.1, 0.1, len(region.spread))
-    nudged = (objective.at(region.centre + nudge * 1e-3**k) for k in range(6))
-    limit = centre.value + 1 + 0.1 * abs(centre.value)
-    first = next((point for point in nudged if point.value < limit), centre)
-    if first.value == np.inf and not (first := anywhere(region, 16)):  # type: ignore[assignment]
+    region = Region(objective.free_part(whole.centre), objective.free_part(whole.spread))
+    first = _near_centre(objective, region, rng) or _anywhere(
+        objective, region, _TRIES_FOR_FIRST, rng
+    )
+    if first is None:
         objective.explain_failure(region.centre)
-        explain_no_start(objective.target, whole.centre, model.data)
+        explain_no_start(objective.target, whole.centre, data)
     yield first
-    logs = objective.ends.any(axis=0)
-    spread = np.where(logs | (first.x == 0), 1.0, np.abs(first.x) / 2)
-    wider = Region(first.x, np.where(region.spread > 0, region.spread, spread))
+
+    about_given = np.where(objective.is_log | (first.x == 0), 1.0, np.abs(first.x) / 2)
+    wider = Region(first.x, np.where(region.spread > 0, region.spread, about_given))
     for _ in range(count - 1):
-        yield anywhere(wider, 2) or first
+        yield _anywhere(objective, wider, _TRIES_FOR_OTHERS, rng) or first
 
 
-def revive(
+def revived_start(
     objective: Objective, solution: Solution, first: Point, rng: np.random.Generator
 ) -> Point | None:
     """Another start, if entries of a vector have drifted out of play: beside the other entries.
@@ -55,27 +62,50 @@ def revive(
     """
     if solution.root is None or not solution.kinds >= {"boundary", "unidentified"}:
         return None
-    x, se = first.x.copy(), np.linalg.norm(solution.root, axis=1)
+    x = first.x.copy()
+    se = np.linalg.norm(solution.root, axis=1)
     for block in objective.layout.slices.values():
         if (alive := se[block] > 0).any():
-            centre, spread = (np.median(each[block][alive]) for each in (solution.point.x, se))
-            x[block] = centre + 3 * spread * rng.permutation(np.linspace(-1, 1, len(alive)))
-    return point if (point := objective.at(x)).value < np.inf else None
+            centre = np.median(solution.point.x[block][alive])
+            spread = _REVIVED_SPREAD * np.median(se[block][alive])
+            x[block] = centre + spread * rng.permutation(np.linspace(-1, 1, len(alive)))
+    return _if_finite(objective.at(x))
 
 
 def sorted_start(objective: Objective, first: Point) -> Point | None:
     """For a model with hidden states, the fit that gives each an equal share of the sorted data."""
     program = objective.target.program
-    hidden = any(map(_has_states, program.outputs.observations.values()))
-    if not (hidden and isinstance(objective, Joint)) or len(first.x) > MOST_DENSE / 10:
+    has_states = any(map(_has_states, program.outputs.observations.values()))
+    if not (has_states and isinstance(objective, Joint)) or len(first.x) > _MOST_SORTED:
         return None
-    labelled = Compiled(
-        _SortedLoss(objective.target, objective.priors), objective.ends, program.largest_array
-    )
-    if (start := labelled.at(first.x)).value == np.inf:
+    loss = _SortedLoss(objective.target, objective.priors)
+    labelled = Compiled(loss, objective.ends, program.largest_array)
+    if (start := _if_finite(labelled.at(first.x))) is None:
         return None
-    point = objective.at(newton(labelled, start, steps=100).path[-1].x)
-    return point if point.value < np.inf else None
+    descent = newton(labelled, start, LevenbergMarquardt(), steps=_SORTED_STEPS)
+    return _if_finite(objective.at(descent.path[-1].x))
+
+
+def _near_centre(objective: Objective, region: Region, rng: np.random.Generator) -> Point | None:
+    centre = objective.at(region.centre)
+    nudge = region.spread * rng.uniform(-_NUDGE, _NUDGE, len(region.spread))
+    highest = centre.value + 1 + _NUDGE_COST * abs(centre.value)
+    nudged = (objective.at(region.centre + nudge * scale) for scale in _NUDGE_SCALES)
+    return _if_finite(next((point for point in nudged if point.value < highest), centre))
+
+
+def _anywhere(
+    objective: Objective, region: Region, tries: int, rng: np.random.Generator
+) -> Point | None:
+    def score(points: np.ndarray) -> np.ndarray:
+        return -np.array([objective.at(x).value for x in points])
+
+    x = best_start(region, score, rng, tries)
+    return None if x is None else objective.at(x)
+
+
+def _if_finite(point: Point) -> Point | None:
+    return point if point.value < math.inf else None
 
 
 def _has_states(term: Observation) -> bool:
@@ -83,6 +113,8 @@ def _has_states(term: Observation) -> bool:
 
 
 class _SortedLoss(Loss):
+    """The loss as if each row's hidden state were known, from the rank of its value."""
+
     def __call__(self, x: Array) -> Array:
         run = self.target.evaluate(x)
         terms = {name: _as_sorted(t) for name, t in run.observations.items() if _has_states(t)}
@@ -96,9 +128,9 @@ def _as_sorted(term: Observation) -> Array:
     keys = jnp.reshape(value, (*shape, -1))[..., :1].astype(logs.dtype)
     if (included := term.included()) is not None:
         keys = jnp.where(included.T, keys.T, jnp.nan).T
-    state = jnp.sum(keys > jnp.nanquantile(keys, np.arange(1, states) / states), -1, keepdims=True)
-    # Every state gets a little of every row, so that none can collapse onto tied values.
-    shares = jnp.where(jnp.isfinite(logs), logs, 0.0) * ((state == np.arange(states)) + 0.01)
-    return weigh(
-        term, shares.sum(range(value.ndim - term.distribution.support.event_ndim, logs.ndim))
-    )
+    cuts = jnp.nanquantile(keys, np.arange(1, states) / states)
+    state = jnp.sum(keys > cuts, axis=-1, keepdims=True)
+    shares = (state == np.arange(states)) + _STRAY_SHARE
+    weighted = jnp.where(jnp.isfinite(logs), logs, 0.0) * shares
+    batch_ndim = value.ndim - term.distribution.support.event_ndim
+    return weigh(term, weighted.sum(range(batch_ndim, logs.ndim)))

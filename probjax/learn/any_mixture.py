@@ -15,8 +15,9 @@ from probjax.learn import base
 from probjax.learn.mixtures import MixtureFit, expect, run_em
 from probjax.modeling.analysis import target_of
 from probjax.modeling.model import Model, model
-from probjax.optimize.damped import newton
-from probjax.optimize.function import Compiled
+from probjax.optimize.compiled import Compiled
+from probjax.optimize.levenberg_marquardt import LevenbergMarquardt
+from probjax.optimize.newton_loop import newton
 from probjax.program.core import Program, trace
 from probjax.runtime.arrays import as_finite
 from probjax.runtime.compiling import call
@@ -126,7 +127,7 @@ def mixture(
 
     def maximize(shares: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         function = Compiled(Program(loss.code, loss.constants, [X, shares]), ends)
-        x = newton(function, function.at(x), steps=5).path[-1].x
+        x = newton(function, function.at(x), LevenbergMarquardt(), steps=5).path[-1].x
         return x, call(Program.__call__, program, x)[1]
 
     with np.errstate(all="ignore"):

@@ -1,6 +1,5 @@
 """Logistic and softmax regression, by Newton's method (iteratively reweighted least squares)."""
 
-import itertools
 from typing import Any
 
 import jax
@@ -10,8 +9,8 @@ import pandas as pd
 
 from probjax.distributions import Categorical, Laplace, Normal, real, sum_to_zero
 from probjax.learn import base
-from probjax.learn.design import Linear, independent_columns, square_root
-from probjax.learn.paths import solve_definite, solve_lasso
+from probjax.learn.design import Linear, independent_columns
+from probjax.learn.softmax import CrossEntropy, by_gradients, by_newton, log_probabilities
 from probjax.modeling.data import Matrix
 from probjax.modeling.model import Model, model
 from probjax.runtime.errors import DataError, list_rows, list_some
@@ -109,11 +108,8 @@ def logistic(
         slopes = weights[..., 1:, :]
         return np.concatenate([weights[..., :1, :] - mean[None] @ slopes, slopes], axis=-2)
 
-    step: Any
-    if large:
-        (weights, status), step, root = _by_gradients(Z, targets, modelled, penalty), None, None
-    else:
-        weights, status, step, root = newton(Z, targets, modelled, penalty, kind)
+    solve = by_gradients if large else by_newton
+    weights, status, step, root = solve(CrossEntropy(Z, targets, modelled, penalty, kind))
     if root is not None:
         root = restore(root.reshape(modelled, Z.shape[1], -1)).reshape(modelled * (p + 1), -1)
     if status == "runaway":
@@ -148,85 +144,6 @@ def class_targets(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray, tuple[Any,
             f"[0, 1] and sum to 1 over the classes: see {list_rows(faulty)}."
         )
     return soft.copy(), soft.T, names if wide and names else tuple(range(soft.shape[1]))
-
-
-def log_probabilities(logits: np.ndarray, count: int) -> np.ndarray:
-    """The log softmax of each column. If a class is missing, it is the first, whose logit is 0."""
-    logits = np.vstack([np.zeros((count - len(logits), logits.shape[1])), logits])
-    logits -= logits.max(axis=0)
-    return logits - np.log(np.exp(logits).sum(axis=0))
-
-
-def _objective(
-    weights: np.ndarray, Z: np.ndarray, targets: np.ndarray, ridge: Any, lasso: Any
-) -> tuple[float, np.ndarray, np.ndarray]:
-    """The loss, the gradient of its smooth part, and the modelled classes' probabilities."""
-    logs = log_probabilities(weights @ Z.T, len(targets))
-    chances = np.exp(logs[-len(weights) :])
-    loss = np.sum(ridge * weights**2 + lasso * np.abs(weights)) - np.sum(targets * logs)
-    errors = chances * targets.sum(axis=0) - targets[-len(weights) :]
-    return loss, errors @ Z + 2 * ridge * weights, chances
-
-
-def newton(
-    Z: np.ndarray, targets: np.ndarray, modelled: int, penalty: float, kind: str
-) -> tuple[np.ndarray, str, Any, Any]:
-    """The weights (a row a class), how the search ended, its last step, and a covariance root.
-
-    Z's first column is the free intercept. A column of `targets` sums to its row's weight.
-    """
-    d, totals = Z.shape[1], targets.sum(axis=0)
-    costs = np.tile(np.r_[0.0, np.full(d - 1, penalty)], (modelled, 1))
-    ridge, lasso = costs * (kind == "ridge"), costs * (kind == "lasso")
-    weights, idle, status = np.zeros((modelled, d)), 0, "not_converged"
-    loss, gradient, chances = _objective(weights, Z, targets, ridge, lasso)
-    for _ in range(200):
-        blocks = np.empty((modelled, d, modelled, d))
-        for a, b in itertools.combinations_with_replacement(range(modelled), 2):
-            spread = totals * chances[a] * ((a == b) - chances[b])
-            blocks[a, :, b] = blocks[b, :, a] = Z.T * spread @ Z
-        information = blocks.reshape(weights.size, -1)
-        hessian = information + np.diag(2 * ridge.ravel())
-        if modelled == len(targets):
-            hessian[::d, ::d] += 1.0  # Only differences of intercepts matter: keep their sum at 0.
-        if kind == "lasso":  # Minimise the same quadratic, with the kinks left in.
-            flat = weights.ravel()
-            pull = hessian @ flat - gradient.ravel()
-            step = solve_lasso(square_root(hessian), pull, lasso.ravel(), flat) - flat
-        else:
-            step = -solve_definite(hessian, gradient.ravel())
-        decrement, step = step @ hessian @ step, step.reshape(weights.shape)
-        change = step @ Z.T
-        movement = np.abs(change - change[0] * (modelled == len(targets))).max()
-        for length in 0.5 ** np.arange(40):
-            trial = _objective(weights + length * step, Z, targets, ridge, lasso)
-            if trial[0] <= loss + 1e-12 * (1 + loss):
-                weights, (loss, gradient, chances) = weights + length * step, trial
-                break
-        # Near a minimum the steps shrink at once. With separation they go on, and gain nothing.
-        idle = idle + 1 if decrement < 1e-8 else 0
-        if movement < 1e-8 or idle > 3:
-            status = "runaway" if movement > 0.01 and not penalty else "converged"
-            break
-    root = None if kind == "lasso" else solve_definite(hessian, square_root(information).T)
-    return weights, status, step, root
-
-
-def _by_gradients(
-    Z: np.ndarray, targets: np.ndarray, modelled: int, penalty: float
-) -> tuple[np.ndarray, str]:
-    from scipy.optimize import minimize
-
-    ridge = np.r_[0.0, np.full(Z.shape[1] - 1, penalty)]
-    unit = (np.einsum("ij,ij->j", Z, Z) / 50 + 2 * ridge) ** -0.5  # Roughly a standard error.
-
-    def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
-        loss, gradient, _ = _objective(x.reshape(modelled, -1) * unit, Z, targets, ridge, 0.0)
-        return loss, (gradient * unit).ravel()
-
-    start, options = np.zeros(modelled * len(unit)), {"ftol": 1e-12, "maxcor": 30}
-    found = minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
-    return found.x.reshape(modelled, -1) * unit, "converged" if found.success else "not_converged"
 
 
 def _separation(step: np.ndarray, X: np.ndarray, columns: tuple[Any, ...]) -> Problem:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from probjax.learn import base
-from probjax.learn.classification import class_targets, log_probabilities, newton
+from probjax.learn.classification import class_targets
 from probjax.learn.neighbors import nearest
+from probjax.learn.softmax import CrossEntropy, by_newton, log_probabilities
 from probjax.runtime.errors import DataError, list_rows
 from probjax.runtime.problems import warn
 
@@ -76,8 +77,8 @@ class LocalLogistic(Local):
         modelled = count if self.penalty and count > 2 else count - 1
         for rows, weights, Z in self._neighborhoods(X):
             # Where one class is alone nearby, its probability tends to 1, and that is the answer.
-            fitted = newton(Z, self.y[:, rows] * weights, modelled, self.penalty, "ridge")[0]
-            logits.append(fitted[:, 0])
+            loss = CrossEntropy(Z, self.y[:, rows] * weights, modelled, self.penalty, "ridge")
+            logits.append(by_newton(loss).weights[:, 0])
         return np.exp(log_probabilities(np.transpose(logits), count)).T
 
     def predict(self, X: Any) -> np.ndarray:

@@ -8,71 +8,109 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from probjax.optimize.function import Function, Point
+from probjax.optimize.function import LONGEST_LOG_STEP, SUFFICIENT_DECREASE, Function, Point
 
-# The most that one step changes a logarithm or a logit: further out, all slopes look like 0.
-LONGEST_LOG_STEP = 3.0
+_CONVERGED = 1e-18  # A squared decrement.
+
+_WOLFE_CURVATURE = 0.9  # The slope must flatten to this share of its first value.
+_MOST_TRIALS = 60
+_EXPANSION = 4.0
+_SECTION = 0.4  # Where a bracket is cut.
+_RELATIVE_NOISE = 1e-14  # Of a value.
+_NARROWEST_BRACKET = 0.1  # By the change of value across it, as a share of the noise.
+
+# For gradient sampling, in standard errors.
+_SAMPLING_RADIUS = 1e-5
+_VANISHING_GRADIENT = 1e-4
+_SAME_GRADIENT = 0.99  # A sample that keeps this share of the slope adds nothing to the hull.
+_SAMPLES_PER_COORDINATE = 4
+_EXTRA_SAMPLES = 20
+_NNLS_ITERATIONS_PER_ROW = 100
 
 
 def bfgs(
-    function: Function, point: Point, root: np.ndarray, steps: int, tolerance: float = 1e-18
+    function: Function, point: Point, root: np.ndarray, steps: int, tolerance: float = _CONVERGED
 ) -> Iterator[Point]:
     """The points visited, starting with `root @ root.T` as the inverse Hessian."""
-    inverse, logs = np.eye(root.shape[1]), function.ends.any(axis=0)
+    inverse = np.eye(root.shape[1])  # In the coordinates that `root` whitens.
     for _ in range(steps):
-        heading = -inverse @ (point.gradient @ root)
-        direction = root @ heading
+        whitened = -inverse @ (point.gradient @ root)
+        direction = root @ whitened
         if not -point.gradient @ direction > tolerance or function.collapsing(point.x).any():
             return
-        longest = LONGEST_LOG_STEP / np.abs(direction[logs]).max(initial=1e-300)
-        length, new = _line_search(function, point, direction, longest)
+        length, reached = _weak_wolfe(function, point, direction)
         if not length:
             return
-        step, change = length * heading, (new.gradient - point.gradient) @ root
-        if (bend := step @ change) > 0:
-            guess = inverse @ change
-            inverse += np.outer(step, (1 + change @ guess / bend) * step - guess) / bend
-            inverse -= np.outer(guess, step) / bend
-        point = new
+        inverse = _updated(inverse, length * whitened, (reached.gradient - point.gradient) @ root)
+        point = reached
         yield point
 
 
-def _line_search(
-    function: Function, start: Point, direction: np.ndarray, longest: float
-) -> tuple[float, Point]:
-    slope, noise = start.gradient @ direction, 1e-14 * abs(start.value)
-    low, high, length, best = 0.0, math.inf, min(1.0, longest), start
-    for _ in range(60):
+def _updated(inverse: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:
+    """The BFGS update for a `step` and the `change` of gradient, if they show upward curvature."""
+    curvature = step @ change
+    if not curvature > 0:
+        return inverse
+    predicted = inverse @ change
+    stretched = (1 + change @ predicted / curvature) * step - predicted
+    return inverse + np.outer(step, stretched) / curvature - np.outer(predicted, step) / curvature
+
+
+def _weak_wolfe(function: Function, start: Point, direction: np.ndarray) -> tuple[float, Point]:
+    """A step length and its point, by expanding and then cutting a bracket; 0 if none gains."""
+    longest = LONGEST_LOG_STEP / np.abs(direction[function.is_log]).max(initial=1e-300)
+    slope = start.gradient @ direction
+    noise = _RELATIVE_NOISE * abs(start.value)
+    low, high = 0.0, math.inf
+    length = min(1.0, longest)
+    best = start
+    for _ in range(_MOST_TRIALS):
         trial = function.at(start.x + length * direction)
-        rise, end_slope = trial.value - start.value, trial.gradient @ direction
+        rise = trial.value - start.value
+        end_slope = trial.gradient @ direction
         # A fall too small to show in the value still shows in the slopes.
-        if rise < 1e-4 * length * slope or (rise <= noise and abs(end_slope) < -0.9 * slope):
-            low, best = length, trial
-            if end_slope > 0.9 * slope or length == longest:
+        flatter = rise <= noise and abs(end_slope) < -_WOLFE_CURVATURE * slope
+        if rise < SUFFICIENT_DECREASE * length * slope or flatter:
+            low = length
+            best = trial
+            if end_slope > _WOLFE_CURVATURE * slope or length == longest:
                 break
         else:
             high = length
-        if (high - low) * -slope < 0.1 * noise:
+        if (high - low) * -slope < _NARROWEST_BRACKET * noise:
             break
-        length = min(4 * length, longest) if high == math.inf else low + (high - low) * 0.4
+        if high == math.inf:
+            length = min(_EXPANSION * length, longest)
+        else:
+            length = low + (high - low) * _SECTION
     return low, best
 
 
 def is_stationary(function: Function, point: Point, scale: np.ndarray) -> bool:
-    """Whether some average of the gradients just around a point vanishes, as at a kink's foot."""
+    """Whether some average of the gradients just around a point vanishes, as at a kink's foot.
+
+    This is Clarke's condition, tested by gradient sampling (Burke, Lewis and Overton 2005).
+    """
+    gradients = [point.gradient / scale]
+    for _ in range(_SAMPLES_PER_COORDINATE * len(scale) + _EXTRA_SAMPLES):
+        shortest = _shortest_average(np.array(gradients).T)
+        norm = np.linalg.norm(shortest)
+        if norm < _VANISHING_GRADIENT:
+            return True
+        trial = function.at(point.x - _SAMPLING_RADIUS * shortest / norm / scale)
+        gradient = trial.gradient / scale
+        if trial.value == math.inf or gradient @ shortest > _SAME_GRADIENT * norm**2:
+            return False
+        gradients.append(gradient)
+    return False
+
+
+def _shortest_average(columns: np.ndarray) -> np.ndarray:
+    """The point of the columns' convex hull that is nearest to 0."""
     from scipy.optimize import nnls
 
-    gradients = [point.gradient / scale]
-    for _ in range(4 * len(scale) + 20):
-        hull = np.array(gradients).T
-        size = np.abs(hull).max() or 1.0
-        system = np.vstack([hull / size, np.ones(len(gradients))])
-        weights = nnls(system, np.eye(len(system))[-1], maxiter=100 * len(system))[0]
-        shortest = hull @ weights / weights.sum()
-        if (norm := np.linalg.norm(shortest)) < 1e-4:
-            return True
-        trial = function.at(point.x - 1e-5 * shortest / norm / scale)
-        if trial.value == math.inf or trial.gradient / scale @ shortest > 0.99 * norm**2:
-            return False
-        gradients.append(trial.gradient / scale)
-    return False
+    size = np.abs(columns).max() or 1.0
+    system = np.vstack([columns / size, np.ones(columns.shape[1])])
+    goal = np.eye(len(system))[-1]
+    weights = nnls(system, goal, maxiter=_NNLS_ITERATIONS_PER_ROW * len(system))[0]
+    return columns @ weights / weights.sum()

@@ -4,19 +4,20 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
-from probjax.runtime.compiling import compiled
-from probjax.runtime.devices import current_place
-
-# A batch of derivatives keeps each of its intermediate arrays below this many elements.
-_BATCH_ELEMENTS = 20_000_000
-
 Product = Callable[[np.ndarray], np.ndarray]  # Multiplies a matrix by some columns.
+Traceable = Callable[[Array], Array]  # A callable pytree, whose leaves are its data.
+Observer = Callable[[float], None]  # Hears of each evaluation: its value, or inf if it has none.
+
+# The most that one step changes a logarithm or a logit: further out, all slopes look like 0.
+LONGEST_LOG_STEP = 3.0
+# Armijo's condition: a step must gain this share of what its slope promises.
+SUFFICIENT_DECREASE = 1e-4
 
 
 class Point(NamedTuple):
@@ -33,15 +34,17 @@ def lower(*points: Point) -> Point:
 
 
 class Function(ABC):
-    """A function of a flat, unconstrained vector, in the units of a log density.
-
-    `ends[0, i]` and `ends[1, i]` say whether coordinate `i`, going to -inf or to inf, stands for
-    something that approaches a bound. If either does, it is a logarithm or a logit.
-    """
+    """A function of a flat, unconstrained vector, in the units of a log density."""
 
     ends: np.ndarray
-    costly = True  # Whether a Hessian is worth so many gradients that BFGS should travel.
-    loss: Any = None  # The function as a callable pytree, if JAX can trace it.
+    """`ends[0, i]` and `ends[1, i]` say whether coordinate `i`, going to -inf or to inf, stands
+    for something that approaches a bound."""
+    costly: bool = True
+    """Whether a Hessian is worth so many gradients that BFGS should travel between Hessians."""
+    loss: Traceable | None = None
+    """The function itself, if JAX can trace it."""
+    observer: Observer | None = None
+    """For a progress bar. It has no say in any result."""
 
     @abstractmethod
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
@@ -51,28 +54,46 @@ class Function(ABC):
     def hessian_times(self, x: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """The Hessian times each column of `directions`."""
 
-    def scoring(self, x: np.ndarray) -> Product | None:
-        """A stand-in for a Hessian that is not positive definite, such as Gauss-Newton's."""
+    def gauss_newton(self, x: np.ndarray) -> Product | None:
+        """A stand-in for a Hessian that is not positive definite, if the function has one."""
         return None
 
     def collapsing(self, x: np.ndarray) -> np.ndarray:
         """Which coordinates lead into a spike that the Hessian does not show."""
         return np.zeros(len(x), bool)
 
+    @property
+    def is_log(self) -> np.ndarray:
+        """Which coordinates are logarithms or logits, whose natural unit is one e-fold."""
+        return self.ends.any(axis=0)
+
     def at(self, x: np.ndarray) -> Point:
+        """The point at `x`."""
         value, gradient = self.value_and_gradient(x)
         usable = math.isfinite(value) and np.isfinite(gradient).all()
-        return Point(x, float(value) if usable else math.inf, gradient)
+        point = Point(x, float(value) if usable else math.inf, gradient)
+        self.notify(point.value)
+        return point
+
+    def notify(self, value: float = math.inf) -> None:
+        """Tell the observer of one more evaluation."""
+        if self.observer is not None:
+            self.observer(value)
 
 
 class Restricted(Function):
     """A function of the `free` coordinates only; the others stay as they are in `x`."""
 
     def __init__(self, whole: Function, x: np.ndarray, free: np.ndarray) -> None:
-        self.whole, self.x, self.free = whole, x, free
-        self.ends, self.costly = whole.ends[:, free], whole.costly
+        self.whole = whole
+        self.x = x
+        self.free = free
+        self.ends = whole.ends[:, free]
+        self.costly = whole.costly
+        self.observer = whole.observer
 
     def embed(self, part: np.ndarray) -> np.ndarray:
+        """The whole vector, with the free coordinates at `part`."""
         x = self.x.copy()
         x[self.free] = part
         return x
@@ -85,69 +106,12 @@ class Restricted(Function):
         product = functools.partial(self.whole.hessian_times, self.embed(x))
         return restrict(product, self.free)(directions)
 
-    def scoring(self, x: np.ndarray) -> Product | None:
-        product = self.whole.scoring(self.embed(x))
-        return product and restrict(product, self.free)
+    def gauss_newton(self, x: np.ndarray) -> Product | None:
+        product = self.whole.gauss_newton(self.embed(x))
+        return None if product is None else restrict(product, self.free)
 
     def collapsing(self, x: np.ndarray) -> np.ndarray:
         return self.whole.collapsing(self.embed(x))[self.free]
-
-
-class Compiled(Function):
-    """A callable pytree. `work` is the size of its largest array that depends on `x`."""
-
-    def __init__(self, loss: Any, ends: np.ndarray, work: int = 1) -> None:
-        self.loss = current_place().put(loss, split_rows=True)
-        self.ends, size = ends, ends.shape[1]
-        self.costly = size > 100 or size * work > 1_000_000
-        batches = math.ceil(size * max(work, size) / _BATCH_ELEMENTS)
-        self.width = math.ceil(size / batches) if size else 1
-        # A custom_vjp, as in ODE solvers, may have no forward derivative: then differences serve.
-        self.forward = True
-        self._large = work >= 100_000
-        self._programs: dict[Any, Any] = {}
-
-    def run(self, job: Callable[..., Any], *args: Any) -> Any:
-        """`job(loss, *args)`, compiled. One job's arguments must keep their shapes."""
-        if job not in self._programs:
-            self._programs[job] = compiled(job, self.loss, *args, large_arrays=self._large)
-        return jax.tree.map(lambda y: np.asarray(y, float), self._programs[job](self.loss, *args))
-
-    def in_batches(self, job: Callable[..., Any], *args: Any) -> Product:
-        """The product that `job(loss, *args, rows)` computes for a few vectors at a time."""
-
-        def product(directions: np.ndarray) -> np.ndarray:
-            size, count = directions.shape
-            rows = np.zeros((math.ceil(count / self.width) or 1, self.width, size))
-            rows.reshape(-1, size)[:count] = directions.T
-            return np.concatenate([self.run(job, *args, batch) for batch in rows])[:count].T
-
-        return product
-
-    def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        return self.run(value_and_gradient, x)
-
-    def hessian_times(self, x: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        exact = np.full(directions.shape, np.nan)
-        try:
-            exact = self.in_batches(hessian_rows, x)(directions) if self.forward else exact
-        except (TypeError, NotImplementedError):
-            self.forward = False
-        for j in np.flatnonzero(~np.isfinite(exact).all(axis=0)):
-            exact[:, j] = self._gradient_difference(x, directions[:, j])
-        return exact
-
-    def _gradient_difference(self, x: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        """A central difference, over a step tuned to about 1e-4 of a standard error."""
-        step = 1e-6 * (np.abs(x) @ np.abs(direction) or 1.0) / (direction @ direction)
-        for _ in range(4):
-            ahead, behind = (self.at(x + h * direction).gradient for h in (step, -step))
-            slope = np.nan_to_num((ahead - behind) / (2 * step), posinf=0.0, neginf=0.0)
-            length = step * math.sqrt(abs(slope @ direction))
-            if not length or 1e-5 < length < 1e-3:
-                break
-            step *= min(1e-4 / length, 1e3)
-        return slope
 
 
 def restrict(product: Product, free: np.ndarray) -> Product:
@@ -159,16 +123,6 @@ def restrict(product: Product, free: np.ndarray) -> Product:
         return product(padded)[free]
 
     return block
-
-
-def hessian_rows(loss: Any, x: Array, rows: Array) -> Array:
-    """The Hessian of `loss` times each of `rows`."""
-    return jax.vmap(lambda row: jax.jvp(jax.grad(loss), (x,), (row,))[1])(rows)
-
-
-def value_and_gradient(loss: Any, x: Array) -> tuple[Array, Array]:
-    """`loss` and its gradient."""
-    return jax.value_and_grad(loss)(x)
 
 
 def precision() -> float:

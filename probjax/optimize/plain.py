@@ -1,194 +1,234 @@
 """`pj.optimize`: the minimum of a plain function, with the path to it and a verdict."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-from probjax.optimize.descent import run_optax
-from probjax.optimize.function import Compiled, Point, lower
-from probjax.optimize.search import best, judge, search
-from probjax.optimize.verdict import put_into_words, spoiled
+from probjax.optimize.bounds import link, unlink
+from probjax.optimize.compiled import Compiled
+from probjax.optimize.findings import SOUND_KINDS, Solution, best
+from probjax.optimize.first_order import run_optax
+from probjax.optimize.flattening import Form, Tree
+from probjax.optimize.function import Observer, Point, lower
+from probjax.optimize.search import judge, search
+from probjax.optimize.verdict import describe_findings, moved_scalars
+from probjax.optimize.watching import watching
 from probjax.program.core import Program, trace
 from probjax.runtime.devices import find_place, running_on
 from probjax.runtime.errors import require_count
 from probjax.runtime.problems import Problem, warn_of
 from probjax.runtime.pytree import Pytree
 
+if TYPE_CHECKING:
+    from optax import GradientTransformation
+
+_OPTIMIZER_STEPS = 1000  # Before Newton's method takes over.
+_START_RADIUS = 2.0  # Of random starts: in e-folds, or in multiples of a coordinate's size.
+_INSET = 0.01  # A start on a bound moves inside by this share of its range or size.
+# The search's tolerances suit a function that varies by between 1 and this much.
+_LARGEST_VARIATION = 1e12
+_WORTH_RESCALING = 10
+
 
 @dataclass(frozen=True, eq=False)
 class Optimum:
     """`x` has the form of the start, as has `path`, with a first axis for the points visited."""
 
-    x: Any
+    x: Tree
     value: float
     converged: bool
     problems: tuple[Problem, ...]
-    path: Any
+    path: Tree
     path_values: np.ndarray
+
+
+def minimize(
+    function: Callable[..., ArrayLike],
+    start: Tree,
+    *,
+    args: tuple[object, ...] = (),
+    bounds: tuple[Tree, Tree] | None = None,
+    starts: int = 1,
+    optimizer: "GradientTransformation | None" = None,
+    steps: int | None = None,
+    seed: int = 0,
+    device: object = None,
+    progress: bool | None = None,
+) -> Optimum:
+    """Minimise `function(x, *args)`.
+
+    Args:
+        function: Written in `jax.numpy`. It returns one number.
+        start: The first `x`: a number, an array or a dict of these.
+        args: The function's other arguments.
+        bounds: `(low, high)`, each None, a number or something like `start`.
+        starts: Above 1, the search is repeated from random points and the best is kept.
+        optimizer: An optax optimiser or a step rule for the first steps. Newton's method takes
+            the rest.
+        steps: If given, the optimiser takes at most that many, and nothing finishes after it.
+        seed: Of the random starts.
+        device: "cpu", "gpu" or a JAX device.
+        progress: Whether to show a progress bar; by default, once two seconds have passed.
+
+    Returns:
+        The minimum and the way to it. If it is not a proper one, its `problems` say why.
+    """
+    args = tuple(args) if isinstance(args, tuple | list) else (args,)
+    if steps is not None and optimizer is None:
+        raise ValueError("steps= needs an optimizer, such as pj.optimize.constant(0.1).")
+    steps = None if steps is None else require_count(steps, "steps")
+    starts = require_count(starts, "starts")
+    rng = np.random.default_rng(require_count(seed, "seed", 0))
+    form, x = Form.of(start)
+    limits = None if bounds is None else form.limits(bounds)
+
+    def flat_function(flat: Array) -> Array:
+        value = jnp.asarray(function(form.unflatten(flat), *args), float)
+        if value.size != 1:
+            raise ValueError(f"The function must return one number, not shape {value.shape}.")
+        return value.reshape(())
+
+    program = trace(flat_function, x)
+    with (
+        running_on(find_place(device, lambda: program.work)),
+        watching("optimize", progress, "value", 1) as observer,
+        np.errstate(all="ignore"),
+    ):
+        task = _Task(program, limits, len(x), observer)
+        raw = task.in_units_of(1.0)
+        first = _first_point(raw, x, limits)
+        unit = _unit_at_start(first)
+        scaled = task.in_units_of(unit)
+        solutions = []
+        for point in _starting_points(scaled, first.x, starts, rng):
+            path = [point]
+            if optimizer is not None:
+                path = _divided(run_optax(raw, point, optimizer, steps or _OPTIMIZER_STEPS), unit)
+            solutions.append(_finish(scaled, path, point) if steps is None else judge(scaled, path))
+        solution = best(solutions)
+        if steps is None:
+            solution, unit = _refine(task, solution, unit, first.x)
+
+    route = np.array([point.x for point in solution.path])
+    route = route if limits is None else unlink(route, *limits)
+    values = unit * np.array([point.value for point in solution.path])
+    problems = _problems(solution, form)
+    if steps is None:
+        warn_of(problems)
+    return Optimum(
+        x=form.unflatten(route[-1].copy()),
+        value=float(values[-1]),
+        converged=solution.converged,
+        problems=problems,
+        path=form.unflatten(route),
+        path_values=values,
+    )
 
 
 class _Loss(Pytree):
     """A function in multiples of `unit`, of coordinates whose bounds (if any) are at infinity."""
 
     def __init__(self, function: Program, limits: np.ndarray | None, unit: float) -> None:
-        self.function, self.limits, self.unit = function, limits, unit
+        self.function = function
+        self.limits = limits
+        self.unit = unit
 
     def __call__(self, u: Array) -> Array:
-        return self.function(_constrain(jnp, u, self.limits)) / self.unit
+        x = u if self.limits is None else unlink(u, self.limits[0], self.limits[1], jnp)
+        return self.function(x) / self.unit
 
 
-def minimize(
-    function: Callable[..., Any],
-    start: Any,
-    *,
-    args: tuple[Any, ...] = (),
-    bounds: tuple[Any, Any] | None = None,
-    starts: int = 1,
-    optimizer: Any = None,
-    steps: int | None = None,
-    seed: int = 0,
-    device: Any = None,
-) -> Optimum:
-    """Minimise `function(x, *args)`, where `x` is a number, an array or a dict of these.
+class _Task(NamedTuple):
+    """The user's function of `size` numbers, before a unit is chosen for its values."""
 
-    `bounds` is `(low, high)`, each None, a number or something like `start`. With `starts` above
-    1 the search is repeated from random points. An optax `optimizer` or a step rule takes the
-    first steps, and Newton's method the rest; but given `steps`, it takes that many and no more.
-    """
-    args = tuple(args) if isinstance(args, tuple | list) else (args,)
-    if steps is not None and optimizer is None:
-        raise ValueError("steps= needs an optimizer, such as pj.optimize.constant(0.1).")
-    leaves, structure = jax.tree.flatten(start, is_leaf=lambda node: isinstance(node, list))
-    shapes = [np.shape(leaf) for leaf in leaves]
-    x = np.concatenate([np.ravel(np.asarray(leaf, float)) for leaf in leaves] or [np.zeros(0)])
-    cuts = np.cumsum([math.prod(shape) for shape in shapes])[:-1]
+    program: Program
+    limits: np.ndarray | None
+    size: int
+    observer: Observer
 
-    def unflatten(flat: Any) -> Any:
-        pieces = zip(
-            (jnp if isinstance(flat, Array) else np).split(flat, cuts, -1), shapes, strict=True
-        )
-        arrays = [piece.reshape(flat.shape[:-1] + shape)[()] for piece, shape in pieces]
-        return jax.tree.unflatten(structure, arrays)
+    def in_units_of(self, unit: float) -> Compiled:
+        ends = np.zeros((2, self.size), bool) if self.limits is None else np.isfinite(self.limits)
+        function = Compiled(_Loss(self.program, self.limits, unit), ends)
+        function.observer = lambda value: self.observer(value * unit)
+        return function
 
-    def flat_function(flat: Array) -> Array:
-        value = jnp.asarray(function(unflatten(flat), *args), float)
-        if value.size != 1:
-            raise ValueError(f"The function must return one number, not shape {value.shape}.")
-        return value.reshape(())
 
-    limits = None if bounds is None else _limits(bounds, structure, shapes)
-    ends = np.zeros((2, len(x)), bool) if limits is None else np.isfinite(limits)
-    rng, program = np.random.default_rng(require_count(seed, "seed", 0)), trace(flat_function, x)
-    with running_on(find_place(device, lambda: program.work)), np.errstate(all="ignore"):
-        raw = Compiled(_Loss(program, limits, 1.0), ends)
-        u = _unconstrain(x, limits)
-        if not (len(u) and np.isfinite(u).all()) or (first := raw.at(u)).value == math.inf:
-            raise ValueError(
-                "The start must be finite and inside any bounds, and the function and its "
-                "gradient must be finite there."
-            )
-        unit = _unit(raw, first)
-        scaled = Compiled(_Loss(program, limits, unit), ends)
-        spread = np.where(ends.any(axis=0), 1.0, np.maximum(np.abs(first.x), 1.0))
-        solutions = []
-        for k in range(require_count(starts, "starts")):
-            point = scaled.at(first.x + min(k, 1) * spread * rng.uniform(-2, 2, len(x)))
-            if point.value == math.inf:
-                continue
-            path = [point]
-            if optimizer is not None:
-                count = 1000 if steps is None else require_count(steps, "steps")
-                visited = run_optax(raw, point, optimizer, count)
-                path = [p._replace(value=p.value / unit) for p in visited]
-            if steps is not None:
-                solutions.append(judge(scaled, path))
-                continue
-            rest = search(scaled, lower(scaled.at(path[-1].x), point), point.x, given=True)
-            solutions.append(rest._replace(path=path[:-1] + rest.path))
-        solution = best(solutions)
-        # A unit that suits the top of an exponential wall is too coarse for its foot.
-        while (
-            steps is None and unit > 1 and (finer := _unit_near(raw, solution.point.x)) < unit / 10
-        ):
-            scaled = Compiled(_Loss(program, limits, finer), ends)
-            rest = search(scaled, scaled.at(solution.point.x), first.x, given=True)
-            path = [p._replace(value=p.value * (unit / finer)) for p in solution.path[:-1]]
-            solution, unit = rest._replace(path=path + rest.path), finer
-        route = _constrain(np, np.array([point.x for point in solution.path]), limits)
-    values = unit * np.array([point.value for point in solution.path])
-    masks = {kind: np.zeros(len(x), bool) for kind in solution.kinds}
+def _first_point(function: Compiled, x: np.ndarray, limits: np.ndarray | None) -> Point:
+    if limits is not None:
+        low, high = limits
+        inset = _INSET * np.minimum(high - low, np.maximum(np.abs(x), 1.0))
+        x = link(x + inset * (x == low) - inset * (x == high), low, high)
+    if len(x) and np.isfinite(x).all() and (point := function.at(x)).value < math.inf:
+        return point
+    raise ValueError(
+        "The start must be finite and inside any bounds, and the function and its gradient must "
+        "be finite there."
+    )
+
+
+def _starting_points(
+    function: Compiled, first: np.ndarray, count: int, rng: np.random.Generator
+) -> Iterator[Point]:
+    """The first, and those of the random ones about it at which the function is finite."""
+    spread = np.where(function.is_log, 1.0, np.maximum(np.abs(first), 1.0))
+    offsets = rng.uniform(-_START_RADIUS, _START_RADIUS, (count, len(first)))
+    offsets[0] = 0.0
+    points = (function.at(first + spread * offset) for offset in offsets)
+    return (point for point in points if point.value < math.inf)
+
+
+def _finish(function: Compiled, path: list[Point], start: Point) -> Solution:
+    """Search on from the end of a path, or from its `start` if that is lower."""
+    rest = search(function, lower(function.at(path[-1].x), start), start.x, given=True)
+    return rest._replace(path=path[:-1] + rest.path)
+
+
+def _refine(
+    task: _Task, solution: Solution, unit: float, origin: np.ndarray
+) -> tuple[Solution, float]:
+    """Search on in finer units: one that suits an exponential wall's top is coarse for its foot."""
+    while unit > 1:
+        finer = _unit_at_minimum(task.in_units_of(1.0), solution.point.x)
+        if not finer < unit / _WORTH_RESCALING:
+            break
+        function = task.in_units_of(finer)
+        rest = search(function, function.at(solution.point.x), origin, given=True)
+        solution = rest._replace(path=_divided(solution.path[:-1], finer / unit) + rest.path)
+        unit = finer
+    return solution, unit
+
+
+def _unit_at_start(point: Point) -> float:
+    """A unit in which the function varies about as much as a log likelihood does."""
+    change = float(np.abs(point.gradient) @ np.maximum(np.abs(point.x), 1.0))
+    variation = max(abs(point.value), change) or 1.0
+    return variation / min(max(variation, 1.0), _LARGEST_VARIATION)
+
+
+def _unit_at_minimum(function: Compiled, x: np.ndarray) -> float:
+    """The same where the slope says nothing; but never below 1."""
+    sizes = np.maximum(np.abs(x), 1.0)
+    change = float(sizes @ np.abs(function.hessian_times(x, sizes[:, None])[:, 0]))
+    return max(abs(function.at(x).value), change, _LARGEST_VARIATION) / _LARGEST_VARIATION
+
+
+def _divided(path: list[Point], unit: float) -> list[Point]:
+    return [point._replace(value=point.value / unit) for point in path]
+
+
+def _problems(solution: Solution, form: Form) -> tuple[Problem, ...]:
+    size = len(solution.point.x)
+    masks = {kind: np.zeros(size, bool) for kind in solution.kinds}
     for finding in solution.findings:
         masks[finding.kind][finding.coordinate] = True
     if solution.root is not None and "unidentified" in masks:
-        masks |= spoiled(solution, np.eye(len(x)), np.linalg.norm(solution.root, axis=1))
+        masks |= moved_scalars(solution, np.eye(size), np.linalg.norm(solution.root, axis=1))
     # A minimum at a bound or a corner is no fault here, where there are no errors to spoil.
-    masks = {kind: mask for kind, mask in masks.items() if kind not in ("boundary", "wall", "kink")}
-    problems = put_into_words(masks, *_names(structure, shapes))
-    warn_of(problems if steps is None else ())
-    end = unflatten(route[-1].copy())
-    return Optimum(end, float(values[-1]), solution.converged, problems, unflatten(route), values)
-
-
-def _unit(function: Compiled, point: Point) -> float:
-    """A unit in which the function varies about as much as a log likelihood does."""
-    change = float(np.abs(point.gradient) @ np.maximum(np.abs(point.x), 1.0))
-    size = max(abs(point.value), change) or 1.0
-    return size / min(max(size, 1.0), 1e12)
-
-
-def _unit_near(function: Compiled, x: np.ndarray) -> float:
-    """The same at a minimum, where the slope says nothing; but never below 1."""
-    sizes = np.maximum(np.abs(x), 1.0)
-    bend = sizes @ np.abs(function.hessian_times(x, sizes[:, None])[:, 0])
-    return max(abs(function.at(x).value), float(bend), 1e12) / 1e12
-
-
-def _limits(bounds: Any, structure: Any, shapes: list[Any]) -> np.ndarray:
-    if len(bounds) != 2 or (isinstance(bounds, list) and isinstance(bounds[0], tuple)):
-        raise ValueError("bounds is (low, high), each like the start: not a pair for each entry.")
-    rows = []
-    for bound, far in zip(bounds, (-np.inf, np.inf), strict=True):
-        if isinstance(bound, dict):
-            bound = dict.fromkeys(structure.unflatten(shapes)) | bound
-        alike = bound is None or np.isscalar(bound)
-        parts = [bound] * len(shapes) if alike else structure.flatten_up_to(bound)
-        arrays = [
-            np.broadcast_to(np.array(p, float), s) for p, s in zip(parts, shapes, strict=True)
-        ]
-        row = np.concatenate([array.ravel() for array in arrays])
-        rows.append(np.where(np.isnan(row), far, row))  # None has become NaN.
-    return np.array(rows)
-
-
-def _constrain(xp: Any, u: Any, limits: Any) -> Any:
-    if limits is None:
-        return u
-    has_low, has_high = xp.isfinite(limits)
-    low, high = xp.where(xp.isfinite(limits), limits, 0.0)
-    growth = xp.exp(xp.where(has_low == has_high, 0.0, xp.where(has_low, u, -u)))
-    between = low + (high - low) * xp.exp(-xp.logaddexp(0.0, -u))
-    if_low = xp.where(has_high, between, low + growth)
-    return xp.where(has_low, if_low, xp.where(has_high, high - growth, u))
-
-
-def _unconstrain(x: np.ndarray, limits: np.ndarray | None) -> np.ndarray:
-    if limits is None:
-        return x
-    inset = 0.01 * np.minimum(limits[1] - limits[0], np.maximum(np.abs(x), 1.0))
-    x = x + inset * (x == limits[0]) - inset * (x == limits[1])  # A bound itself is at infinity.
-    above, below = np.where(np.isfinite(limits), np.log([x - limits[0], limits[1] - x]), 0.0)
-    return np.where(np.isfinite(limits).any(axis=0), above - below, x)
-
-
-def _names(structure: Any, shapes: list[Any]) -> tuple[list[str], list[str]]:
-    """For each coordinate, the name of its array and its own."""
-    paths = jax.tree.leaves_with_path(structure.unflatten(range(len(shapes))))
-    arrays = [jax.tree_util.keystr(path, simple=True, separator=".") or "x" for path, _ in paths]
-    places = [(name, at) for name, s in zip(arrays, shapes, strict=True) for at in np.ndindex(s)]
-    return [name for name, _ in places], [f"{name}{list(at) or ''}" for name, at in places]
+    faults = {kind: mask for kind, mask in masks.items() if kind not in SOUND_KINDS}
+    return describe_findings(faults, *form.names())

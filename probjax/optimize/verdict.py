@@ -4,9 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from probjax.optimize.search import Solution
+from probjax.optimize.findings import Solution
 from probjax.runtime.errors import list_some
 from probjax.runtime.problems import Problem
+
+_TELLING_SHIFT = 1e-3  # In standard errors.
+_CANCELLATION = 1e-9  # What is left of terms that cancel, as in an estimable contrast.
 
 _MESSAGES = {
     "boundary": (
@@ -41,18 +44,20 @@ _MESSAGES = {
 }
 
 
-def spoiled(solution: Solution, jacobian: np.ndarray, se: np.ndarray) -> dict[str, np.ndarray]:
+def moved_scalars(
+    solution: Solution, jacobian: np.ndarray, se: np.ndarray
+) -> dict[str, np.ndarray]:
     """For each kind of finding, which reported scalars it moves by a part of their errors."""
     masks: dict[str, np.ndarray] = {}
     for kind, _, direction in solution.findings:
         shift = np.abs(np.nan_to_num(jacobian @ direction, nan=np.inf))
-        # What is left of terms that cancel, as in an estimable contrast, is no shift.
-        moved = shift > 1e-3 * se + 1e-9 * np.nan_to_num(np.abs(jacobian) @ np.abs(direction))
+        terms = np.nan_to_num(np.abs(jacobian) @ np.abs(direction))
+        moved = shift > _TELLING_SHIFT * se + _CANCELLATION * terms
         masks[kind] = masks.get(kind, False) | moved
     return masks
 
 
-def put_into_words(
+def describe_findings(
     masks: Mapping[str, np.ndarray],
     owners: Sequence[str],
     scalars: Sequence[str],

@@ -31,12 +31,23 @@ class Integrand(Pytree):
         self.standardised = _location_scale_effects(target, self.effects.names)
 
     def __call__(self, x: Array, z: Array) -> Array:
+        return -total(self._log_densities(x, z))
+
+    def terms(self, x: Array, z: Array) -> Array:
+        """Every element of the log density, in one vector."""
+        return jnp.concatenate([jnp.ravel(part) for part in self._log_densities(x, z)], dtype=float)
+
+    def _log_densities(self, x: Array, z: Array) -> list[Array]:
         blocks, standard = self.as_written(x, z)
         run = self.target.evaluate(blocks)
-        run = run._replace(log_priors=run.log_priors | standard)
-        jacobians = [name for name in self.effects.names if name not in standard]
-        prior = self.target.log_prior(run, None if self.priors else self.effects.names, jacobians)
-        return -total(run.log_likelihoods.values()) - prior
+        log_priors = run.log_priors | standard
+        priors = [
+            log_priors[term]
+            for term, owners in self.target.layout.prior_of
+            if self.priors or not set(owners).isdisjoint(self.effects.names)
+        ]
+        jacobians = [run.log_jacobians[n] for n in self.effects.names if n not in standard]
+        return [*run.log_likelihoods.values(), *priors, *jacobians]
 
     def as_written(self, x: Array, z: Array) -> tuple[dict[str, Array], dict[str, Array]]:
         """The target's own blocks, and the log density of each standardised effect."""
@@ -88,7 +99,7 @@ def _from_standard(prior: Prior, z: Array) -> tuple[Array, Array]:
     return declared.loc + scale * z, density
 
 
-def _pruned(method: Callable[..., Any], integrand: Integrand, x: Array, z: Array) -> Any:
+def pruned(method: Callable[..., Any], integrand: Integrand, x: Array, z: Array) -> Any:
     """A method as a function of x and z, less unused steps that are slow to differentiate."""
     return trace(lambda x, z: method(integrand, x, z), x, z).only(lambda result: result)
 
@@ -100,7 +111,7 @@ def second_order(
 
     H is the Hessian in z. The gradient and its change have the entries for x first.
     """
-    f = _pruned(Integrand.__call__, integrand, x, z)
+    f = pruned(Integrand.__call__, integrand, x, z)
     (value, gradient), along = jax.linearize(jax.value_and_grad(f, (0, 1)), x, z)
 
     def probe(i: Array, products: Array) -> Array:
@@ -114,7 +125,7 @@ def third_order(
     integrand: Integrand, x: Array, z: Array, left: Array, right: Array, count: Array
 ) -> Array:
     """The gradient, in x and then z, of the sum of leftᵢ · H rightᵢ over `count` pairs."""
-    f = _pruned(Integrand.__call__, integrand, x, z)
+    f = pruned(Integrand.__call__, integrand, x, z)
 
     def form(x: Array, z: Array, i: Array) -> Array:
         def slope(z: Array) -> Array:
@@ -132,6 +143,6 @@ def outputs_and_slopes(
     integrand: Integrand, x: Array, z: Array, dx: Array, dz: Array, weights: Array
 ) -> tuple[Any, ...]:
     """The outputs, their change along (dx, dz), and the gradient in z of weights · reported."""
-    f = _pruned(Integrand.outputs, integrand, x, z)
+    f = pruned(Integrand.outputs, integrand, x, z)
     outputs, changes = jax.jvp(f, (x, z), (dx, dz))
     return outputs, changes, jax.vjp(lambda z: f(x, z)[1], z)[1](weights)[0]

@@ -15,11 +15,12 @@ import jax
 import numpy as np
 from scipy import sparse
 
+from probjax.fit.marginal.importance import Sampler, is_normal
 from probjax.fit.marginal.integrand import Integrand
 from probjax.fit.marginal.modes import Effects, Mode
 from probjax.fit.marginal.probing import TooCoupled, find_entries, strands_of
 from probjax.fit.marginal.quadrature import MOST_NODES, correction
-from probjax.fit.objective import Objective
+from probjax.fit.objective import IntegrationError, Objective
 from probjax.modeling.layout import scalar_names
 from probjax.modeling.target import Target
 from probjax.optimize.bfgs import bfgs
@@ -31,6 +32,8 @@ from probjax.runtime.problems import warn
 
 _STEP = 1e-3  # Of differences for the Hessian: in standard errors, and at most in e-folds.
 _MOST_WASTED = 50_000  # Evaluations in searches for the modes that fail, before giving up.
+_ERROR_STEP = 0.5  # Of differences for the slope of the approximation's error, in standard errors.
+_SLIGHT_ERROR = 0.1  # So small an error in the log likelihood cannot move an estimate far.
 
 
 class Solution(NamedTuple):
@@ -76,6 +79,11 @@ def marginal_objective(
                 "peak. Use StudentT or Logistic, or pj.sample."
             )
     return Marginal(target, integrate, priors, nodes, start)
+
+
+def _laplace_value(mode: Mode) -> float:
+    z, local, factor = mode
+    return local.value + (factor.log_determinant - len(z) * math.log(2 * math.pi)) / 2
 
 
 class Marginal(Objective):
@@ -171,10 +179,11 @@ class Marginal(Objective):
     @np.errstate(all="ignore")
     def _solve_from(self, x: np.ndarray, guess: np.ndarray) -> Solution | None:
         effects, x, free = self.effects, np.array(x, float), len(x)
+        self.notify()
         if not (mode := effects.find_mode(x, guess)):
             return None
         (z, local, factor), s = mode, effects.structure
-        value = local.value + (factor.log_determinant - len(z) * math.log(2 * math.pi)) / 2
+        value = _laplace_value(mode)
         weights = factor.inverse_entries / (1 + (s.rows == s.columns))
         spread: Any = 0.0
         if self.nodes > 1:
@@ -191,6 +200,28 @@ class Marginal(Objective):
         peaked = np.abs(pull * spread[free:]).max() < 1e10
         usable = peaked and np.isfinite(value) and np.isfinite(gradient).all()
         return Solution(x, float(value), gradient, mode, spread) if usable else None
+
+    def integration_error(self, x: np.ndarray, directions: np.ndarray) -> IntegrationError:
+        at = self._solve(x)
+        if at is None or is_normal(self.effects, x, at.mode):
+            return super().integration_error(x, directions)
+        sampler = Sampler(self.effects, self.notify)
+        rounds, ratio = sampler.choose(x, at.mode)
+        checked = sum(len(cells.members) for cells in rounds) / len(at.mode.z)
+        slopes, slopes_se = np.zeros((2, directions.shape[1]))
+        if self.nodes > 1 and checked < 1:  # The quadrature's gain is known only for all together.
+            return IntegrationError(0.0, 0.0, slopes, slopes_se, 0.0)
+        error = ratio.value + at.value - _laplace_value(at.mode)
+        for j, direction in enumerate(directions.T):
+            if abs(error) + ratio.se < _SLIGHT_ERROR:
+                break
+            # A logarithm is moved by half an e-fold at most, however large its error.
+            step = _ERROR_STEP / np.abs(direction[self.is_log]).max(initial=1.0)
+            if near := self._solve_from(x + step * direction, at.mode.z):
+                other = sampler.log_ratio(near.x, near.mode, rounds)
+                slopes[j] = (other.value + near.value - _laplace_value(near.mode) - error) / step
+                slopes_se[j] = np.linalg.norm(other.influence - ratio.influence) / step
+        return IntegrationError(float(error), ratio.se, slopes, slopes_se, checked)
 
     def _remembered(self, job: Callable[[Solution], Any], x: np.ndarray, shape: Any) -> Any:
         """`job` at the solution for `x`, computed once; NaN of this shape if there is none."""

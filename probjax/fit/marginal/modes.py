@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from scipy import sparse
 
 from probjax.fit.marginal.integrand import Integrand, outputs_and_slopes, second_order, third_order
 from probjax.fit.marginal.probing import find_entries, strands_of
@@ -113,6 +114,14 @@ class Effects:
         columns = np.concatenate([columns, old.order[old.columns]])
         self.structure = Structure(rows, columns, self.strands)
 
+    def hessian(self, x: np.ndarray, z: np.ndarray) -> sparse.csr_array:
+        """H itself, in the order of the effects."""
+        s = self.structure
+        places = s.order[s.rows], s.order[s.columns]
+        half = self._entries(x, z) / (1 + (s.rows == s.columns))
+        triangle = sparse.csr_array((half, places), (s.size, s.size))
+        return (triangle + triangle.T).tocsr()
+
     def least_determined(self) -> np.ndarray:
         """The effects along which the last H was weakest, to blame when there is no mode."""
         if not self._factor:
@@ -203,10 +212,14 @@ class Effects:
     def _read(self, x: np.ndarray, z: np.ndarray, local: Local) -> tuple[np.ndarray, float]:
         """The entries of H, and how far they are from explaining its product with the witness."""
         s = self.structure
-        entries = np.array(list(self.products(x, z, self._probes())))[s.colours, s.probed]
+        entries = self._entries(x, z)
         self._sizes = s.times(np.abs(entries), self.witness) + 1e-300
         self._seen = local.change[self.free :]
         return entries, self.drift(local, s.times(entries, self.witness))
+
+    def _entries(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
+        products = np.array(list(self.products(x, z, self._probes())))
+        return products[self.structure.colours, self.structure.probed]
 
     def _probes(self) -> Iterator[np.ndarray]:
         labels = self.structure.labels
