@@ -94,8 +94,16 @@ def mixture(
 ) -> FamilyMixture:
     """EM for any family: `mixture(y, pj.Poisson, {"rate": [1, 5]})` has two components.
 
-    `family(**start)` makes the components, a value of each parameter for each. `supports` bound
-    the parameters of a function of your own. `pj.fit_mle` ends the climb, and gives the errors.
+    `pj.fit_mle` ends the climb, and gives the errors.
+
+    Args:
+        y: The observations.
+        family: `family(**start)` makes the components.
+        start: For each parameter, a value for each component.
+        supports: The bounds of the parameters of a function of your own.
+
+    Returns:
+        The fitted weights and parameters, with their standard errors.
     """
     (X, inputs), family = base.features(y), _name(family)
     start = {name: as_finite(value, name).astype(float) for name, value in start.items()}

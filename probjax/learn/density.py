@@ -35,7 +35,15 @@ class Histogram(base.Learned):
 
 
 def histogram(X: Any, bins: Any = "sturges") -> Histogram:
-    """Equal bins along each column. `bins` is their number, their edges, or a rule of NumPy's."""
+    """A density that is constant within each bin.
+
+    Args:
+        X: The rows.
+        bins: Along each column, the number of equal bins, their edges, or a rule of NumPy's.
+
+    Returns:
+        The edges and the heights.
+    """
     X, inputs = base.features(X)
     if np.ndim(bins):
         bins = as_finite(bins, "bins")

@@ -21,7 +21,12 @@ _MOST_CELLS = 500_000_000
 def standardize(X: Any, like: Any = None) -> Any:
     """X less its column means, over their standard deviations (divisor n); constants become 0.
 
-    For test rows, give the training rows as `like`: their means and deviations are used instead.
+    Args:
+        X: The rows.
+        like: For test rows, the training rows: their means and deviations are used instead.
+
+    Returns:
+        A table or a labelled row, with the columns of `like`, if X is one. Otherwise an array.
     """
     inputs = features(X if like is None else like, standardize=True)[1]
     values = inputs.read(X)
@@ -57,8 +62,14 @@ def polynomial_features(X: Any, degree: int = 2, *, interactions: bool = True) -
 def one_hot(X: Any, *, columns: Any = (), drop_first: bool = False, like: Any = None) -> Any:
     """A table with an indicator, "color[red]", for each label of its text and categorical columns.
 
-    `columns` names others to code too, such as integers. Unpenalised regressions need
-    `drop_first`. For test rows, give the training rows as `like`, to get the same indicators.
+    Args:
+        X: The rows. Every column of an array is coded.
+        columns: The names of others to code too, such as integers.
+        drop_first: Whether to leave out each first label, as unpenalised regressions need.
+        like: For test rows, the training rows, to get the same indicators.
+
+    Returns:
+        A data frame of floats.
     """
     known = _as_columns(X if like is None else like)
     if has_columns(like) and not has_columns(X):

@@ -71,8 +71,18 @@ def tune(
 ) -> Selection:
     """Choose one of a learner's arguments: `tune(ridge, X, y, penalty=[0.1, 1, 10])`.
 
-    `score`, `folds` and `seed` are those of `pj.cross_validate`. For a score of your own, say
-    whether to `maximize` it.
+    Args:
+        learner: Is called with X, any y, and the setting as a keyword.
+        X: The rows.
+        y: The response, if the learner takes one.
+        score: As for `pj.cross_validate`.
+        maximize: For a score of your own, whether higher is better.
+        folds: As for `pj.cross_validate`.
+        seed: The same seed gives the same folds.
+        setting: One argument's name, with the values to try.
+
+    Returns:
+        Each value's score, and the learner refitted at the best.
     """
     if len(setting) != 1 or not all(isinstance(x, Sized) and len(x) for x in setting.values()):
         raise ValueError(

@@ -48,7 +48,14 @@ def error_decomposition(
 def wald_power(effect: Any, se: Any, *, alpha: float = 0.05, sides: int = 2) -> Any:
     """The chance that a Wald test of size `alpha` rejects, if the truth is `effect` from the null.
 
-    With `sides=1` the test is for a positive effect.
+    Args:
+        effect: A number or an array.
+        se: The estimate's standard error.
+        alpha: The size of the test.
+        sides: With 1, the test is for a positive effect.
+
+    Returns:
+        The power, in the shape of `effect` and `se`, and with any labels that they have.
     """
     from scipy.special import ndtr, ndtri
 

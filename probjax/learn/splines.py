@@ -77,7 +77,17 @@ def polynomial(x: Any, y: Any, degree: int) -> Spline:
 
 
 def regression_spline(x: Any, y: Any, knots: Any = 4, *, degree: int = 3) -> Spline:
-    """Least squares on a cubic spline. `knots` are the inner ones, or how many, at quantiles."""
+    """Least squares on a spline.
+
+    Args:
+        x: The one predictor.
+        y: The response.
+        knots: The inner knots, or how many to put at quantiles.
+        degree: That of each piece.
+
+    Returns:
+        The fitted spline.
+    """
     X, inputs = _one_column(x)
     y, degree = base.response(y, len(X)), require_count(degree, "degree", 0)
     if np.ndim(knots) == 0:
@@ -105,8 +115,15 @@ def smoothing_spline(x: Any, y: Any, penalty: float | None = None, *, knots: int
 def additive_model(X: Any, y: Any, penalty: Any = None, *, knots: int = 20) -> Spline:
     """Minimise RSS + Σ penalty ∫g''² over a sum of cubic splines g, one for each column.
 
-    `penalty` is one number or one a column, which a dict or a Series gives by name. By default
-    generalised cross-validation chooses them.
+    Args:
+        X: The predictors.
+        y: The response.
+        penalty: One number or one a column, which a dict or a Series gives by name. By default
+            generalised cross-validation chooses them.
+        knots: The most knots for a column, which are then at its quantiles.
+
+    Returns:
+        The fitted sum of splines.
     """
     from scipy.linalg import block_diag, solve_triangular
 

@@ -86,7 +86,19 @@ def forest(result: Any, names: Any = None, *, level: float = 0.95, ax: Any = Non
 
 
 def shrinkage(result: Any, name: str, unpooled: Any, *, level: float = 0.95, ax: Any = None) -> Any:
-    """Each group's pooled estimate beside its own: another result's, or one for each label."""
+    """Each group's pooled estimate beside its own.
+
+    Args:
+        result: A posterior or a fit.
+        name: Its quantity with an entry for each group.
+        unpooled: Another result, or a value for each group: by label in a Series or a dict, or else
+            in the labels' order. A missing value is not drawn.
+        level: The probability that each interval covers.
+        ax: The axes to draw on; by default, new ones.
+
+    Returns:
+        The axes.
+    """
     rows = _rows(result, name, 100)
     if hasattr(unpooled, "summary"):
         unpooled = unpooled.summary().iloc[:, 0]
