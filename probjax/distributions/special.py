@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from probjax.distributions.arrays import log, log1p, on_host_if_known, reciprocal, where
+from probjax.program.offsets import flat_log
+from probjax.program.offsets import refined as refined
 
 LOG_2 = math.log(2)
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
@@ -74,18 +76,13 @@ def log1mexp(x: Array) -> Array:
     return jnp.where(x > -LOG_2, lax.log(-lax.expm1(x)), lax.log1p(-lax.exp(x)))
 
 
-@_with_slope(lambda x, _: 1 / jnp.where(x == 0, jnp.inf, x))
-def _flat_log(x: Array) -> Array:
-    return lax.log(x)
-
-
 @_with_slope(lambda x, _: 1 / jnp.where(x == -1, jnp.inf, 1 + x))
 def _flat_log1p(x: Array) -> Array:
     return lax.log1p(x)
 
 
 # Logs whose slope is 0 where they are -inf, so that an impossible case spoils no gradient.
-safe_log = on_host_if_known(log, _flat_log)
+safe_log = on_host_if_known(log, flat_log)
 safe_log1p = on_host_if_known(log1p, _flat_log1p)
 
 
@@ -119,7 +116,7 @@ def log_mix_terms(
     # Only a term with no weight can exceed the top; its exponential must not overflow.
     terms = [w * lax.exp(x - where(w > 0, top, jnp.maximum(top, x - 80))) for w, x in pairs]
     total = sum(terms[1:], terms[0])
-    return top + _flat_log(total if axis is None else total.sum(axis, keepdims=True))
+    return top + flat_log(total if axis is None else total.sum(axis, keepdims=True))
 
 
 def log_add(a: Any, b: Any) -> Array:
@@ -276,12 +273,3 @@ def log_beta_kernel(a: Any, b: Any, x: Any, y: Any, log_x: Any, log_y: Any) -> A
     errors = stirling_error(a + b) - stirling_error(a) - stirling_error(b)
     peak = errors - 0.5 * log(reciprocal(a) + reciprocal(b)) - LOG_ROOT_2PI
     return peak - split_deviance(a, b, x, y, log_x, log_y)
-
-
-@jax.custom_jvp
-def refined(plain: Array, accurate: Array) -> Array:
-    """The value of one formula with the derivatives of another, which are cheaper and as good."""
-    return accurate
-
-
-refined.defjvp(lambda values, tangents: (refined(*values), tangents[0]))

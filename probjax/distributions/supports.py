@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from probjax.distributions.arrays import (
     Shape,
@@ -23,7 +24,12 @@ from probjax.distributions.arrays import (
     where,
 )
 from probjax.distributions.special import log_sigmoid
+from probjax.program.offsets import offset
 from probjax.runtime.pytree import Pytree
+
+# A value is next to a bound if the gap is under this share of the bound. A wider gap loses at most
+# three digits to rounding.
+_NEAR = 1e-3
 
 
 class Support(Pytree):
@@ -113,9 +119,15 @@ class Interval(Support):
         return inside
 
     def constrain(self, u: Any) -> Array:
+        def from_nearer_end(low: ArrayLike, high: ArrayLike) -> Array:
+            is_upper = jnp.asarray(u) > 0
+            sign = jnp.where(is_upper, -1.0, 1.0)
+            gap = sign * (high - low) * jax.nn.sigmoid(sign * u)
+            return _beside(jnp.where(is_upper, high, low), gap)
+
         return self._by_kind(
-            lambda low, high: low + (high - low) * jax.nn.sigmoid(u),
-            lambda end, sign, used: end + sign * jnp.exp(sign * where(used, u, 0.0)),
+            from_nearer_end,
+            lambda end, sign, used: _beside(end, sign * jnp.exp(sign * where(used, u, 0.0))),
             u,
         )
 
@@ -278,7 +290,11 @@ class Simplex(Support):
         return is_probabilities(jnp.asarray(x))
 
     def constrain(self, u: Any) -> Array:
-        return jax.nn.softmax(sum_to_zero.constrain(u))
+        x = jax.nn.softmax(sum_to_zero.constrain(u))
+        # An element next to 1 falls short of it by the sum of the others.
+        is_near = x > 1 - _NEAR
+        others = jnp.where(is_near, 0.0, x).sum(-1, keepdims=True)
+        return jnp.where(is_near, 1.0, x) + offset(jnp.where(is_near, -others, 0.0))
 
     def unconstrain(self, x: Any) -> Array:
         logs = jnp.log(x)
@@ -327,6 +343,14 @@ class CorrelationCholesky(Support):
 
     def inner_point(self, shape: Shape) -> Array:
         return jnp.broadcast_to(jnp.eye(shape[-1]), shape)
+
+
+def _beside(end: ArrayLike, gap: Array) -> Array:
+    """`end + gap`, in a form from which a model's program can recover the gap exactly."""
+    if isinstance(end, float) and end == 0:
+        return end + gap
+    is_near = jnp.abs(gap) < _NEAR * where(end == 0, 1.0, abs(end))
+    return jnp.where(is_near, end, end + gap) + offset(jnp.where(is_near, gap, 0.0))
 
 
 def _side(u: Any) -> int:

@@ -18,6 +18,7 @@ from jax.tree_util import PyTreeDef
 from probjax.program import digest
 from probjax.program.flow import Flow, Mark, Shape, Slot, equations
 from probjax.program.freezing import with_own_constants
+from probjax.program.offsets import has_offsets, run_with_offsets
 from probjax.program.running import Run, apply
 from probjax.runtime.compiling import Operation
 from probjax.runtime.devices import Padded, Shareable
@@ -73,7 +74,8 @@ class Program(Shareable):
     def __call__(self, *args: Any) -> Any:
         constants = [_unpadded(x) for x in self.constants]
         bound = [_unpadded(x) for x in self.bound]
-        outputs = jax.core.eval_jaxpr(self.code.jaxpr, constants, *bound, *jax.tree.leaves(args))
+        run = run_with_offsets if has_offsets(self.code.jaxpr) else jax.core.eval_jaxpr
+        outputs = run(self.code.jaxpr, constants, *bound, *jax.tree.leaves(args))
         return jax.tree.unflatten(self.code.outputs, outputs)
 
     def with_bound(self, bound: Sequence[Any]) -> "Program":

@@ -17,6 +17,7 @@ from probjax.program.followed import CannotFollow, Followed
 _FIXED_FOLDERS = (
     os.path.dirname(jax.__file__) + os.sep,
     os.path.join(os.path.dirname(os.path.dirname(__file__)), "distributions") + os.sep,
+    os.path.dirname(__file__) + os.sep,
 )
 _RULES = ("jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
