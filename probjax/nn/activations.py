@@ -59,8 +59,10 @@ def find_lambdas(network: Network) -> Network:
 
 
 def _reduce(function: Function) -> str | tuple[Any, ...]:
-    if name := name_of(function):
-        return pkgutil.resolve_name, (f"jax.nn:{name}",)
+    name = getattr(function, "__name__", "")
+    for module in (jax.nn, jax.numpy, jax.scipy.special):
+        if vars(module).get(name) is function:
+            return pkgutil.resolve_name, (f"{module.__name__}:{name}",)
     return function.__reduce_ex__(2)  # The first protocol that serves any class.
 
 

@@ -33,7 +33,6 @@ class Dropout(Layer):
         if forward is None or self.rate == 0:
             return x
         forward.has_dropout = True
-        forward.is_mapped |= x.size % forward.rows != 0
         draw = _uniform_under_vmap if forward.may_be_mapped else _uniform
         kept = draw(forward.next_key(), jax.lax.stop_gradient(x)) >= self.rate
         return jnp.where(kept, as_float(x) / (1 - self.rate), 0)
@@ -52,4 +51,6 @@ _uniform_under_vmap = jax.custom_batching.custom_vmap(_uniform)
 def _draw_for_all_rows(
     size: int, is_mapped: list[bool], key: Array, like: Array
 ) -> tuple[Array, bool]:
+    if (forward := current_pass()) is not None:
+        forward.is_mapped = True
     return _uniform_under_vmap(key, like), True

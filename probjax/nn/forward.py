@@ -26,13 +26,13 @@ class Pass:
     reports: bool = True
     """Whether batch norms send their moments back. A line search only wants the loss."""
     may_be_mapped: bool = True
-    """False if it is known that no dropout is inside a `vmap` over the rows."""
+    """False if it is known that no dropout is inside a `vmap`."""
     is_probe: bool = False
     """Whether `rows` is a number that no other size is a multiple of."""
 
     has_dropout: bool = False
     is_mapped: bool = False
-    """Whether a dropout saw less than the whole batch."""
+    """Whether a dropout was inside a `vmap`."""
     reached: set[str] = dataclasses.field(default_factory=set)
     """The paths of the batch norms that the gradient goes through."""
     faults: list[str] = dataclasses.field(default_factory=list)

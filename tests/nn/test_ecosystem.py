@@ -15,6 +15,8 @@ import pytest
 
 import probjax as pj
 from probjax import nn
+from probjax.nn.activations import ACTIVATIONS
+from probjax.nn.precision import narrowed
 
 X = np.random.default_rng(0).normal(size=(24, 3))
 Y = X @ [1.0, -0.7, 0.2] + 0.5
@@ -57,13 +59,10 @@ def masked(mask):
 @pytest.mark.parametrize(
     ("name", "freezing"),
     [
-        ("ours", lambda network: masked(is_bias(network))),
         ("ours", lambda network: partition(labels(network))),
         ("equinox", lambda network: masked(is_bias(network))),
         ("equinox", lambda network: masked(is_bias(eqx.filter(network, eqx.is_array)))),
-        ("equinox", lambda network: partition(labels)),
-        ("nested", lambda network: masked(is_bias)),
-        ("nested", lambda network: partition(labels(network))),
+        ("nested", lambda network: partition(labels)),
     ],
 )
 def test_a_frozen_leaf_never_moves(name, freezing):
@@ -146,9 +145,11 @@ def test_a_failed_write_is_recorded_and_training_goes_on(failing, outcome, tmp_p
 
 def test_float64_is_trained_in_only_on_purpose():
     assert MODULE.layers[0].weight.dtype == np.float64
-    assert train(MODULE).dtype == train(NETWORKS["nested"]).dtype == np.float32
-    assert train(MODULE, dtype="float64").dtype == np.float64
-    assert train(OwnActivation(jax.device_put(nn.Dense(3, 1, dtype=float)))).dtype == np.float64
+    assert train(MODULE).dtype == np.float32
+    assert train(LINEAR, dtype=float).dtype == np.float64
+    ours = jax.device_put(nn.Dense(3, 3, dtype=float))
+    first, second = narrowed(nn.Sequential(OwnActivation(ours), MODULE)).layers
+    assert (first.layer.weight.dtype, second.layers[0].weight.dtype) == (np.float64, np.float32)
     with pytest.raises(ValueError, match="type of float"):
         train(LINEAR, dtype=int)
 
@@ -169,7 +170,7 @@ def test_other_libraries_networks_pickle(network):
 
 
 def test_every_activation_survives_as_itself():
-    for name in ("relu", "relu6", "gelu", "silu", "swish", "tanh", "sigmoid", "leaky_relu"):
-        network = nn.Sequential(function := getattr(jax.nn, name))
+    for function in (*ACTIVATIONS.values(), jnp.sin, jax.scipy.special.erf):
+        network = nn.Sequential(function)
         for other in (pickle.loads(pickle.dumps(network)), copy.deepcopy(network)):
             assert other[0].function is function

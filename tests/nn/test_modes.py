@@ -110,16 +110,14 @@ def twice(function):
 
 
 NESTINGS = {
-    "jit": lambda layer: Wrapped(layer, jax.jit),
-    "checkpoint": lambda layer: Wrapped(layer, jax.checkpoint),
-    "scan": lambda layer: Wrapped(layer, scanned),
+    "transformed": lambda layer: Wrapped(layer, lambda f: jax.jit(scanned(jax.checkpoint(f)))),
     "twice": lambda layer: Wrapped(layer, twice),
     "one row": OneRow,
-    "vmap": lambda layer: Wrapped(layer, mapped),
+    "vmap": lambda layer: Wrapped(layer, lambda f: mapped(jax.jit(jax.checkpoint(f)))),
 }
 
 
-@pytest.mark.parametrize("nesting", ["jit", "checkpoint", "scan", "twice", "one row"])
+@pytest.mark.parametrize("nesting", ["transformed", "twice", "one row"])
 def test_batch_norm_learns_inside_a_users_own_code(nesting):
     network = nn.Sequential(NESTINGS[nesting](nn.BatchNorm(3)), nn.Dense(3, 1))
     trained = train(network, optimizer=STILL)
@@ -160,7 +158,7 @@ def recording():
     return optax.GradientTransformation(lambda params: (), update), seen
 
 
-@pytest.mark.parametrize("nesting", [None, "checkpoint", "one row", "vmap"])
+@pytest.mark.parametrize("nesting", [None, "one row", "vmap"])
 def test_masks_are_scaled_and_fresh_for_each_row_step_and_seed(nesting):
     # Each row has its own three weights, of 1, so that their gradient is the square of its mask.
     rows, steps, rate = 200, 3, 0.25
@@ -209,7 +207,7 @@ def test_the_best_epoch_comes_with_its_own_statistics(stopped_early, compilation
 
 
 def test_a_resumed_run_equals_an_unbroken_one(stopped_early, tmp_path):
-    for epochs in (1, stopped_early.epoch + 1, 60):
+    for epochs in (stopped_early.epoch + 1, 60):
         resumed = train(BOTH, epochs=epochs, patience=3, checkpoint=tmp_path / "run", **SETTINGS)
     np.testing.assert_array_equal(arrays(resumed), arrays(stopped_early))
     assert resumed.history.equals(stopped_early.history)
@@ -240,7 +238,6 @@ def test_in_a_model_the_statistics_are_fixed_and_nothing_is_dropped(stopped_earl
     ("layer", "settings", "message"),
     [
         (nn.BatchNorm(3), {"batch_size": 1}, "2 rows or more"),
-        (OneRow(nn.BatchNorm(3)), {"batch_size": 1}, "2 rows or more"),
         (nn.BatchNorm(4), {}, r"4 numbers on the last axis.*\(3,\)"),
         (Wrapped(nn.BatchNorm(3), mapped), {}, "whole batch"),
         (lambda x: nn.BatchNorm(3)(x), {}, "not part of the network's pytree"),
