@@ -21,8 +21,6 @@ from probjax.runtime.arrays import (
     table_columns,
     unmasked,
 )
-from probjax.runtime.arrays import as_series as as_series
-from probjax.runtime.arrays import pick_columns as pick_columns
 from probjax.runtime.errors import DataError, suggest
 
 Data = Mapping[str, Any]  # A model's arguments, by name.

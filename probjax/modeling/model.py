@@ -12,13 +12,14 @@ import numpy as np
 from probjax.distributions.supports import Support, real
 from probjax.modeling import densities
 from probjax.modeling.analysis import analyse, checked_structure
-from probjax.modeling.data import bind, table_columns
+from probjax.modeling.data import bind
 from probjax.modeling.graph import Graph, graph_of
 from probjax.modeling.labels import has_labels, in_order_of
 from probjax.modeling.prediction.simulation import simulate
 from probjax.modeling.record import ModelRecord
 from probjax.modeling.statements import Recorder
 from probjax.modeling.terms import as_array
+from probjax.runtime.arrays import table_columns
 from probjax.runtime.errors import DataError, ModelError, ShapeError, require_known, suggest
 
 
