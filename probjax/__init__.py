@@ -9,9 +9,10 @@ from probjax.assess.folds import split
 from probjax.assess.validation import CrossValidation, cross_validate
 from probjax.distributions import *  # noqa: F403
 from probjax.fit import conjugate
+from probjax.fit.bootstrap_result import Bootstrap
 from probjax.fit.estimate import fit_map, fit_mle
 from probjax.fit.hypotheses import likelihood_ratio_test
-from probjax.fit.resampling import Bootstrap, bootstrap
+from probjax.fit.resampling import bootstrap
 from probjax.fit.result import Fit
 from probjax.loading import load
 from probjax.mcmc.sample import sample

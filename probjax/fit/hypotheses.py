@@ -1,5 +1,6 @@
 """Large-sample tests: of one fit by Wald's statistic, and of two by their likelihood ratio."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,9 @@ from probjax.runtime.errors import DataError, ModelError
 from probjax.runtime.problems import warn
 
 _SEARCH_NOISE = 1e-4  # A likelihood-ratio statistic may be negative by this much.
+# An error in that statistic matters if it is above both of these: outright, and as a share.
+_TELLING_CHANGE = 1.0
+_TELLING_SHARE = 0.2
 _COUNT_ROUNDING = 1e-6
 _RANK_TOLERANCE = 1e-10  # Of a root of a correlation matrix.
 _SOLVED = 1e-6  # In standard errors.
@@ -64,6 +68,7 @@ def likelihood_ratio_test(smaller: FitRecord, larger: FitRecord) -> ChiSquaredTe
     for fit in (smaller, larger):
         if not fit.converged or any(p.kind == "poor_approximation" for p in fit.problems):
             warn(f"The test is unreliable, as it rests on a {fit._title()}.")
+    _check_integrals(smaller, larger, statistic)
     return _chi_squared(max(statistic, 0.0), larger.parameter_count - smaller.parameter_count)
 
 
@@ -110,6 +115,18 @@ def _require_same_likelihood(smaller: FitRecord, larger: FitRecord) -> None:
         warn(
             "One fit's file does not say what data it is of, so the test takes on trust that both "
             "have the same. To have that checked, read it with pj.load(path, model)."
+        )
+
+
+def _check_integrals(smaller: FitRecord, larger: FitRecord, statistic: float) -> None:
+    """Warn if the errors of two approximate integrals do not cancel."""
+    errors = [fit.info.get("integration_error", 0.0) for fit in (smaller, larger)]
+    se = math.hypot(*(fit.info.get("integration_error_se", 0.0) for fit in (smaller, larger)))
+    change = 2 * (errors[1] - errors[0])
+    if abs(change) - 4 * se > max(_TELLING_CHANGE, _TELLING_SHARE * statistic):
+        warn(
+            f"The statistic would be about {statistic + change:.1f}, not {statistic:.1f}, if the "
+            "integrals were exact. Give both fits the same quadrature=, such as 25."
         )
 
 

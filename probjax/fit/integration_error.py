@@ -1,7 +1,5 @@
 """Say whether the error of an approximate integral could change a fit's answer."""
 
-import math
-
 import numpy as np
 
 from probjax.fit.objective import IntegrationError, Objective
@@ -11,10 +9,10 @@ from probjax.runtime.problems import Problem
 
 _SURE = 2.0  # An error must pass its limit by this many of its own Monte Carlo errors.
 _LARGEST_SHIFT = 0.5  # Of an estimate, in standard errors. A 95% interval then covers 92%.
-# The log likelihood may be off by the first, or by the second times the root of the number of
-# effects, which is about a tenth of its own spread over data sets.
+# The log likelihood may be off by the larger of these. A slight error in each of many groups is
+# much the same in any two models of them, and a likelihood-ratio test checks that it is.
 _LARGEST_ERROR = 1.0
-_LARGEST_SHARE_OF_SPREAD = 0.1
+_LARGEST_ERROR_PER_EFFECT = 0.02
 _MOST_FOLLOWED = 4  # Parameters whose shift is found. Each repeats the sampling.
 
 
@@ -36,7 +34,7 @@ def judge_integration(
         "integration_checked": error.checked,
     }
     effects = objective.target.layout.size - len(x)
-    limit = max(_LARGEST_ERROR, _LARGEST_SHARE_OF_SPREAD * math.sqrt(effects))
+    limit = max(_LARGEST_ERROR, _LARGEST_ERROR_PER_EFFECT * effects)
     shifted = np.abs(error.slopes) - _SURE * error.slopes_se > _LARGEST_SHIFT
     if not (abs(error.value) - _SURE * error.se > limit or shifted.any()):
         return (), info

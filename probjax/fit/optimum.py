@@ -7,7 +7,7 @@ import numpy as np
 from probjax.fit.batches import run_batches
 from probjax.fit.joint import Joint
 from probjax.fit.objective import Objective
-from probjax.fit.starts import revived_start, sorted_start, starting_points
+from probjax.fit.starts import recentred_start, revived_start, sorted_start, starting_points
 from probjax.modeling.starts import Region
 from probjax.modeling.structure import Structure
 from probjax.optimize.findings import Solution, best
@@ -47,7 +47,14 @@ def find_optimum(
         solutions.append(search(objective, apart))
     if (revived := revived_start(objective, best(solutions), start, rng)) is not None:
         solutions.append(search(objective, revived))
-    return best(solutions)
+    solution = best(solutions)
+    centre = objective.free_part(region.centre)
+    if (recentred := recentred_start(objective, solution, centre)) is not None:
+        other = search(objective, objective.head_start(recentred), recentred.x)
+        # Only an optimum that is lower than the supposed pit disproves it.
+        if not other.failed and other.point.value < solution.point.value:
+            return other
+    return solution
 
 
 def _head_start(structure: Structure, objective: Objective, start: Point, plan: Plan) -> Point:

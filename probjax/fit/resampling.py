@@ -1,28 +1,26 @@
-"""`pj.bootstrap`, of a fit or of a plain statistic, and what it returns."""
+"""`pj.bootstrap`, of a fit or of a plain statistic."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from probjax.fit.bootstrap_result import Bootstrap
+from probjax.fit.coverage import LEAST_COVERAGE, coverage
 from probjax.fit.rebuilding import revisit
 from probjax.fit.replicas import Outcome, refit
 from probjax.fit.reporting import by_name, joined
 from probjax.fit.result import Fit
 from probjax.fit.schemes import resample, reweighting, simulating
 from probjax.fit.units import cluster_units, find_units
-from probjax.modeling.data import is_table
-from probjax.modeling.identity import describe, quantities_from, structure_of
+from probjax.modeling.identity import structure_of
 from probjax.modeling.layout import (
-    Names,
     Quantity,
-    select,
-    selected_names,
 )
 from probjax.modeling.model import Model
+from probjax.runtime.arrays import UserArray, as_numbers, is_table, unmasked
 from probjax.runtime.devices import current_place, find_place, running_on
 from probjax.runtime.errors import (
     DataError,
@@ -30,104 +28,47 @@ from probjax.runtime.errors import (
     ShapeError,
     require_count,
     require_known,
-    require_level,
 )
 from probjax.runtime.problems import Problem, warn_of
 from probjax.runtime.progress import progress_bar
-from probjax.runtime.results import Saved
-from probjax.runtime.saving import Content
 
-_COLUMNS = ["estimate", "se", "lower", "upper"]
+Statistic = Callable[..., UserArray | Mapping[str, UserArray]]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Bootstrap(Saved):
-    """`boot[name]` has a row for each replica that succeeded; `failed` counts the others."""
+class _Replicas(NamedTuple):
+    """The outcomes to come, each with a number for every scalar of the `quantities`."""
 
-    kind = "bootstrap"
-
-    replicas: dict[str, np.ndarray]
-    estimates: dict[str, Any]
-    _quantities: tuple[Quantity, ...]
-    failed: int
-    problems: tuple[Problem, ...]
-    device: str
-    model: Model | None
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        return select(self._quantities, [name], "The call")[0].take(self.replicas)
-
-    @property
-    def se(self) -> dict[str, Any]:
-        """The standard deviation of the replicas, by name."""
-        return {name: np.std(_enough(self[name]), axis=0, ddof=1) for name in self.replicas}
-
-    def interval(self, name: str = "statistic", level: float = 0.95) -> tuple[Any, Any]:
-        """The percentile interval, `(lower, upper)`."""
-        lower, upper = _percentiles(_enough(self[name]), require_level(level))
-        return lower, upper
-
-    def summary(self, level: float = 0.95, *, names: Names = None) -> pd.DataFrame:
-        """A row for each scalar: its estimate, standard error and percentile interval.
-
-        Args:
-            level: The probability that each interval covers.
-            names: A quantity, a row such as "u[Anoka]", or a list of these. By default, all.
-
-        Returns:
-            The rows in the order asked, with the columns estimate, se, lower and upper.
-        """
-        level = require_level(level)
-        chosen = select(self._quantities, names)
-        blocks = [np.zeros((len(_COLUMNS), 0))]
-        for selection in chosen:
-            replicas = _enough(selection.take(self.replicas))
-            se = np.std(replicas, axis=0, ddof=1)
-            figures = [selection.take(self.estimates), se, *_percentiles(replicas, level)]
-            blocks.append(np.array([np.ravel(figure) for figure in figures]))
-        return pd.DataFrame(np.hstack(blocks).T, selected_names(chosen), _COLUMNS)
-
-    def _to_content(self) -> Content:
-        content = super()._to_content()
-        del content["model"]  # Nothing that it does needs a model.
-        return content | {"quantities": describe(self._quantities)}
-
-    @classmethod
-    def _from_content(cls, content: Content, model: object) -> Self:
-        rebuilt = {"quantities": quantities_from(content["quantities"]), "model": None}
-        return super()._from_content(content | rebuilt, model)
-
-    def _title(self) -> str:
-        count = len(next(iter(self.replicas.values())))
-        return f"Bootstrap of {', '.join(self.replicas)}: {count} replicas, {self.failed} failed"
-
-
-def _enough(replicas: np.ndarray) -> np.ndarray:
-    """The replicas, or NaNs if they are too few to have a spread."""
-    return replicas if len(replicas) > 1 else np.full((2, *replicas.shape[1:]), np.nan)
-
-
-def _percentiles(replicas: np.ndarray, level: float) -> np.ndarray:
-    tail = (1 - level) / 2
-    return np.quantile(replicas, [tail, 1 - tail], axis=0)
+    outcomes: Iterable[Outcome]
+    quantities: tuple[Quantity, ...]
+    estimates: dict[str, Any]  # Of the quantities that are kept.
+    groups: int | None  # How many are resampled, if whole groups are.
 
 
 def bootstrap(
-    fit: Fit | Callable[..., Any],
+    fit: Fit | Statistic,
     replicas: int = 1000,
     *,
     kind: str = "rows",
-    by: Any = None,
-    data: Any = None,
+    by: UserArray = None,
+    data: UserArray = None,
     seed: int = 0,
-    device: Any = None,
+    device: object = None,
     progress: bool | None = None,
 ) -> Bootstrap:
-    """Repeat a fit on resampled rows, or on data simulated from it (`kind="parametric"`).
+    """Repeat a fit, or a statistic, on resampled or simulated data.
 
-    `by` resamples whole groups: it names an argument of the model, or is a label for each row.
-    In place of a fit, give a statistic and its `data`: an array, a table, or a tuple of these,
-    whose rows are resampled together. It may return a number, an array or a dict of these.
+    Args:
+        fit: A fit, or a function of `data` that returns a number, an array or a dict of these.
+        replicas: How many times.
+        kind: "rows" resamples them, and "parametric" simulates from the fit.
+        by: To resample whole groups: the name of an argument or a column, or a label for each row.
+        data: For a function: an array, a table, or a tuple of these, resampled together.
+        seed: The same seed gives the same replicas.
+        device: "cpu", "gpu" or a JAX device.
+        progress: Whether to show a progress bar; by default, once two seconds have passed.
+
+    Returns:
+        The replicas, with their standard errors and percentile intervals.
     """
     if kind not in ("rows", "parametric"):
         raise ValueError(f'kind must be "rows" or "parametric", not {kind!r}.')
@@ -139,7 +80,8 @@ def bootstrap(
     rng = np.random.default_rng(require_count(seed, "seed", 0))
     if not isinstance(fit, Fit):
         with running_on(find_place(device, lambda: 0, several=False)):
-            return _of_statistic(fit, data, by, count, rng, progress)
+            return _collect(_of_statistic(fit, data, by, count, rng), count, None, progress)
+
     if not fit.converged or fit._root is None:
         raise ModelError(
             f"A bootstrap needs an estimate to vary about, but this is a {fit._title()}."
@@ -148,31 +90,30 @@ def bootstrap(
         raise ModelError('Integrated effects tie rows together. Use kind="parametric".')
     with revisit(fit, "A bootstrap", device) as (objective, x):
         assert fit.model is not None
+        groups = None
         if kind == "rows":
             units = find_units(fit.model, objective.target, by, "Resampling")
+            groups = None if by is None else int(units.frequency.sum())
             scheme = reweighting(objective.target, units, rng)
         else:
             scheme = simulating(structure_of(fit), objective, x, rng)
         estimates = {name: fit.params[name] for name in objective.determined_names(x)}
         outcomes = refit(fit, objective, x, scheme, count)
-        return _collect(outcomes, count, fit._quantities, estimates, fit.model, progress)
+        found = _Replicas(outcomes, fit._quantities, estimates, groups)
+        return _collect(found, count, fit.model, progress)
 
 
 def _of_statistic(
-    statistic: Callable[..., Any], data: Any, by: Any, count: int, rng: Any, progress: bool | None
-) -> Bootstrap:
-    data = pd.DataFrame(data) if isinstance(data, Mapping) else data
-    several = isinstance(data, tuple) and not all(map(np.isscalar, data))
-    parts = [p if is_table(p) else np.asarray(p) for p in (data if several else [data])]
-    if len(lengths := {(*part.shape, 0)[0] for part in parts}) > 1 or min(lengths) < 2:
-        raise ShapeError(f"data= needs two or more rows, the same in each part, not {lengths}.")
+    statistic: Statistic, data: UserArray, by: UserArray, count: int, rng: np.random.Generator
+) -> _Replicas:
+    parts = _parts_of(data)
     rows = np.arange(len(parts[0]))
     if isinstance(by, str):
         require_known([by], getattr(parts[0], "columns", ()), "by")
         by = parts[0][by]
     units = cluster_units(rows if by is None else by, {"data": len(rows)})
 
-    def compute(index: np.ndarray) -> Mapping[str, Any]:
+    def compute(index: np.ndarray) -> Mapping[str, UserArray]:
         result = statistic(*(getattr(part, "iloc", part)[index] for part in parts))
         return result if isinstance(result, Mapping) else {"statistic": result}
 
@@ -185,35 +126,77 @@ def _of_statistic(
     quantities = tuple(Quantity(name, value.shape) for name, value in estimates.items())
     if not np.isfinite(joined(quantities, estimates)).all():
         raise DataError("The statistic of the data is not finite. Are some values missing?")
-    outcomes = (replicate() for _ in range(count))
-    return _collect(outcomes, count, quantities, estimates, None, progress)
+    groups = None if by is None else len(units.frequency)
+    return _Replicas((replicate() for _ in range(count)), quantities, estimates, groups)
+
+
+def _parts_of(data: UserArray) -> list[UserArray]:
+    """A statistic's arguments, as tables and arrays with the same rows."""
+    if isinstance(data, Mapping):
+        data = pd.DataFrame(data)
+    several = isinstance(data, tuple) and not all(map(np.isscalar, data))
+    parts = [p if is_table(p) else _as_array(p) for p in (data if several else [data])]
+    lengths = {part.shape[0] if part.shape else 0 for part in parts}
+    if len(lengths) > 1 or min(lengths) < 2:
+        raise ShapeError(f"data= needs two or more rows, the same in each part, not {lengths}.")
+    return parts
+
+
+def _as_array(part: UserArray) -> np.ndarray:
+    try:
+        return as_numbers(part, "data")
+    except DataError:  # A statistic may be of labels or dates too.
+        return np.asarray(unmasked(part))
 
 
 def _collect(
-    outcomes: Iterable[Outcome],
-    count: int,
-    quantities: tuple[Quantity, ...],
-    estimates: dict[str, Any],
-    model: Model | None,
-    progress: bool | None,
+    replicas: _Replicas, count: int, model: Model | None, progress: bool | None
 ) -> Bootstrap:
-    rows, causes = list[np.ndarray](), Counter[str]()
+    rows: list[np.ndarray] = []
+    causes: Counter[str] = Counter()
     with progress_bar(count, "bootstrap", progress) as bar:
-        for outcome in outcomes:
+        for outcome in replicas.outcomes:
+            if isinstance(outcome, set):
+                causes.update(outcome)
+            else:
+                rows.append(outcome)
             bar.update()
-            causes.update(outcome) if isinstance(outcome, set) else rows.append(outcome)
-    values = by_name(quantities, np.reshape(rows, (len(rows), sum(q.size for q in quantities))))
-    failed, problems = count - len(rows), list[Problem]()
-    if failed:
-        why = ", ".join(f"{kind} in {times}" for kind, times in causes.most_common())
-        message = (
-            f"{failed} of {count} replicas gave no estimate ({why}) and are left out. They tend "
-            "to be the extreme ones, so errors and intervals may be too narrow."
-        )
-        problems.append(Problem("failed_replicas", tuple(estimates), message))
+    names = tuple(replicas.estimates)
+    failed = count - len(rows)
+    problems = (*_failures(names, failed, count, causes), *_few_groups(names, replicas.groups))
     warn_of(problems)
-    kept = tuple(quantity for quantity in quantities if quantity.name in estimates)
-    replicas = {name: values[name] for name in estimates}
+    width = sum(quantity.size for quantity in replicas.quantities)
+    values = by_name(replicas.quantities, np.reshape(rows, (len(rows), width)))
     return Bootstrap(
-        replicas, estimates, kept, failed, tuple(problems), str(current_place()), model
+        replicas={name: values[name] for name in names},
+        estimates=replicas.estimates,
+        _quantities=tuple(q for q in replicas.quantities if q.name in names),
+        failed=failed,
+        problems=problems,
+        device=str(current_place()),
+        model=model,
     )
+
+
+def _failures(
+    names: tuple[str, ...], failed: int, count: int, causes: Counter[str]
+) -> list[Problem]:
+    if not failed:
+        return []
+    why = ", ".join(f"{kind} in {times}" for kind, times in causes.most_common())
+    message = (
+        f"{failed} of {count} replicas gave no estimate ({why}) and are left out. They tend "
+        "to be the extreme ones, so errors and intervals may be too narrow."
+    )
+    return [Problem("failed_replicas", names, message)]
+
+
+def _few_groups(names: tuple[str, ...], groups: int | None) -> list[Problem]:
+    """Resampling groups gives about the errors of a sandwich, and has the same need of many."""
+    if groups is None or (covered := float(coverage(groups, 1 / groups))) >= LEAST_COVERAGE:
+        return []
+    message = (
+        f"Only {groups} groups are resampled, so the errors are probably too small: a 95% interval "
+        f"covers about {covered:.0%} of the time. Give the groups an effect in the model instead."
+    )
+    return [Problem("few_units", names, message)]

@@ -72,6 +72,17 @@ def revived_start(
     return _if_finite(objective.at(x))
 
 
+def recentred_start(objective: Objective, solution: Solution, centre: np.ndarray) -> Point | None:
+    """Another start, if a scale seems to collapse under integrated effects: the others reset.
+
+    For a response in tiny units, an intercept that is a little off leaves the effects to cancel it
+    to the last digit. Their modes then grow too sharp to find before the scale is small enough.
+    """
+    if not (objective.integrated and "unbounded" in solution.kinds) or objective.is_log.all():
+        return None
+    return _if_finite(objective.at(np.where(objective.is_log, solution.point.x, centre)))
+
+
 def sorted_start(objective: Objective, first: Point) -> Point | None:
     """For a model with hidden states, the fit that gives each an equal share of the sorted data."""
     program = objective.target.program

@@ -9,7 +9,7 @@ import numpy as np
 
 from probjax.optimize.curvature import Curvature
 from probjax.optimize.findings import Finding, Kind
-from probjax.optimize.function import Function, Point
+from probjax.optimize.function import Function, Point, precision
 from probjax.optimize.newton_loop import noise
 from probjax.optimize.regularity import regular_part
 from probjax.optimize.walks import RISE, SHRINKAGE, LowerPointError, Walk
@@ -94,7 +94,8 @@ def _unbounded(
     causes = np.where(is_log, far_logs, far_numbers) & (slope < -_FALL_PER_E_FOLD)
     causes |= function.collapsing(point.x)
     spike = curvature.rounding(point.x) > _SPIKE_GAP
-    if not spike.any():
+    # High on an exponential wall, the curvature is as great as in a spike.
+    if not spike.any() or point.value * precision() > 1:
         return causes
     causes |= is_log & (np.abs(travel) > _SPIKE_E_FOLDS)
     return causes if causes.any() else spike

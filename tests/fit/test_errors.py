@@ -177,3 +177,11 @@ def test_too_many_parameters_get_an_estimate_but_no_hessian():
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(ValueError, match=message):
         pj.fit_mle(pj.from_log_density(lambda x: jnp.log(x) - x, {"x": 2.0}), **settings)
+
+
+def test_progress_shows_the_best_log_likelihood_so_far(capsys):
+    model = regression("logistic", *simulate("logistic"))
+    fit = pj.fit_mle(model, progress=True)
+    assert f"log likelihood {fit.log_likelihood:.8g}" in capsys.readouterr().err
+    pj.fit_mle(model, progress=False)
+    assert not capsys.readouterr().err

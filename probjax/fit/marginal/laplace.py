@@ -32,6 +32,7 @@ from probjax.runtime.problems import warn
 
 _STEP = 1e-3  # Of differences for the Hessian: in standard errors, and at most in e-folds.
 _MOST_WASTED = 50_000  # Evaluations in searches for the modes that fail, before giving up.
+_STEEPEST_COLLAPSE = 10  # A gain per e-fold, for each element of the largest array.
 _ERROR_STEP = 0.5  # Of differences for the slope of the approximation's error, in standard errors.
 _SLIGHT_ERROR = 0.1  # So small an error in the log likelihood cannot move an estimate far.
 
@@ -151,12 +152,18 @@ class Marginal(Objective):
         return (found.value, found.gradient) if found else (math.nan, np.full(len(x), np.nan))
 
     def collapsing(self, x: np.ndarray) -> np.ndarray:
-        """A scale that is still falling when the modes have become too sharp to find."""
+        """A scale that is still falling when the modes have become too sharp to find.
+
+        As a scale collapses, each e-fold gains at most about 1 for each term of the density. A
+        steeper slope shows a scale that is far too small for the data, which sharpens them too.
+        """
         if found := self._solve(x):
             z, _, factor = found.mode
             size = np.median(np.abs(z[factor.structure.order]) * factor.scale)
-            if size > (1e5 if self._wasted > 2000 else 1e9):  # In conditional standard errors.
-                pull = found.gradient * self.ends.any(axis=0)
+            pull = found.gradient * self.is_log
+            steepest = _STEEPEST_COLLAPSE * self.target.program.largest_array
+            sharp = size > (1e5 if self._wasted > 2000 else 1e9)  # In conditional standard errors.
+            if sharp and np.abs(pull).max(initial=0.0) < steepest:
                 pull = pull if pull.max(initial=0.0) > 0.4 else -pull  # A precision grows instead.
                 return pull >= pull.max(initial=0.4)
         return super().collapsing(x)
