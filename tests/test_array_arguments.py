@@ -223,6 +223,7 @@ CALLS = {
     "profile": lambda v: fitted("line").profile("b", v),
     "wald_test": lambda v: fitted("free").wald_test("u", v).statistic,
     "cluster": clustered_error,
+    "bootstrap data": lambda v: pj.bootstrap(np.mean, 3, data=v).se["statistic"],
     "bootstrap by": lambda v: pj.bootstrap(np.mean, 3, data=X, by=v).se["statistic"],
     # Diagnostics, scores and folds.
     "ess": lambda v: pj.ess([v, v]),

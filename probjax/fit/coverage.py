@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 LEVEL = 0.95
-LEAST_COVERAGE = 0.88  # Below this it is a problem. Eight equal units just reach it.
+LEAST_COVERAGE = 0.88  # Below this it is a problem. Seven equal units just reach it.
 
 
 def coverage(units: ArrayLike, lack: ArrayLike, quantities: int = 1) -> np.ndarray:

@@ -171,6 +171,22 @@ def test_files_with_later_fields_keep_them():
     assert not pj.load(HERE / "Calibration_with_runs.probjax").converged.any()
 
 
+def test_a_fit_is_tested_by_what_its_file_says_it_fitted():
+    old, new = (pj.load(HERE / f"{name}.probjax") for name in ("Fit", "Fit_with_likelihood"))
+
+    @pj.model
+    def level(m, y):
+        m.observe("y", pj.Normal(m.param("mu"), 1), y)
+
+    smaller = pj.fit_mle(level(Y))
+    between_groups = 2 * np.sum((Y.reshape(2, 3).mean(axis=0) - Y.mean()) ** 2)
+    assert pj.likelihood_ratio_test(smaller, new).statistic == pytest.approx(between_groups)
+    with pytest.raises(pj.DataError, match="same values"):
+        pj.likelihood_ratio_test(pj.fit_mle(level(2 * Y)), new)
+    with pytest.warns(pj.InferenceWarning, match="on trust"):
+        assert pj.likelihood_ratio_test(smaller, old).statistic == pytest.approx(between_groups)
+
+
 def test_other_files_are_refused(tmp_path):
     (tmp_path / "cut").write_bytes((HERE / "Fit.probjax").read_bytes()[:300])
     storage.write(tmp_path / "new", "oracle", {})
