@@ -27,7 +27,15 @@ from probjax.modeling.prediction.pointwise import (
 from probjax.modeling.prediction.predict import expectation, rerun
 from probjax.modeling.prediction.replay import Draw
 from probjax.modeling.structure import names_of
-from probjax.runtime.arrays import as_finite, has_columns, match_columns, table_columns, unmasked
+from probjax.runtime.arrays import (
+    as_finite,
+    as_rows,
+    column_names,
+    has_columns,
+    match_columns,
+    table_columns,
+    unmasked,
+)
 from probjax.runtime.errors import DataError, ShapeError, list_rows, list_some
 
 __all__ = ["accuracy", "cross_entropy", "log_density", "mse", "r_squared"]
@@ -110,7 +118,7 @@ def log_density(result: Any, X: Any, y: Any = None) -> float:
     if getattr(result, "labels", None) is not None:  # A network's classes, by name.
         y = pd.Index(list(result.labels), dtype=object).get_indexer(_labels(y))
     shape = (*predicted.batch_shape, *predicted.event_shape)
-    actual = _paired(np.broadcast_to(0.0, shape), _numbers(y))[1]
+    actual = _paired(np.broadcast_to(0.0, shape), _numbers(result, y))[1]
     return float(np.sum(predicted.log_prob(actual)) / len(actual))
 
 
@@ -197,7 +205,7 @@ def _means(result: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray, Any]:
     classes = np.array(_classes(result), float)
     predicted = result.probabilities(X) @ classes if len(classes) else result.predict(X)
     predicted = predicted.mean if isinstance(predicted, Distribution) else predicted  # type: ignore[attr-defined]
-    return *_paired(np.asarray(predicted, float), _numbers(y)), None
+    return *_paired(np.asarray(predicted, float), _numbers(result, y)), None
 
 
 def _class_probabilities(distribution: Any) -> Any:
@@ -207,8 +215,12 @@ def _class_probabilities(distribution: Any) -> Any:
     return jnp.stack([jnp.exp(distribution.log_prob(k)) for k in range(int(support.high) + 1)], -1)
 
 
-def _numbers(y: Any) -> np.ndarray:
+def _numbers(result: Any, y: Any) -> np.ndarray:
+    """The responses. Several of a network's are matched by name, if y has names that it knows."""
     _labels(y)
+    fitted = getattr(result, "_response_columns", None) or ()
+    if len(fitted) > 1 and not set(fitted).isdisjoint(column_names(y) or ()):
+        return np.asarray(as_rows(y, "y", fitted), float)
     return np.asarray(as_finite(y, "y"), float)
 
 

@@ -20,12 +20,16 @@ from probjax.runtime.pytree import Pytree
 class Layer(Pytree):
     """A subclass sets its weights in `__init__`, and defines `apply` in `jax.numpy`."""
 
-    def __call__(self, x: Any) -> Any:
-        """The outputs for a batch: checked, compiled and in pieces, unless JAX is tracing."""
+    def __call__(self, x: Any, *, key: None = None) -> Any:
+        """The outputs for a batch: checked, compiled and in pieces, unless JAX is tracing.
+
+        Args:
+            x: The batch.
+            key: Unused, but Equinox's `Sequential` passes one. Dropout gets its own from `train`.
+        """
+        # `optax.partition` takes a tree of labels for a function, and calls it.
         if type(x) is type(self) and not any(map(is_weight, jax.tree.leaves(self))):
-            return (
-                self  # A tree of labels. `optax.partition` takes it for a function, and calls it.
-            )
+            return self
         return self._run(type(self).apply, x)
 
     def apply(self, x: Array) -> Array:
@@ -158,6 +162,11 @@ class Foreign(Layer):
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self.module, name)
+
+    def _flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Any]:
+        """A path to a weight, as an optimiser's mask sees it, is one that a user can follow."""
+        [arrays], structure = self._flatten()
+        return [(jax.tree_util.GetAttrKey("module"), arrays)], structure
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle_foreign, (name_lambdas(self.module),)

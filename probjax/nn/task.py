@@ -1,7 +1,9 @@
 """What is to be learnt: a network, a likelihood and checked data, as functions of the weights."""
 
+import copy
+import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -26,11 +28,15 @@ class Task:
     def __init__(self, network: Any, X: Any, y: Any, likelihood: Any, validation: Any, seed: int):
         self.layer = as_layer(network)
         self.likelihood = likelihoods.require_likelihood(likelihood)
-        self.weights = only_weights(network)
-        """In the tree of the network as the user gave it, which is what an optimiser sees."""
+        self.weights = only_weights(network.module if isinstance(network, Foreign) else network)
+        """In the network's own tree, which is what an optimiser sees."""
+        self._is_decayed = [
+            leaf.ndim > 1 and "bias" not in jax.tree_util.keystr(path[-1:])
+            for path, leaf in jax.tree.leaves_with_path(self.weights)
+        ]
         _, self._with_leaves = split_weights(self.layer)
         self.columns = column_names(X)
-        self._response_columns = column_names(y)
+        self.response_columns = column_names(y)
         self.labels: likelihoods.Labels = None
         self.training = self._checked("{}", X, y)
         self.validation: Rows | None = None
@@ -48,11 +54,14 @@ class Task:
 
     def squared_weights(self, weights: Network) -> Array | int:
         """Their sum, less the biases: vectors, and anything of that name."""
-        return sum(
-            (leaf**2).sum()
-            for path, leaf in jax.tree.leaves_with_path(weights)
-            if leaf.ndim > 1 and "bias" not in jax.tree_util.keystr(path[-1:])
-        )
+        decayed = itertools.compress(jax.tree.leaves(weights), self._is_decayed)
+        return sum((leaf**2).sum() for leaf in decayed)
+
+    def with_weights(self, weights: Network) -> Self:
+        """The same task, with the same weights in a tree of another form."""
+        other = copy.copy(self)
+        other.weights = weights
+        return other
 
     def validator(self) -> Callable[[Fitted], dict[str, float]]:
         """The function that gives the mean scores on the validation rows."""
@@ -104,7 +113,7 @@ class Task:
         X_name, y_name, first = role.format("X"), role.format("y"), role == "{}"
         X = as_batch(X, X_name, self.columns)
         y, labels = likelihoods.as_responses(
-            y_name, y, self.likelihood, self.labels, self._response_columns
+            y_name, y, self.likelihood, self.labels, self.response_columns
         )
         if not first and labels != self.labels:
             raise DataError(f"{y_name} holds text or categories, but y holds numbers.")

@@ -41,6 +41,8 @@ class Trained(Storable):
     """Under the normal likelihood, each output's root mean square error on the training data."""
     device: str
     """Where it was trained."""
+    _response_columns: Labels = None
+    """The responses' names, if they came as a table."""
 
     @property
     def dtype(self) -> np.dtype:

@@ -1,5 +1,6 @@
 """Train a network by maximum likelihood, in shuffled mini-batches."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -8,7 +9,7 @@ import jax
 import numpy as np
 from jax.typing import DTypeLike
 
-from probjax.modeling.networks import Network, split_weights
+from probjax.modeling.networks import Network, only_weights, split_weights
 from probjax.nn import checkpoints
 from probjax.nn.checkpoints import Best, Run
 from probjax.nn.likelihoods import Likelihood
@@ -18,10 +19,12 @@ from probjax.nn.trained import Trained, history_table
 from probjax.optimize import minibatch
 from probjax.runtime.checkpoint import Checkpoint
 from probjax.runtime.devices import find_place, running_on
-from probjax.runtime.errors import require_count
+from probjax.runtime.errors import ShapeError, require_count
 from probjax.runtime.problems import Problem, warn_of
 from probjax.runtime.progress import ProgressBar, progress_bar
 from probjax.runtime.storage import PathLike
+
+_TREE_FAULTS = (TypeError, ValueError, AttributeError)
 
 
 def train(
@@ -84,15 +87,20 @@ def train(
     def work() -> float:
         return batch_size * sum(map(np.size, jax.tree.leaves(network)))
 
+    def task_of(network: Network) -> Task:
+        return Task(network, X, y, likelihood, validation, seed)
+
     split_weights(network)  # Refuses what is not a network.
     with running_on(place := find_place(device, work)):
         file = checkpoints.open_checkpoint(checkpoint)
         if dtype is not None:
-            network = in_type(network, dtype)
+            task = task_of(in_type(network, dtype))
         elif checkpoints.narrows(file):
-            network = narrowed(network)
-        task = Task(network, X, y, likelihood, validation, seed)
-        run = Run(_begin(task, optimizer), [], Best(0, task.weights, task.layer_state))
+            task = _narrowed_task(task_of, network)
+        else:
+            task = task_of(network)
+        task, first = _begin(task, optimizer)
+        run = Run(first, [], Best(0, task.weights, task.layer_state))
         if checkpoint is not None:
             batch = tuple(column[:batch_size] for column in task.training)
             step = minibatch.stage_step(task.loss, penalty, optimizer, run.latest, batch)
@@ -134,15 +142,32 @@ def train(
             _scalar=task.training[1].ndim == 1,
             scale=task.scale(fitted),
             device=str(place),
+            _response_columns=task.response_columns,
         )
     warn_of(trained.problems)
     return trained
 
 
-def _begin(task: Task, optimizer: Any) -> minibatch.Epoch:
+def _narrowed_task(task_of: Callable[[Network], Task], network: Network) -> Task:
+    """In float32, unless the network's own code has float64 values that its weights must match."""
     try:
-        return minibatch.begin(task.weights, optimizer, task.layer_state)
-    except (TypeError, ValueError, AttributeError) as error:
+        return task_of(narrowed(network))
+    except (TypeError, ShapeError):
+        pass  # If the types were not the cause, the next line raises the same error.
+    return task_of(network)
+
+
+def _begin(task: Task, optimizer: Any) -> tuple[Task, minibatch.Epoch]:
+    """The task in the form that the optimiser takes, and the state before the first epoch."""
+    try:
+        return task, minibatch.begin(task.weights, optimizer, task.layer_state)
+    except _TREE_FAULTS as error:
+        # A mask may be shaped like a trained module's wrapper, or written for the flat list that
+        # the first release gave optax.
+        for weights in (only_weights(task.layer), jax.tree.leaves(task.weights)):
+            with contextlib.suppress(*_TREE_FAULTS):
+                first = minibatch.begin(weights, optimizer, task.layer_state)
+                return task.with_weights(weights), first
         error.add_note(
             "The optimizer was given the network's own tree, with None for each leaf that is not a "
             "weight. Masks and labels must be trees of that form, or functions that make them. "

@@ -133,7 +133,11 @@ def optimizer_path(optimum: Any, function: Callable[[Any], Any], *, ax: Any = No
 def _plane(fit: Any, X: Any, ax: Any) -> np.ndarray:
     """The rows in the order of the fit's two columns, which also name the axes."""
     inputs = getattr(fit, "_inputs", None) or getattr(getattr(fit, "fit", None), "_inputs", None)
-    points, names = as_matrix(X, columns=inputs.columns if inputs and inputs.named else None)
+    if inputs is None:  # A network has columns only if it was trained on a table.
+        fitted = getattr(fit, "columns", None)
+    else:
+        fitted = inputs.columns if inputs.named else None
+    points, names = as_matrix(X, columns=fitted)
     if points.shape[1] != 2:
         raise DataError(f"This picture needs 2 columns, not {points.shape[1]}. See pj.learn.pca.")
     names = inputs.columns if inputs else names or ("x0", "x1")
@@ -145,7 +149,7 @@ def _regions(ax: Any, fit: Any, points: np.ndarray, classes: Any, resolution: in
     from matplotlib import colormaps
     from matplotlib.colors import to_rgba_array
 
-    x, y, predicted = _surface(fit.predict, points, resolution)
+    x, y, predicted = _surface(getattr(fit, "classify", fit.predict), points, resolution)
     names = list(dict.fromkeys([*classes.labels, *np.unique(predicted)]))
     many = colormaps["turbo"](np.linspace(0, 1, len(names)))
     colors = to_rgba_array(COLORS) if len(names) <= len(COLORS) else many

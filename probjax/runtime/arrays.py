@@ -180,6 +180,8 @@ def match_columns(value: UserArray, columns: ColumnNames, name: str) -> UserArra
 
     A labelled row is a Series, a dict or a named tuple. A value with no labels stays as it is.
     """
+    if _is_polars(value) and hasattr(getattr(value, "dtype", None), "fields"):
+        value = value.struct.unnest()  # A column of labelled rows.
     if has_columns(value):
         return pick_columns(value, columns, name)
     rows = value if isinstance(value, list) else [value]

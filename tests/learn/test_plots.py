@@ -45,6 +45,8 @@ def test_decision_regions_match_the_points_colours(blobs):
     assert (legend_of(ax), ax.get_xlabel()) == (["$down^$", "_up"], "east")
     image = ax.images[0].get_array()
     assert_allclose(image[[0, -1], 75], [dots.get_facecolor()[0] for dots in ax.collections])
+    network = pj.nn.train(pj.nn.Dense(2, 2), X, y, epochs=1)
+    assert pj.plot.decision_regions(network, X[["north", "east"]], y).get_xlabel() == "east"
     with pytest.raises(pj.DataError, match="2 columns"):
         pj.plot.decision_regions(learn.logistic(X.east, y), X.east, y)
 

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 
 import probjax as pj
@@ -174,3 +175,55 @@ def test_every_activation_survives_as_itself():
         network = nn.Sequential(function)
         for other in (pickle.loads(pickle.dumps(network)), copy.deepcopy(network)):
             assert other[0].function is function
+
+
+def test_a_trained_module_is_fine_tuned_by_its_own_paths_or_by_either_tree():
+    start = train(MODULE).network
+
+    def is_first_layer(tree):
+        name = jax.tree_util.keystr
+        return jax.tree.map_with_path(lambda path, _: name(path).startswith(".layers[0]"), tree)
+
+    tuned = train(start, optax.chain(optax.sgd(0.1), optax.freeze(is_first_layer))).network
+    np.testing.assert_array_equal(tuned.layers[0].weight, start.layers[0].weight)
+    assert not np.allclose(tuned.layers[1].weight, start.layers[1].weight)
+    mask = is_bias(start)
+    tuned = train(start, optax.chain(optax.sgd(0.1), optax.freeze(lambda _: mask))).network
+    np.testing.assert_array_equal(tuned.layers[1].bias, start.layers[1].bias)
+
+
+def test_a_mask_for_a_flat_list_of_weights_still_serves():
+    listed = optax.adamw(0.1, weight_decay=1.0, mask=lambda weights: [w.ndim > 1 for w in weights])
+    as_tree = optax.adamw(
+        0.1, weight_decay=1.0, mask=lambda w: jax.tree.map(np.logical_not, is_bias(w))
+    )
+    one, other = (
+        train(LINEAR, each, weight_decay=0.1, validation=0.25) for each in (listed, as_tree)
+    )
+    np.testing.assert_array_equal(one.network(X), other.network(X))
+
+
+def test_a_module_that_runs_only_in_float64_stays_so():
+    class Shifted(eqx.Module):
+        conv: eqx.nn.Conv1d
+
+        def __call__(self, x):
+            return self.conv(x[None] - np.full((1, 3), 0.5))[0]
+
+    assert train(Shifted(eqx.nn.Conv1d(1, 1, 3, key=jax.random.key(0)))).dtype == np.float64
+
+
+def test_dropout_goes_into_a_sequential_of_equinox():
+    linear = eqx.nn.Linear(3, 1, key=jax.random.key(0))
+    still = optax.sgd(0.0)
+    with_dropout = train(eqx.nn.Sequential([nn.Dropout(0.5), linear]), still)
+    without = train(linear, still)
+    assert with_dropout.history.loss.nunique() == 2
+    np.testing.assert_allclose(with_dropout.predict(X).mean, without.predict(X).mean, rtol=1e-6)
+
+
+def test_scores_match_several_responses_by_name():
+    table = pd.DataFrame({"u": Y + 5, "v": Y - 5})
+    trained = nn.train(nn.Dense(3, 2), X, table, likelihood="normal", epochs=1)
+    errors = np.asarray(trained.predict(X).mean) - table.to_numpy()
+    assert pj.scores.mse(trained, X, table[["v", "u"]]) == pytest.approx(np.mean(errors**2))

@@ -104,3 +104,8 @@ def test_a_series_with_no_labels_or_of_the_only_column_goes_by_position():
 def test_a_row_with_other_labels_is_refused(labels):
     with pytest.raises(DataError, match=r"no column 'a'|more than one column named 'a'"):
         as_rows(pd.Series([1, 2, 3], list(labels)), "X", tuple(TABLE))
+
+
+def test_a_polars_struct_is_a_column_of_labelled_rows():
+    rows = pl.DataFrame({"b": [2.0], "a": [1.0]}).to_struct()
+    assert as_rows(rows, "X", ("a", "b")).tolist() == [[1.0, 2.0]]
