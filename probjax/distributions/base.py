@@ -14,7 +14,8 @@ from jax.typing import ArrayLike
 from probjax.distributions.arrays import Shape, as_parameter, in_one_precision, precision
 from probjax.distributions.composed_supports import Repeated
 from probjax.distributions.declarations import LocationScale, TypicalStart
-from probjax.distributions.numerical import integrate_moments, search_quantile
+from probjax.distributions.moments import Part, integrate_moments
+from probjax.distributions.numerical import search_quantile
 from probjax.distributions.special import Tails, log1mexp, safe_log, safe_log1p
 from probjax.distributions.supports import Support
 from probjax.runtime.errors import ShapeError, require_count
@@ -180,7 +181,7 @@ class Distribution(Pytree):
 
     @derived
     def mean(self) -> Array:
-        """The mean: infinite or NaN where there is none."""
+        """The mean: infinite or NaN where there is none, and NaN if it cannot be computed."""
         return self._mean_and_variance()[0]
 
     @derived
@@ -320,6 +321,10 @@ class Distribution(Pytree):
 
     def _moments(self) -> tuple[Any, Any]:
         return integrate_moments(self, precision(self))
+
+    def _part_between(self, low: ArrayLike | None, high: ArrayLike | None) -> Part | None:
+        """What lies from `low` to `high` inclusive, if that follows from a family's parts."""
+        return None
 
     # The edge cases, which are the same for all.
 

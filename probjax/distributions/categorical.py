@@ -14,8 +14,9 @@ from probjax.distributions.base import derived
 from probjax.distributions.composed_supports import Counts
 from probjax.distributions.counts import is_whole
 from probjax.distributions.family import Family, both
+from probjax.distributions.moments import Part, merge_last_axis
 from probjax.distributions.special import Tails
-from probjax.distributions.supports import Integers, is_probabilities
+from probjax.distributions.supports import Integers, Interval, is_probabilities
 
 
 def pick(options: Any, index: Array, axis: int = -1) -> Array:
@@ -71,6 +72,12 @@ class Categorical(_Choice):
     def _moments(self) -> tuple[Any, Any]:
         mean = (self.p * self._categories).sum(-1)
         return mean, (self.p * (self._categories - mean[..., None]) ** 2).sum(-1)
+
+    def _part_between(self, low: ArrayLike | None, high: ArrayLike | None) -> Part:
+        limits = (None if x is None else jnp.expand_dims(x, -1) for x in (low, high))
+        categories = self._categories.astype(self._log_p.dtype)
+        logs = jnp.where(Interval(*limits).contains(categories), self._log_p, -jnp.inf)
+        return merge_last_axis(Part(logs, categories, 0.0))
 
     def _entropy(self) -> Array:
         return -sp.times(self.p, self._log_p).sum(-1)

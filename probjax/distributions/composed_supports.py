@@ -77,6 +77,9 @@ class WithAtoms(Support):
 
     def extremes(self) -> tuple[Any, Any]:
         low, high = self.base.extremes()
+        # A limit beyond the far end of the base's values takes them all there.
+        low = low if self.above is None else minimum(low, self.above)
+        high = high if self.below is None else maximum(high, self.below)
         return (minimum(low, 0.0), maximum(high, 0.0)) if self.zero else (low, high)
 
     def between(self, low: Any, high: Any) -> Support:

@@ -38,7 +38,14 @@ def kl_divergence(p: Distribution, q: Distribution, *, draws: int = 10_000, seed
     if has_closed_form_kl(p, q):
         return _exact(p, q)
     batch = np.broadcast_shapes(p.batch_shape, q.batch_shape)
-    return p._average(lambda x: p.log_prob(x) - q.log_prob(x), batch, draws, seed)
+
+    def log_ratio(x: Array) -> Array:
+        # No density makes up for an atom, and q has no values beyond its censoring limits.
+        is_beyond = (q._read(x) != x).any(tuple(range(-q.support.event_ndim, 0)))
+        is_ruled_out = is_beyond | (p._dimension_at(x) < q._dimension_at(x))
+        return jnp.where(is_ruled_out, jnp.inf, p.log_prob(x) - q.log_prob(x))
+
+    return p._average(log_ratio, batch, draws, seed)
 
 
 def has_closed_form_kl(p: Distribution, q: Distribution) -> bool:

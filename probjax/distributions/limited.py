@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from probjax.distributions import special as sp
 from probjax.distributions.arrays import Shape, as_limit, ceil, floor, minimum, precision, where
@@ -15,7 +16,9 @@ from probjax.distributions.composed_supports import WithAtoms
 from probjax.distributions.counts import Bernoulli, Chance
 from probjax.distributions.declarations import TypicalStart
 from probjax.distributions.family import Family, both
+from probjax.distributions.moments import Part, integrate_moments, merge
 from probjax.distributions.special import Tails
+from probjax.distributions.supports import Interval
 from probjax.runtime.errors import ModelError
 
 
@@ -130,8 +133,12 @@ class Truncated(_Limited):
     def _ends(self) -> tuple[Any, Any]:
         return self._tails_before(self.low), self._tails_at(self.high)
 
+    def _log_total(self) -> Array:
+        """The base's log probability of lying within the limits."""
+        return self._log_mass(self.low, self.high, *self._ends())
+
     def _log_prob(self, x: Array) -> Array:
-        mass = self._log_mass(self.low, self.high, *self._ends())
+        mass = self._log_total()
         log_base = self.base.log_prob(x)
         if (read := self.base._read(x)) is not x:
             low, high = self._limits()
@@ -159,6 +166,15 @@ class Truncated(_Limited):
         upper = sp.log_add(end[1], mass + sp.log_sigmoid(-odds))
         x = jnp.clip(self.base._invert(lower - upper), *self.support.extremes())
         return where(mass > -math.inf, x, math.nan)
+
+    def _part_between(self, low: ArrayLike | None, high: ArrayLike | None) -> Part:
+        part = part_between(self.base, *_overlap(self.low, self.high, low, high))
+        return part._replace(log_mass=part.log_mass - self._log_total())
+
+    def _moments(self) -> tuple[Any, Any]:
+        log_mass, *moments = part_between(self.base, self.low, self.high)
+        mean, variance = (jnp.where(log_mass == -jnp.inf, jnp.nan, m) for m in moments)
+        return mean, variance
 
 
 class Censored(_Limited):
@@ -206,29 +222,66 @@ class Censored(_Limited):
     def _sample(self, key: Array, shape: Shape) -> Array:
         return jnp.clip(self.base.sample_like(key, shape), *self._limits())
 
+    def _part_between(self, low: ArrayLike | None, high: ArrayLike | None) -> Part:
+        least, greatest = self._limits()
+        own_low = None if self.low is None else least
+        own_high = None if self.high is None else greatest
+        parts = [part_between(self.base, *_overlap(own_low, own_high, low, high))]
+        if own_low is not None:
+            parts.append(_atom(least, self._tails_before(least)[0], low, high))
+        if own_high is not None:
+            parts.append(_atom(greatest, self._tails_at(greatest)[1], low, high))
+        return merge(parts)
+
     def _moments(self) -> tuple[Any, Any]:
-        low, high = self._limits()
-        between = Truncated(
-            self.base, *(None if a is None else b for a, b in ((self.low, low), (self.high, high)))
-        )
-        start, end = between._ends()
-        logs = (
-            start[0],
-            between._log_mass(between.low, between.high, start, end, exact=False),
-            end[1],
-        )
-        mean, variance = between._moments()
-        parts = (logs, (low, mean, high), (0.0, variance, 0.0))
-        masses, means, variances = (jnp.stack(jnp.broadcast_arrays(mean, *p)[1:]) for p in parts)
-        return mix_moments(jnp.exp(masses), means, variances, axis=0)
+        return self._part_between(None, None)[1:]
 
 
-def mix_moments(weights: Array, means: Array, variances: Array, axis: int) -> tuple[Array, Array]:
-    """The mean and variance of a mixture. A part with no weight may have any moments."""
-    means, variances = (jnp.where(weights > 0, moment, 0.0) for moment in (means, variances))
-    mean = (weights * means).sum(axis, keepdims=True)
-    variance = (weights * (variances + (means - mean) ** 2)).sum(axis)
-    return mean.squeeze(axis), jnp.where(jnp.isinf(mean.squeeze(axis)), jnp.inf, variance)
+def part_between(distribution: Distribution, low: ArrayLike | None, high: ArrayLike | None) -> Part:
+    """What lies from `low` to `high` inclusive. Either may be None.
+
+    A composed family passes the limits on to its parts, so no sum has to find an atom or a gap.
+    """
+    if low is None and high is None:
+        return Part(0.0, distribution.mean, distribution.variance)
+    if (part := distribution._part_between(low, high)) is not None:
+        return part
+    if (corner := distribution._corner()) is None:
+        return _smooth_part(distribution, low, high)
+    sides = (_overlap(low, high, None, corner), _overlap(low, high, corner, None))
+    return merge([_smooth_part(distribution, *side) for side in sides])
+
+
+def _smooth_part(distribution: Distribution, low: ArrayLike | None, high: ArrayLike | None) -> Part:
+    support = lax.stop_gradient(distribution.support)
+    first, last = support.between(low, high).extremes()
+    is_empty = first > last if support.discrete else first >= last
+    # Limits with nothing between them are replaced, since NaN would spoil gradients.
+    inner = support.inner_point(())
+    within = Truncated(
+        distribution,
+        None if low is None else jnp.where(is_empty, inner - 1, low),
+        None if high is None else jnp.where(is_empty, inner + 1, high),
+    )
+    moments = integrate_moments(within, precision(within))
+    return Part(jnp.where(is_empty, -jnp.inf, within._log_total()), *moments)
+
+
+def _overlap(
+    low: ArrayLike | None,
+    high: ArrayLike | None,
+    other_low: ArrayLike | None,
+    other_high: ArrayLike | None,
+) -> tuple[ArrayLike | None, ArrayLike | None]:
+    """The limits of what two intervals share."""
+    overlap = Interval(low, high).between(other_low, other_high)
+    assert isinstance(overlap, Interval)
+    return overlap.low, overlap.high
+
+
+def _atom(at: ArrayLike, log_mass: Array, low: ArrayLike | None, high: ArrayLike | None) -> Part:
+    """The part of a point mass that lies between two limits."""
+    return Part(jnp.where(Interval(low, high).contains(at), log_mass, -jnp.inf), at, 0.0)
 
 
 class ZeroInflated(Chance):
@@ -288,5 +341,12 @@ class ZeroInflated(Chance):
         return jnp.where(kept == 1, self.base.sample_like(second, shape), kept)
 
     def _moments(self) -> tuple[Any, Any]:
-        mean = self.base.mean
-        return self._q * mean, self._q * (self.base.variance + self.p * mean**2)
+        mean = jnp.where(self._q > 0, self.base.mean, 0.0)
+        variance = jnp.where(self._q > 0, self.base.variance, 0.0)
+        return self._q * mean, self._q * (variance + sp.times(self.p, mean**2))
+
+    def _part_between(self, low: ArrayLike | None, high: ArrayLike | None) -> Part:
+        log_p, log_q = self._log_chances()
+        drawn = part_between(self.base, low, high)
+        zero = _atom(0.0, log_p, low, high)
+        return merge([zero, drawn._replace(log_mass=log_q + drawn.log_mass)])

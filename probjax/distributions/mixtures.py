@@ -15,7 +15,8 @@ from probjax.distributions.base import Distribution, as_shape, compiled, derived
 from probjax.distributions.categorical import Categorical, pick
 from probjax.distributions.composed_supports import Sequence, across_states
 from probjax.distributions.family import Family, both
-from probjax.distributions.limited import has_only_masses, log_prob_where, mix_moments
+from probjax.distributions.limited import has_only_masses, log_prob_where, part_between
+from probjax.distributions.moments import Part, merge_last_axis, mix_moments
 from probjax.distributions.special import Tails
 from probjax.distributions.supports import is_probabilities
 from probjax.runtime.errors import ModelError, ShapeError, require_count
@@ -185,6 +186,11 @@ class Mixture(_Hidden):
 
     def _moments(self) -> tuple[Any, Any]:
         return _mixed_moments(self.weights, self.components)
+
+    def _part_between(self, low: ArrayLike | None, high: ArrayLike | None) -> Part:
+        limits = (None if x is None else jnp.expand_dims(x, -1) for x in (low, high))
+        parts = part_between(self.components, *limits)
+        return merge_last_axis(parts._replace(log_mass=parts.log_mass + sp.safe_log(self.weights)))
 
 
 def _of_state(parameter: Any, state: int) -> Any:

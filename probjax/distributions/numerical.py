@@ -1,4 +1,4 @@
-"""Quantiles and moments of any scalar distribution that lacks a formula for them."""
+"""Quantiles of any scalar distribution that lacks a formula for them."""
 
 from typing import Any
 
@@ -6,8 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-
-_CELLS = 1024
 
 
 @jax.custom_jvp
@@ -46,36 +44,3 @@ def _(args: tuple[Any, Array], tangents: tuple[Any, Array]) -> tuple[Array, Arra
     slope = jax.jvp(lambda x: _odds_at(distribution, x), (x,), (jnp.ones_like(x),))[1]
     drift = jax.jvp(lambda d: _odds_at(d, x), args[:1], tangents[:1])[1]
     return x, (tangents[1] - drift) / jnp.where(slope > 0, slope, jnp.inf)
-
-
-def integrate_moments(distribution: Any, dtype: Any) -> tuple[Array, Array]:
-    """The mean and variance, as sums over quantiles or over whole numbers."""
-    column = (-1,) + (1,) * len(distribution.batch_shape)
-    if distribution.support.integer:
-        ends = jnp.asarray([-45, 45], dtype).reshape(column)
-        first, last = lax.stop_gradient(distribution._invert(ends))
-        # A range too long to list is cut into cells of odd width, whose middles are whole.
-        half = jnp.ceil(((last - first + 1) / _CELLS - 1) / 2)
-        x = first + half + (2 * half + 1) * jnp.arange(_CELLS, dtype=dtype).reshape(column)
-        weights = jax.nn.softmax(distribution.log_prob(x), axis=0)
-    else:
-        # The tanh-sinh rule, out to probabilities whose reciprocals can still be squared.
-        t = np.linspace(-1, 1, 161) * np.arcsinh(np.log(float(jnp.finfo(dtype).max)) / 2.5 / np.pi)
-        odds, density = np.pi * np.sinh(t), np.cosh(t) / np.cosh(np.pi * np.sinh(t) / 2) ** 2
-        x = distribution._invert(jnp.asarray(odds, dtype).reshape(column))
-        weights = jnp.asarray(density / density.sum(), dtype).reshape(column)
-    mean = jnp.sum(weights * x, axis=0)
-    squares = weights * (x - mean) ** 2
-    variance = squares.sum(axis=0)
-    if distribution.support.integer:
-        return mean, variance
-    # A moment is infinite if the outermost points still count.
-    sizes = weights * jnp.abs(x)
-    left, right = (
-        ~(sizes[end] <= 1e-4 * sizes[1:-1].sum(0)) | jnp.isinf(x[end]) for end in (0, -1)
-    )
-    mean = jnp.where(
-        left | right, jnp.where(left, -jnp.inf, 0) + jnp.where(right, jnp.inf, 0), mean
-    )
-    finite = jnp.isfinite(mean) & (squares[0] + squares[-1] <= 1e-4 * variance)
-    return mean, jnp.where(finite, variance, jnp.inf)

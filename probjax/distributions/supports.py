@@ -122,7 +122,7 @@ class Interval(Support):
         def from_nearer_end(low: ArrayLike, high: ArrayLike) -> Array:
             is_upper = jnp.asarray(u) > 0
             sign = jnp.where(is_upper, -1.0, 1.0)
-            gap = sign * (high - low) * jax.nn.sigmoid(sign * u)
+            gap = sign * jnp.subtract(high, low) * jax.nn.sigmoid(sign * u)
             return _beside(jnp.where(is_upper, high, low), gap)
 
         return self._by_kind(
