@@ -201,6 +201,10 @@ CALLS = {
     "log_prob of a vector": pj.MultivariateNormal(X, np.eye(len(V))).log_prob,
     "state_probabilities": pj.Mixture([0.5, 0.5], pj.Normal([0, 3], 1)).state_probabilities,
     "contains": pj.positive.contains,
+    "constrain": pj.positive.constrain,
+    "unconstrain": pj.positive.unconstrain,
+    "log_jacobian": pj.positive.log_jacobian,
+    "constrain a vector": pj.ordered.constrain,
     # Models and their results.
     "data": lambda v: line(v, Y).log_density({"b": 1.0}),
     "response": lambda v: line(X, v).log_density({"b": 1.0}),

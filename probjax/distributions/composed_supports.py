@@ -21,6 +21,7 @@ class RealVector(Real):
         return jnp.isfinite(x).all(axis=-1)
 
     def log_jacobian(self, u: Any) -> Array:
+        u = as_parameter(u)
         return jnp.zeros_like(u, shape=u.shape[:-1])
 
 
@@ -103,12 +104,15 @@ class Sequence(Support):
         return self.step.contains(x).all(axis=-1)
 
     def constrain(self, u: Any) -> Array:
+        u = as_parameter(u)
         return self.step.constrain(u)
 
     def unconstrain(self, x: Any) -> Array:
+        x = as_parameter(x)
         return self.step.unconstrain(x)
 
     def log_jacobian(self, u: Any) -> Array:
+        u = as_parameter(u)
         return self.step.log_jacobian(u).sum(axis=-1)
 
     def unconstrained_shape(self, shape: Shape) -> Shape:

@@ -80,12 +80,15 @@ class Real(Support):
         return jnp.isfinite(x)
 
     def constrain(self, u: Any) -> Array:
+        u = as_parameter(u)
         return jnp.asarray(u)
 
     def unconstrain(self, x: Any) -> Array:
+        x = as_parameter(x)
         return jnp.asarray(x)
 
     def log_jacobian(self, u: Any) -> Array:
+        u = as_parameter(u)
         return jnp.zeros_like(u)
 
 
@@ -119,6 +122,8 @@ class Interval(Support):
         return inside
 
     def constrain(self, u: Any) -> Array:
+        u = as_parameter(u)
+
         def from_nearer_end(low: ArrayLike, high: ArrayLike) -> Array:
             is_upper = jnp.asarray(u) > 0
             sign = jnp.where(is_upper, -1.0, 1.0)
@@ -132,6 +137,7 @@ class Interval(Support):
         )
 
     def unconstrain(self, x: Any) -> Array:
+        x = as_parameter(x)
         return self._by_kind(
             lambda low, high: jnp.log(x - low) - jnp.log(high - x),
             lambda end, sign, _: sign * jnp.log(sign * (x - end)),
@@ -139,6 +145,7 @@ class Interval(Support):
         )
 
     def log_jacobian(self, u: Any) -> Array:
+        u = as_parameter(u)
         u = jnp.asarray(u)
         return self._by_kind(
             lambda low, high: log(high - low) + (2 * log_sigmoid(u) - u),
@@ -222,13 +229,16 @@ class Ordered(Support):
         return self.first.contains(x[..., 0]) & jnp.all((steps >= 0) & (steps < jnp.inf), axis=-1)
 
     def constrain(self, u: Any) -> Array:
+        u = as_parameter(u)
         steps = jnp.concatenate([self.first.constrain(u[..., :1]), jnp.exp(u[..., 1:])], axis=-1)
         return jnp.cumsum(steps, axis=-1)
 
     def unconstrain(self, x: Any) -> Array:
+        x = as_parameter(x)
         return jnp.concatenate([self.first.unconstrain(x[..., :1]), jnp.log(jnp.diff(x))], axis=-1)
 
     def log_jacobian(self, u: Any) -> Array:
+        u = as_parameter(u)
         return self.first.log_jacobian(u[..., 0]) + jnp.sum(u[..., 1:], axis=-1)
 
 
@@ -245,12 +255,15 @@ class OrderedWithin(Support):
         return ordered.contains(x) & jnp.all(self.bounds.contains(x), axis=-1)
 
     def constrain(self, u: Any) -> Array:
+        u = as_parameter(u)
         return self.bounds.constrain(ordered.constrain(u))
 
     def unconstrain(self, x: Any) -> Array:
+        x = as_parameter(x)
         return ordered.unconstrain(self.bounds.unconstrain(x))
 
     def log_jacobian(self, u: Any) -> Array:
+        u = as_parameter(u)
         squeeze = self.bounds.log_jacobian(ordered.constrain(u))
         return ordered.log_jacobian(u) + jnp.sum(squeeze, axis=-1)
 
@@ -265,14 +278,17 @@ class SumToZero(Support):
         return jnp.abs(jnp.sum(x, axis=-1)) < slack(x) * (1 + jnp.sum(jnp.abs(x), axis=-1))
 
     def constrain(self, u: Any) -> Array:
+        u = as_parameter(u)
         root = math.sqrt(u.shape[-1] + 1)
         last = -jnp.sum(u, axis=-1, keepdims=True) / root
         return jnp.concatenate([u + last / (root + 1), last], axis=-1)
 
     def unconstrain(self, x: Any) -> Array:
+        x = as_parameter(x)
         return jnp.subtract(x[..., :-1], x[..., -1:] / (math.sqrt(x.shape[-1]) + 1))
 
     def log_jacobian(self, u: Any) -> Array:
+        u = as_parameter(u)
         # Volume is that of the first K - 1 elements, as it is for the simplex.
         return jnp.full_like(u, -0.5 * math.log(u.shape[-1] + 1), shape=u.shape[:-1])
 
@@ -290,6 +306,7 @@ class Simplex(Support):
         return is_probabilities(jnp.asarray(x))
 
     def constrain(self, u: Any) -> Array:
+        u = as_parameter(u)
         x = jax.nn.softmax(sum_to_zero.constrain(u))
         # An element next to 1 falls short of it by the sum of the others.
         is_near = x > 1 - _NEAR
@@ -297,10 +314,12 @@ class Simplex(Support):
         return jnp.where(is_near, 1.0, x) + offset(jnp.where(is_near, -others, 0.0))
 
     def unconstrain(self, x: Any) -> Array:
+        x = as_parameter(x)
         logs = jnp.log(x)
         return sum_to_zero.unconstrain(logs - jnp.mean(logs, axis=-1, keepdims=True))
 
     def log_jacobian(self, u: Any) -> Array:
+        u = as_parameter(u)
         logs = jax.nn.log_softmax(sum_to_zero.constrain(u))
         return jnp.sum(logs, axis=-1) + 0.5 * math.log(u.shape[-1] + 1)
 
@@ -323,6 +342,7 @@ class CorrelationCholesky(Support):
         return jnp.all(unit & lower & (jnp.diagonal(x, axis1=-2, axis2=-1) > 0), axis=-1)
 
     def constrain(self, u: Any) -> Array:
+        u = as_parameter(u)
         angles = _below_diagonal(u)
         shrink = _log_sech(angles)
         # What earlier columns left of each row's length, in logs so that it cannot reach 0.
@@ -330,11 +350,13 @@ class CorrelationCholesky(Support):
         return (jnp.tanh(angles) + jnp.eye(angles.shape[-1], dtype=angles.dtype)) * remaining
 
     def unconstrain(self, x: Any) -> Array:
+        x = as_parameter(x)
         rows, columns = np.tril_indices(x.shape[-1], -1)
         from_here_on = jnp.cumsum(jnp.square(x)[..., ::-1], axis=-1)[..., ::-1]
         return jnp.arcsinh(x[..., rows, columns] / jnp.sqrt(from_here_on[..., rows, columns + 1]))
 
     def log_jacobian(self, u: Any) -> Array:
+        u = as_parameter(u)
         rows, columns = np.tril_indices(_side(u), -1)
         return jnp.sum(jnp.asarray(rows - columns + 1, u.dtype) * _log_sech(u), axis=-1)
 

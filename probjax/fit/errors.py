@@ -24,6 +24,8 @@ class Errors(NamedTuple):
     info: Info
     unknown: np.ndarray | bool = False
     """The reported scalars for which that covariance means nothing."""
+    lack: np.ndarray | None = None
+    """See `Sandwich`."""
 
 
 def find_errors(
@@ -38,9 +40,8 @@ def find_errors(
         return Errors(solution, *judge_integration(objective, solution.point.x, solution.root))
     if units is not None:
         found = sandwich(objective, solution.point.x, solution.root, units)
-        return Errors(
-            solution._replace(root=found.root), found.problems, found.info, found.collapsed
-        )
+        robust = solution._replace(root=found.root)
+        return Errors(robust, found.problems, found.info, found.collapsed, found.lack)
     if information == "expected":
         return _from_expected_information(objective, solution)
     return Errors(solution, (), {})

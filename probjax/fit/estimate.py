@@ -11,6 +11,7 @@ from probjax.fit.fisher import require_expectations
 from probjax.fit.objective import Objective
 from probjax.fit.optimum import Plan, find_optimum
 from probjax.fit.rebuilding import build_objective
+from probjax.fit.record import Info
 from probjax.fit.reporting import by_name, constant_bounds, report
 from probjax.fit.result import Fit
 from probjax.fit.settings import Settings, integrated_names, require_consistent
@@ -142,6 +143,8 @@ def _fit(
         objective.observer = observer
         solution = find_optimum(structure, objective, region, plan)
         errors = find_errors(objective, solution, information, units)
+        if units is not None:
+            errors = errors._replace(info=errors.info | Info(clustered=cluster is not None))
         fit = _assemble(model, structure, objective, errors, settings)
     warn_of(fit.problems)
     return fit
@@ -178,5 +181,6 @@ def _assemble(
         _covariance=found.covariance,
         _position=np.array(objective.complete(x)),
         _root=solution.root,
+        _lack=errors.lack,
         _origin=Origin.of(model, structure, params),
     )

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from probjax.distributions import Distribution, Normal
+from probjax.distributions.composed_supports import WithAtoms
 from probjax.distributions.divergence import has_closed_form_kl, kl_divergence
 from probjax.fit.joint import Joint, Loss, weigh
 from probjax.modeling.target import Target
@@ -68,7 +69,9 @@ def _can_average(family: Any) -> bool:
         return True
     try:
         support = family.support
-        return support.event_ndim == 0 and (support.discrete or family.quantile(0.5) is not None)
+        if support.event_ndim or isinstance(support, WithAtoms):
+            return False
+        return support.discrete or family.quantile(0.5) is not None
     except (AttributeError, NotImplementedError):
         return False
 

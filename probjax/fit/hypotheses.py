@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probjax.fit.coverage import LEAST_COVERAGE, coverage
-from probjax.fit.likelihood import require_same_design
+from probjax.fit.design import require_same_design
 from probjax.fit.rebuilding import revisit
 from probjax.fit.record import FitRecord
 from probjax.fit.reporting import joined
@@ -69,6 +69,8 @@ def likelihood_ratio_test(smaller: FitRecord, larger: FitRecord) -> ChiSquaredTe
         if not fit.converged or any(p.kind == "poor_approximation" for p in fit.problems):
             warn(f"The test is unreliable, as it rests on a {fit._title()}.")
     _check_integrals(smaller, larger, statistic)
+    clustered = smaller if smaller.info.get("clustered") else larger
+    clustered._warn_if_clustered("A likelihood-ratio test", "Use .wald_test.")
     return _chi_squared(max(statistic, 0.0), larger.parameter_count - smaller.parameter_count)
 
 
@@ -95,8 +97,9 @@ def wald_test(fit: FitRecord, names: str | Sequence[str], value: UserArray) -> C
     # Tied quantities, such as effects that sum to 0, have fewer degrees of freedom than entries.
     root = gradients @ fit._root
     weights, _, rank, _ = np.linalg.lstsq(root, z, rcond=_RANK_TOLERANCE)
-    if "sandwich_units" in fit.info:
-        _require_enough_units(fit.info["sandwich_units"], np.linalg.matrix_rank(gradients))
+    if fit._lack is not None:
+        df = int(np.linalg.matrix_rank(gradients))
+        _require_enough_units(fit.info["sandwich_units"], float(fit._lack[places].mean()), df)
     if not np.allclose(root @ weights, z, atol=_SOLVED):
         raise ModelError(f"The model ties {names} together, so they cannot all equal {value}.")
     return _chi_squared(weights @ weights, int(rank))
@@ -130,14 +133,16 @@ def _check_integrals(smaller: FitRecord, larger: FitRecord, statistic: float) ->
         )
 
 
-def _require_enough_units(units: float, df: int) -> None:
+def _require_enough_units(units: float, lack: float, df: int) -> None:
     """A sandwich's rank is less than its units, and its χ² test fails well before that."""
     if df >= units:
         raise ModelError(
             f"A sandwich from {units:g} clusters cannot test {df} quantities at once. Test fewer, "
             "or compare two fits with pj.likelihood_ratio_test."
         )
-    if (covered := float(coverage(units, 1 / units, df))) < LEAST_COVERAGE:
+    # The degrees of freedom of Pustejovsky and Tipton (2018), if the units inform the test equally.
+    effective = (df + 1) / (df / units + lack)
+    if (covered := float(coverage(effective, lack, df))) < LEAST_COVERAGE:
         warn(
             f"The p-value is too small: with {df} quantities and only {units:g} clusters or rows, "
             f"a 5% sandwich test rejects a true hypothesis about {1 - covered:.0%} of the time."

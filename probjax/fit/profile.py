@@ -23,10 +23,12 @@ _RELATIVE_TOLERANCE = 1e-8  # Of a limit, as a share of its bracket.
 _HIGHEST_RISE = 1e4  # An infinite rise is cut to this, for the root finder's sake.
 _NO_RISE = 1e-6
 _CLEAR_FALL = 1e-3
+_CURE_FOR_CLUSTERS = 'Use method="wald".'
 
 
 def profile_limits(fit: FitRecord, places: np.ndarray, level: float) -> np.ndarray:
     """The lower and the upper limits (first axis) for these rows of the summary."""
+    fit._warn_if_clustered("A profile", _CURE_FOR_CLUSTERS)
     with revisit(fit, "A profile") as (objective, x):
         limits = [_limits(Constrained(fit, objective, x, place), level) for place in places.flat]
     return np.transpose(limits).reshape(2, *places.shape)
@@ -38,6 +40,7 @@ def profile_curve(fit: FitRecord, name: str, values: UserArray, level: float) ->
     if places.size != 1:
         example = scalar_names(fit._quantities)[places.flat[0]]
         raise ValueError(f"A profile is of one scalar, such as {example!r}, not all of {name!r}.")
+    fit._warn_if_clustered("A profile", _CURE_FOR_CLUSTERS)
     with revisit(fit, "A profile") as (objective, x):
         fits = Constrained(fit, objective, x, places.item())
         values = _grid(fits, level) if values is None else _read(values)

@@ -6,14 +6,14 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from probjax.fit.likelihood import Design, Likelihood, likelihood_of
+from probjax.fit.design import Design, design_of
 from probjax.fit.settings import Settings
 from probjax.modeling.identity import ModelResult, Origin, structure_of
 from probjax.modeling.layout import Quantity
 from probjax.modeling.model import Model
-from probjax.modeling.observations import Observations
+from probjax.modeling.observations import Observations, observations_of
 from probjax.runtime.errors import ModelError
-from probjax.runtime.problems import Problem
+from probjax.runtime.problems import Problem, warn
 from probjax.runtime.saving import Content
 
 # These problems are with the errors or the integral. The optimum itself is regular.
@@ -23,8 +23,9 @@ _NOT_OF_THE_OPTIMUM = ("few_units", "poor_approximation")
 class Info(TypedDict, total=False):
     """What `Fit.info` holds: the checks of a sandwich, or of an integral."""
 
+    clustered: bool
     sandwich_units: float
-    """The clusters, or the rows with their frequencies."""
+    """The clusters, or the rows with their frequencies, that are not left out."""
     effective_units: float
     """The least number of equal units that any quantity's error amounts to."""
     integration_error: float
@@ -32,6 +33,14 @@ class Info(TypedDict, total=False):
     integration_error_se: float
     integration_checked: float
     """The share of the integrated scalars that this estimate covers."""
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """What a fit's log likelihood is a likelihood of."""
+
+    observations: Observations
+    design: Design
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,6 +69,7 @@ class FitRecord(ModelResult):
     _root: np.ndarray | None  # Times its transpose, the covariance of the free part of that.
     _origin: Origin | None = None
     info: Info = field(default_factory=Info)
+    _lack: np.ndarray | None = None  # The share of each row's variance that a sandwich lacks.
     _likelihood: Likelihood | None = None  # As read from a file, which holds no data.
 
     @property
@@ -72,7 +82,14 @@ class FitRecord(ModelResult):
         """None for a fit that has no model, and whose file did not record this."""
         if self._likelihood is not None or self.model is None:
             return self._likelihood
-        return likelihood_of(structure_of(self), tuple(self.settings["integrate"]))
+        structure = structure_of(self)
+        design = design_of(structure, tuple(self.settings["integrate"]))
+        return Likelihood(observations_of(structure), design)
+
+    def _warn_if_clustered(self, job: str, cure: str) -> None:
+        """For work that rests on the likelihood or the rows, where the errors did not."""
+        if self.info.get("clustered"):
+            warn(f"{job} takes the rows as independent, though the fit has clusters. {cure}")
 
     def _to_content(self) -> Content:
         content = super()._to_content()

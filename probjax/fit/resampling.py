@@ -14,7 +14,7 @@ from probjax.fit.replicas import Outcome, refit
 from probjax.fit.reporting import by_name, joined
 from probjax.fit.result import Fit
 from probjax.fit.schemes import resample, reweighting, simulating
-from probjax.fit.units import cluster_units, find_units
+from probjax.fit.units import cluster_units, count_included, find_units
 from probjax.modeling.identity import structure_of
 from probjax.modeling.layout import (
     Quantity,
@@ -88,12 +88,14 @@ def bootstrap(
         )
     if kind == "rows" and fit.settings["integrate"]:
         raise ModelError('Integrated effects tie rows together. Use kind="parametric".')
+    if by is None:
+        fit._warn_if_clustered("This bootstrap", "Resample the clusters, with by=.")
     with revisit(fit, "A bootstrap", device) as (objective, x):
         assert fit.model is not None
         groups = None
         if kind == "rows":
             units = find_units(fit.model, objective.target, by, "Resampling")
-            groups = None if by is None else int(units.frequency.sum())
+            groups = None if by is None else int(count_included(objective.target, units))
             scheme = reweighting(objective.target, units, rng)
         else:
             scheme = simulating(structure_of(fit), objective, x, rng)
@@ -110,8 +112,8 @@ def _of_statistic(
     rows = np.arange(len(parts[0]))
     if isinstance(by, str):
         require_known([by], getattr(parts[0], "columns", ()), "by")
-        by = parts[0][by]
-    units = cluster_units(rows if by is None else by, {"data": len(rows)})
+    labels = parts[0][by] if isinstance(by, str) else by
+    units = cluster_units(rows if by is None else labels, {"data": len(rows)})
 
     def compute(index: np.ndarray) -> Mapping[str, UserArray]:
         result = statistic(*(getattr(part, "iloc", part)[index] for part in parts))

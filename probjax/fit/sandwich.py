@@ -5,7 +5,7 @@ itself. Let H_g be unit g's part of the Hessian, in coordinates in which the who
 For a quantity with unit gradient c, if the model is right:
 
 - the sandwich lacks the share Σ|H_g c|² of the variance, which is all of it at full leverage;
-- it varies as if there were (Σ cᵀH_g c)² / Σ(cᵀH_g c)² equal units: the effective number of Carter,
+- it varies as if there were (Σ|cᵀH_g c|)² / Σ(cᵀH_g c)² equal units: the effective number of Carter,
   Schnepel and Steigerwald (2017).
 """
 
@@ -19,7 +19,7 @@ from jax import Array
 from probjax.fit.coverage import LEAST_COVERAGE, coverage
 from probjax.fit.joint import Joint, Loss
 from probjax.fit.record import Info
-from probjax.fit.units import Units
+from probjax.fit.units import Units, count_included
 from probjax.modeling.layout import scalar_names, scalar_owners
 from probjax.optimize.compiled import hessian_rows
 from probjax.optimize.function import precision
@@ -35,53 +35,72 @@ _NULL_ULPS = 1000  # An eigenvalue of the meat this near to 0, beside the larges
 
 
 class Sandwich(NamedTuple):
-    """A `root` of the covariance, and the reported scalars whose errors have `collapsed`."""
+    """A `root` of the covariance, and the share of each scalar's variance that it lacks."""
 
     root: np.ndarray
-    collapsed: np.ndarray
+    lack: np.ndarray
     problems: tuple[Problem, ...]
     info: Info
+
+    @property
+    def collapsed(self) -> np.ndarray:
+        """The reported scalars whose errors mean nothing."""
+        return self.lack > _COLLAPSED
 
 
 def sandwich(objective: Joint, x: np.ndarray, bread: np.ndarray, units: Units) -> Sandwich:
     """H⁻¹ M H⁻¹, M being the units' sum of squared scores. `bread` is a root of H⁻¹."""
     quantities = objective.target.layout.quantities
     owners = scalar_owners(quantities)
-    count = float(units.frequency.sum())
+    count = count_included(objective.target, units)
     if not bread.size:
-        return Sandwich(bread, np.zeros(len(owners), bool), (), {"sandwich_units": count})
-    placed = current_place().put(units)
-    meat = bread.T @ objective.in_batches(_meat_rows, x, placed)(bread)
+        return Sandwich(bread, np.zeros(len(owners)), (), Info(sandwich_units=count))
+    meat = bread.T @ objective.in_batches(_meat_rows, x, current_place().put(units))(bread)
     values, vectors = np.linalg.eigh(meat / 2 + meat.T / 2)
     values[values < _NULL_ULPS * precision() * min(values.max(), 1.0)] = 0.0
     root = bread @ vectors * np.sqrt(values)
 
+    effective, lack = _leverage(objective, x, bread, units, count)
+    info = Info(sandwich_units=count, effective_units=float(effective.min()))
+    found = Sandwich(root, lack, (), info)
+    covered = np.where(lack > 0, coverage(effective, lack), 1.0)
+    doubtful = ~found.collapsed & (covered < LEAST_COVERAGE)
+    if not (doubtful.any() or found.collapsed.any()):
+        return found
+    scalars = np.array(scalar_names(quantities))
+    message = _message(scalars[found.collapsed], scalars[doubtful], covered[doubtful])
+    names = tuple(dict.fromkeys(owners[doubtful | found.collapsed].tolist()))
+    return found._replace(problems=(Problem("few_units", names, message),))
+
+
+def _leverage(
+    objective: Joint, x: np.ndarray, bread: np.ndarray, units: Units, count: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each reported scalar's effective number of units, and its lack: 0 if it is a constant."""
     gradients = objective.jacobian(x) @ bread
     lengths = np.linalg.norm(gradients, axis=1)
     varies = np.isfinite(lengths) & (lengths > 0)
     gradients = np.where(varies[:, None], gradients / lengths[:, None], 0.0)
-    is_free = np.isin(owners, objective.layout.names)
+    is_free = np.isin(scalar_owners(objective.target.layout.quantities), objective.layout.names)
     counted = varies & (is_free | (np.cumsum(varies & ~is_free) <= _MOST_DERIVED))
-    effective = np.full(len(owners), count)
-    if counted.any():
-        directions = bread @ gradients[counted].T
-        total, squares = objective.in_batches(_share_rows, x, placed)(directions)
-        effective[counted] = np.where(squares > 0, total**2 / squares, count)
+    effective = np.full(len(varies), count)
+    if not counted.any():
+        return effective, np.zeros(len(varies))
+    shares = objective.in_batches(_share_rows, x, current_place().put(units))
+    sizes, squares = shares(bread @ gradients[counted].T)
+    effective[counted] = np.where(squares > 0, sizes**2 / squares, count)
+    lack = varies / effective
 
-    lack = 1 / effective
     # By Cauchy-Schwarz the lack is at most the square root of parameters over effective units.
     is_bounded = bread.shape[1] / effective.min() < _NEGLIGIBLE_LACK**2
-    if not (is_bounded and np.array_equal(counted, varies)):
-        lack = np.maximum(lack, _lack(objective, x, bread, units, gradients))
-    collapsed = varies & (lack > _COLLAPSED)
-    covered = np.where(varies, coverage(effective, lack), 1.0)
-    info: Info = {"sandwich_units": count, "effective_units": float(effective.min())}
-    if not (doubtful := collapsed | (covered < LEAST_COVERAGE)).any():
-        return Sandwich(root, collapsed, (), info)
-    scalars = np.array(scalar_names(quantities))
-    message = _message(scalars[collapsed], scalars[doubtful & ~collapsed], covered[~collapsed])
-    problem = Problem("few_units", tuple(dict.fromkeys(owners[doubtful].tolist())), message)
-    return Sandwich(root, collapsed, (problem,), info)
+    if is_bounded and np.array_equal(counted, varies):
+        return effective, lack
+    # Where rows are not convex, as in a mixture, shares of both signs cancel. That is noise in the
+    # Hessian and no leverage, so the shares are scaled to add up to 1 in size.
+    excess = np.full(len(varies), sizes.max())
+    excess[counted] = sizes
+    scaled = _lack(objective, x, bread, units, gradients) / np.maximum(excess, 1.0) ** 2
+    return effective, np.maximum(lack, scaled)
 
 
 def _lack(
@@ -140,14 +159,14 @@ def _meat_rows(loss: Loss, x: Array, units: Units, rows: Array) -> Array:
 
 
 def _share_rows(loss: Loss, x: Array, units: Units, rows: Array) -> Array:
-    """For each row c, the sum of cᵀH_g c and the sum of its squares."""
+    """For each row c, the sum of |cᵀH_g c| and the sum of its squares."""
 
     def sums(row: Array) -> Array:
         def slopes(x: Array) -> Array:
             return jax.jvp(lambda x: _loss_by_unit(loss, units, x), (x,), (row,))[1]
 
         shares = jax.jvp(slopes, (x,), (row,))[1]
-        return jnp.stack([shares.sum(), shares**2 @ _per_individual(units)])
+        return jnp.stack([jnp.abs(shares).sum(), shares**2 @ _per_individual(units)])
 
     return jax.vmap(sums)(rows)
 

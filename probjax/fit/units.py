@@ -8,6 +8,8 @@ import numpy as np
 from probjax.modeling.groups import groups
 from probjax.modeling.model import Model
 from probjax.modeling.target import Target
+from probjax.program.core import Program
+from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import DataError, ModelError, ShapeError, require_known
 
 
@@ -22,9 +24,9 @@ class Units(NamedTuple):
     stratum: np.ndarray
 
 
-def find_units(model: Model, target: Target, clusters: Any, purpose: str) -> Units:
+def find_units(model: Model, target: Target, clusters: UserArray, purpose: str) -> Units:
     """`clusters` is None, the name of one of the model's arguments, or a label for each row."""
-    program, rows = target.program, row_counts(target)
+    rows = row_counts(target)
     for name, count in rows.items():
         if count is None:
             raise ModelError(
@@ -38,25 +40,48 @@ def find_units(model: Model, target: Target, clusters: Any, purpose: str) -> Uni
         clusters = groups(model.data[clusters], name=clusters)
     if clusters is not None:
         return cluster_units(clusters, rows)
-    codes, samples = {}, dict[bytes, np.ndarray]()
+    return _row_units(target.program, rows)
+
+
+def _row_units(program: Program, rows: dict[str, int]) -> Units:
+    """Terms with the same rows and weights describe the same individuals."""
+    codes = {}
+    first_units: dict[bytes, int] = {}
+    samples: list[np.ndarray] = []
     for name, count in rows.items():
         slot = getattr(program.outputs.observations.get(name), "weights", None)
-        weights = (
-            np.ones(count) if slot is None or slot in program.varying else program.evaluate(slot)
-        )
+        is_constant = slot is not None and slot not in program.varying
+        weights = program.evaluate(slot) if is_constant else np.ones(count)
         if weights.ndim > 1:
-            raise ModelError(f"{purpose} needs one weight a row, but {name!r} has more.")
+            raise ModelError(f"Sandwiches and resampling need one weight a row; {name!r} has more.")
         weights = np.broadcast_to(weights, count).astype(float)
-        samples.setdefault(weights.tobytes(), weights)  # Like terms describe the same individuals.
-        earlier = list(samples)[: list(samples).index(weights.tobytes())]
-        codes[name] = sum(len(samples[key]) for key in earlier) + np.arange(count)
-    stratum = np.repeat(range(len(samples)), [len(weights) for weights in samples.values()])
-    return Units(codes, np.concatenate(list(samples.values())), stratum)
+        if weights.tobytes() not in first_units:
+            first_units[weights.tobytes()] = sum(map(len, samples))
+            samples.append(weights)
+        codes[name] = first_units[weights.tobytes()] + np.arange(count)
+    stratum = np.repeat(range(len(samples)), [len(weights) for weights in samples])
+    return Units(codes, np.concatenate(samples), stratum)
+
+
+def count_included(target: Target, units: Units) -> float:
+    """The units, with their frequencies, of which some row is not left out."""
+    program = target.program
+    included = np.zeros(len(units.frequency), bool)
+    for name, codes in units.codes.items():
+        kept = np.ones(len(codes), bool)
+        term = program.outputs.observations.get(name)
+        for slot in () if term is None else (term.where, term.weights):
+            if slot is not None and slot not in program.varying:
+                mask = np.atleast_1d(program.evaluate(slot)) != 0
+                kept &= mask.reshape(len(mask), -1).any(axis=1)
+        included[codes[kept]] = True
+    return float(units.frequency @ included)
 
 
 def count_observations(target: Target) -> float:
     """The sample size of BIC, weights included. NaN if the likelihood is only a total."""
-    program, count = target.program, 0.0
+    program = target.program
+    count = 0.0
     for name, rows in row_counts(target).items():
         if (term := program.outputs.observations.get(name)) is None:
             count += rows or 0
@@ -76,7 +101,7 @@ def row_counts(target: Target) -> dict[str, Any]:
     return {name: (*target.program.shape(slot), None)[0] for name, slot in terms.items()}
 
 
-def cluster_units(labels: Any, rows: dict[str, int]) -> Units:
+def cluster_units(labels: UserArray, rows: dict[str, int]) -> Units:
     """The groups that `labels` form, for terms with these numbers of rows."""
     found = groups(labels)
     for name, count in rows.items():

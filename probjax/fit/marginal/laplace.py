@@ -18,6 +18,7 @@ from scipy import sparse
 from probjax.fit.marginal.importance import Sampler, is_normal
 from probjax.fit.marginal.integrand import Integrand
 from probjax.fit.marginal.modes import Effects, Mode
+from probjax.fit.marginal.pooled import pooled_start
 from probjax.fit.marginal.probing import TooCoupled, find_entries, strands_of
 from probjax.fit.marginal.quadrature import MOST_NODES, correction
 from probjax.fit.objective import IntegrationError, Objective
@@ -25,7 +26,7 @@ from probjax.modeling.layout import scalar_names
 from probjax.modeling.target import Target
 from probjax.optimize.bfgs import bfgs
 from probjax.optimize.curvature import measure
-from probjax.optimize.function import Point
+from probjax.optimize.function import Point, lower
 from probjax.program.flow import Slot
 from probjax.runtime.errors import ModelError, list_some, require_count, require_known
 from probjax.runtime.problems import warn
@@ -33,6 +34,7 @@ from probjax.runtime.problems import warn
 _STEP = 1e-3  # Of differences for the Hessian: in standard errors, and at most in e-folds.
 _MOST_WASTED = 50_000  # Evaluations in searches for the modes that fail, before giving up.
 _STEEPEST_COLLAPSE = 10  # A gain per e-fold, for each element of the largest array.
+_FAR = 1e4  # The same gain, at a start that is far from the scale of the data.
 _ERROR_STEP = 0.5  # Of differences for the slope of the approximation's error, in standard errors.
 _SLIGHT_ERROR = 0.1  # So small an error in the log likelihood cannot move an estimate far.
 
@@ -248,6 +250,14 @@ class Marginal(Objective):
     def head_start(self, point: Point) -> Point:
         """BFGS, since a Hessian costs two gradients a parameter."""
         logs = self.ends.any(axis=0)
+        # Far out in the tails, effects that are not normal may have no mode that can be found.
+        far = (
+            np.abs(point.gradient[logs]).max(initial=0.0) > _FAR * self.target.program.largest_array
+        )
+        if far and (at := self._solve(point.x)) and not is_normal(self.effects, at.x, at.mode):
+            x = pooled_start(self.effects, point.x, self._first_guess, self.ends)
+            self._best = None  # Its modes are no guess at those.
+            point = lower(point, self.at(x))
         for _ in range(10 * logs.any()):  # While the variances move far, so do all the scales.
             before, point = point, self._bfgs(point, 4)
             if np.abs(point.x - before.x)[logs].max() < 0.5:
