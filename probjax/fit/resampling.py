@@ -20,7 +20,7 @@ from probjax.modeling.layout import (
     Quantity,
 )
 from probjax.modeling.model import Model
-from probjax.runtime.arrays import UserArray, as_numbers, is_table, unmasked
+from probjax.runtime.arrays import UserArray, as_numbers, is_table, table_columns, unmasked
 from probjax.runtime.devices import current_place, find_place, running_on
 from probjax.runtime.errors import (
     DataError,
@@ -111,12 +111,14 @@ def _of_statistic(
     parts = _parts_of(data)
     rows = np.arange(len(parts[0]))
     if isinstance(by, str):
-        require_known([by], getattr(parts[0], "columns", ()), "by")
-    labels = parts[0][by] if isinstance(by, str) else by
-    units = cluster_units(rows if by is None else labels, {"data": len(rows)})
+        columns = table_columns(parts[0]) if is_table(parts[0]) else {}
+        require_known([by], columns, "by")
+        by = columns[by]
+    units = cluster_units(rows if by is None else by, {"data": len(rows)})
+    selectors: list[UserArray] = [getattr(part, "iloc", part) for part in parts]
 
     def compute(index: np.ndarray) -> Mapping[str, UserArray]:
-        result = statistic(*(getattr(part, "iloc", part)[index] for part in parts))
+        result = statistic(*(selector[index] for selector in selectors))
         return result if isinstance(result, Mapping) else {"statistic": result}
 
     def replicate() -> Outcome:

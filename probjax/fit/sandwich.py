@@ -5,8 +5,8 @@ itself. Let H_g be unit g's part of the Hessian, in coordinates in which the who
 For a quantity with unit gradient c, if the model is right:
 
 - the sandwich lacks the share Σ|H_g c|² of the variance, which is all of it at full leverage;
-- it varies as if there were (Σ|cᵀH_g c|)² / Σ(cᵀH_g c)² equal units: the effective number of Carter,
-  Schnepel and Steigerwald (2017).
+- it varies as if there were (Σ|cᵀH_g c|)² / Σ(cᵀH_g c)² equal units: the effective number of
+  Carter, Schnepel and Steigerwald (2017).
 """
 
 from typing import NamedTuple

@@ -30,6 +30,7 @@ _SINGLE_BITS = 24  # The significand of a float32.
 _HARMLESS_ROUNDING = 1e-4  # As a share of the responses' range.
 _DOUBLE_ROUNDING = 1e-14  # What a few operations in float64 leave, relative to the values.
 _COUNT_ROUNDING = 1e-6  # Relative: weights may have been kept in float32.
+_MOST_COLUMNS = 100  # Of a matrix whose columns are recorded one by one.
 _PAIRED_COLUMNS = 16  # Of a matrix of predictors. A few are enough to see a shuffle.
 
 
@@ -47,7 +48,7 @@ class Observations:
         pairings: For each predictor, checksums of its order and of its pairing with the response.
         unverified: The terms whose data cannot be established: those of `m.add`, and those whose
             value or rows depend on a parameter. The fields above ignore them.
-        sources: Digests of the columns that any of the terms reads, if only for these.
+        sources: Digests of the arrays that the terms combine with parameters, if only for these.
     """
 
     count: float
@@ -101,7 +102,6 @@ def observations_of(structure: Structure, terms: Sequence[str] | None = None) ->
     pooled = {key: _digest(_rounded_weights(np.bincount(place, x))) for key, x in aspects.items()}
     in_order = {key: _digest(_rounded_weights(x)) for key, x in aspects.items()}
     in_order |= {"rows": _digest(entries.starts_row), "size": str(kept.size), "kept": _digest(kept)}
-    columns = structure.columns_behind([structure.slots.log_likelihoods[name] for name in names])
     is_one_term = len(names) == len(verified) == 1
     return Observations(
         count=float(entries.weight.sum()),
@@ -112,7 +112,7 @@ def observations_of(structure: Structure, terms: Sequence[str] | None = None) ->
         in_order=in_order | {"values": _digest(rounded)},
         pairings=_pairings(structure, names[0], place, every.weight) if is_one_term else {},
         unverified=tuple(name for name in names if name not in verified),
-        sources=tuple(sorted({_digest(column.array) for column in columns if column.shape})),
+        sources=_sources(structure, names, verified),
     )
 
 
@@ -234,6 +234,35 @@ def _paired_otherwise(a: Observations, b: Observations) -> list[str]:
     shared = (name for name in a.pairings if name in b.pairings)
     agree = {name: np.isclose(a.pairings[name], b.pairings[name], 0, 1e-9) for name in shared}
     return [name for name, (order, pairing) in agree.items() if order and not pairing]
+
+
+def _sources(structure: Structure, names: Sequence[str], verified: list[str]) -> tuple[str, ...]:
+    """Digests of the data as they meet the parameters: log y, and not y, in a model of log y."""
+    flow = structure.flow
+    fixed = jax.tree.leaves(structure.slots.inspection.fixed_values)
+    varying = structure.program.varying | flow.downstream(fixed)
+    ends: list[Slot] = []
+    slots: set[Slot] = set()
+    for name in names:
+        if name in verified:  # What its family makes of the values is no part of the data.
+            term = structure.slots.observations[name]
+            ends += jax.tree.leaves(term.distribution)
+            slots.add(term.value)
+        else:
+            ends.append(structure.slots.log_likelihoods[name])
+    behind = flow.upstream(ends) & varying
+    slots.update(x for step in flow.steps if behind.intersection(step.outputs) for x in step.inputs)
+    slots.update(ends)
+    data = [x for x in slots if x not in varying and structure.columns_behind([x])]
+    digests: set[str] = set()
+    for array in structure.evaluate([slot for slot in data if flow.size(slot) > 1]):
+        columns = array.reshape(len(array), -1).T
+        for column in columns if len(columns) <= _MOST_COLUMNS else [array.ravel()]:
+            # Two values mean the same, whether they are coded as 0 and 1, signs or a mask.
+            is_highest = column == column.max()
+            others = column[~is_highest]
+            digests.add(_digest(is_highest if np.all(others == others[:1]) else column))
+    return tuple(sorted(digests))
 
 
 def _is_established(structure: Structure, name: str) -> bool:

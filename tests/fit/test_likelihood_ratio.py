@@ -1,5 +1,6 @@
 """A likelihood-ratio test compares only likelihoods of the same thing."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -53,6 +54,32 @@ def test_a_mass_is_not_tested_against_a_density():
     y = np.round(Y)
     with pytest.raises(pj.DataError, match="mass where the other has a density"):
         pj.likelihood_ratio_test(pj.fit_mle(counts(y)), pj.fit_mle(line(X, y)))
+
+
+def test_a_likelihood_written_by_hand_is_checked_by_what_it_reads(level):
+    @pj.model
+    def by_hand(m, x, y, scale):
+        normal = pj.Normal(m.param("a") + m.param("b") * x, m.param("sd", pj.positive))
+        m.add("y", normal.log_prob(scale(y)))
+
+    assert pj.likelihood_ratio_test(level, pj.fit_mle(by_hand(X, Y, jnp.asarray))).df == 1
+    with pytest.warns(pj.InferenceWarning, match="may not be of the same data"):
+        pj.likelihood_ratio_test(level, pj.fit_mle(by_hand(X, Y, jnp.log)))
+
+
+def test_no_link_offset_or_variance_function_changes_a_design():
+    @pj.model
+    def counts(m, x, offset, y, overdispersed):
+        log_mean = m.param("a") + m.param("b") * x + offset
+        family = pj.Poisson(log_rate=log_mean)
+        if overdispersed:
+            mean = jnp.exp(log_mean)
+            family = pj.NegativeBinomial(mean, mean * m.param("c", pj.positive))
+        m.observe("y", family, y)
+
+    y = np.random.default_rng(0).negative_binomial(2, 2 / (2 + np.exp(3 + X / 2 + Z / 4)))
+    fits = [pj.fit_mle(counts(X, Z / 4, y, each), integrate=["a", "b"]) for each in (False, True)]
+    assert pj.likelihood_ratio_test(*fits).p_value < 0.01
 
 
 @pj.model

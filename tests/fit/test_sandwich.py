@@ -11,10 +11,10 @@ ROWS = 240
 
 
 @pj.model
-def linear(m, X, y):
+def linear(m, X, y, where=None):
     beta = m.param("beta", shape=X.shape[1])
     m.derive("mean_of_first_two", beta[:2].mean())
-    m.observe("y", pj.Normal(X @ beta, 1.0), y)
+    m.observe("y", pj.Normal(X @ beta, 1.0), y, where=where)
 
 
 def design(*columns):
@@ -97,11 +97,44 @@ def test_the_stated_coverage_is_that_of_simulated_means(units, quantities):
 def test_a_joint_test_needs_more_clusters_than_quantities():
     rng = np.random.default_rng(0)
     fit = robust(design(*rng.normal(size=(19, ROWS))), rng.normal(size=ROWS), np.arange(ROWS) % 20)
-    assert fit.wald_test(["beta[1]", "beta[2]"]).df == 2
+    few = robust(design(rng.normal(size=ROWS)), rng.normal(size=ROWS), np.arange(ROWS) % 20)
+    assert few.wald_test("beta").df == 2
     with pytest.warns(pj.InferenceWarning, match="p-value is too small"):
         fit.wald_test([f"beta[{j}]" for j in range(10)])
     with pytest.raises(pj.ModelError, match="20 clusters cannot test 20"):
         fit.wald_test("beta")
+
+
+def test_a_joint_test_allows_for_leverage_and_for_rows_left_out(noise):
+    arms = np.eye(24)[np.arange(ROWS) % 24]
+    with pytest.warns(pj.InferenceWarning, match="p-value is too small"):
+        robust(arms, noise[0]).wald_test("beta")
+    cluster = np.arange(ROWS) % 60
+    model = linear(design(noise[1]), noise[0], where=cluster < 20)
+    assert pj.fit_mle(model, information="sandwich", cluster=cluster).info["sandwich_units"] == 20
+
+
+def test_the_noisy_hessian_of_a_mixture_is_no_leverage():
+    @pj.model
+    def mixture(m, y):
+        means = m.param("means", pj.ordered, shape=2, start=[0.0, 3.0])
+        parts = pj.Normal(means, m.param("scales", pj.positive, shape=2))
+        m.observe("y", pj.Mixture(m.param("weights", pj.simplex, shape=2), parts), y)
+
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        y = rng.normal(2.5 * (rng.random(1000) < 0.4))
+        assert not pj.fit_mle(mixture(y), information="sandwich").problems
+
+
+def test_work_that_ignores_a_fits_clusters_says_so(noise):
+    cluster = np.arange(ROWS) % 20
+    fit = robust(design(noise[1]), noise[0], cluster)
+    with pytest.warns(pj.InferenceWarning, match="A profile takes the rows as independent"):
+        fit.interval("beta[1]", method="profile")
+    with pytest.warns(pj.InferenceWarning, match="Resample the clusters"):
+        pj.bootstrap(fit, 5)
+    assert not pj.bootstrap(fit, 5, by=cluster).problems
 
 
 def test_a_bootstrap_of_few_clusters_is_a_problem_too(noise):

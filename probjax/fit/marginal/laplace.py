@@ -18,7 +18,7 @@ from scipy import sparse
 from probjax.fit.marginal.importance import Sampler, is_normal
 from probjax.fit.marginal.integrand import Integrand
 from probjax.fit.marginal.modes import Effects, Mode
-from probjax.fit.marginal.pooled import pooled_start
+from probjax.fit.marginal.pooled import pooled_starts
 from probjax.fit.marginal.probing import TooCoupled, find_entries, strands_of
 from probjax.fit.marginal.quadrature import MOST_NODES, correction
 from probjax.fit.objective import IntegrationError, Objective
@@ -250,14 +250,12 @@ class Marginal(Objective):
     def head_start(self, point: Point) -> Point:
         """BFGS, since a Hessian costs two gradients a parameter."""
         logs = self.ends.any(axis=0)
-        # Far out in the tails, effects that are not normal may have no mode that can be found.
-        far = (
-            np.abs(point.gradient[logs]).max(initial=0.0) > _FAR * self.target.program.largest_array
-        )
-        if far and (at := self._solve(point.x)) and not is_normal(self.effects, at.x, at.mode):
-            x = pooled_start(self.effects, point.x, self._first_guess, self.ends)
-            self._best = None  # Its modes are no guess at those.
-            point = lower(point, self.at(x))
+        # From there, heavy-tailed effects would take up the data, and lead the search astray.
+        steepest = np.abs(point.gradient[logs]).max(initial=0.0)
+        if steepest > _FAR * self.target.program.largest_array:
+            guesses = pooled_starts(self.effects, point.x, self._first_guess, self.ends)
+            self._best = None  # Its modes are no guess at the new ones.
+            point = lower(point, *map(self.at, guesses))
         for _ in range(10 * logs.any()):  # While the variances move far, so do all the scales.
             before, point = point, self._bfgs(point, 4)
             if np.abs(point.x - before.x)[logs].max() < 0.5:

@@ -8,6 +8,7 @@ from probjax.optimize.levenberg_marquardt import LevenbergMarquardt
 from probjax.optimize.newton_loop import newton
 
 _MOST_STEPS = 100
+_POWERS = (1, 2, 0.5, -1, -2, -0.5)  # A scale may be a standard deviation, variance or precision.
 
 
 class _Held(Function):
@@ -29,12 +30,15 @@ class _Held(Function):
         return np.transpose(columns)[: len(x)]
 
 
-def pooled_start(effects: Effects, x: np.ndarray, z: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """The free parameters that suit effects held at `z`, found from `x`."""
+def pooled_starts(
+    effects: Effects, x: np.ndarray, z: np.ndarray, ends: np.ndarray
+) -> list[np.ndarray]:
+    """Guesses at the free parameters, from the search from `x` with the effects held at `z`."""
     held = _Held(effects, z, ends)
     start = held.at(x)
     end = newton(held, start, LevenbergMarquardt(), steps=_MOST_STEPS).path[-1].x
-    # Effects at their prior's centre say nothing of its scale, which moves as the others did.
+    # Effects at their prior's centre say nothing of its scale, which may move as the others did.
     travel = (end - x) * held.is_log
     uninformed = held.is_log & (start.gradient == 0)
-    return np.where(uninformed, x + travel[np.argmax(np.abs(travel))], end)
+    furthest = travel[np.argmax(np.abs(travel))]
+    return [np.where(uninformed, x + power * furthest, end) for power in _POWERS]

@@ -119,3 +119,16 @@ def test_the_units_of_a_response_change_no_verdict(unit, offset):
         with warnings.catch_warnings(action="ignore"):
             exact = pj.fit_mle(mixed(x, pj.groups(group), unit * (x + group)), integrate="u")
         assert [problem.kind for problem in exact.problems] == ["unbounded"]
+
+
+def test_heavy_tailed_effects_in_large_units():
+    @pj.model
+    def robust(m, group, y):
+        u = m.param("u", pj.StudentT(4, m.param("mu"), m.param("tau", pj.positive)), over=group)
+        m.observe("y", pj.Normal(u[group.codes], m.param("precision", pj.positive) ** -0.5), y)
+
+    rng = np.random.default_rng(0)
+    group = np.arange(100) % 20
+    y = 10 + 1.5 * rng.normal(size=20)[group] + rng.normal(size=100)
+    usual, large = (pj.fit_mle(robust(pj.groups(group), k * y), integrate="u") for k in (1, 1e8))
+    assert large.params["tau"] / 1e8 == pytest.approx(usual.params["tau"], rel=1e-5)
