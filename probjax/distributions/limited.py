@@ -193,7 +193,10 @@ class Censored(_Limited):
 
     def _dimension_at(self, x: Array) -> Array:
         low, high = super()._limits()
-        return jnp.where((x <= low) | (x >= high), 0, self.base._dimension_at(x))
+        least, greatest = self.base.support.extremes()
+        # A limit that the base cannot pass gathers no mass.
+        is_piled_up = ((x <= low) & (low > least)) | ((x >= high) & (high < greatest))
+        return jnp.where(is_piled_up, 0, self.base._dimension_at(x))
 
     def _read(self, x: Array) -> Array:
         low, high = super()._limits()

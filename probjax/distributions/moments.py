@@ -20,7 +20,7 @@ _PANELS = 160
 _HALVINGS = 4
 _STEPS = 2**_HALVINGS  # In one panel.
 
-_NODES = 100  # Of the tanh-sinh rule, on each side of the median.
+_NODES = 400  # Of the tanh-sinh rule, on each side of the median.
 _LAST_ODDS = 1e8  # To which a tail is extrapolated as a power law.
 # A rule with half the nodes must agree this well. A smooth case then has twice as many digits.
 _COARSE_TOLERANCE = 1e-3

@@ -24,12 +24,8 @@ from probjax.distributions.arrays import (
     where,
 )
 from probjax.distributions.special import log_sigmoid
-from probjax.program.offsets import offset
+from probjax.program.offsets import NEAR, offset
 from probjax.runtime.pytree import Pytree
-
-# A value is next to a bound if the gap is under this share of the bound. A wider gap loses at most
-# three digits to rounding.
-_NEAR = 1e-3
 
 
 class Support(Pytree):
@@ -127,8 +123,9 @@ class Interval(Support):
         def from_nearer_end(low: ArrayLike, high: ArrayLike) -> Array:
             is_upper = jnp.asarray(u) > 0
             sign = jnp.where(is_upper, -1.0, 1.0)
-            gap = sign * jnp.subtract(high, low) * jax.nn.sigmoid(sign * u)
-            return _beside(jnp.where(is_upper, high, low), gap)
+            width = jnp.subtract(high, low)
+            gap = sign * width * jax.nn.sigmoid(sign * u)
+            return _beside(jnp.where(is_upper, high, low), gap, width)
 
         return self._by_kind(
             from_nearer_end,
@@ -309,7 +306,7 @@ class Simplex(Support):
         u = as_parameter(u)
         x = jax.nn.softmax(sum_to_zero.constrain(u))
         # An element next to 1 falls short of it by the sum of the others.
-        is_near = x > 1 - _NEAR
+        is_near = x > 1 - NEAR
         others = jnp.where(is_near, 0.0, x).sum(-1, keepdims=True)
         return jnp.where(is_near, 1.0, x) + offset(jnp.where(is_near, -others, 0.0))
 
@@ -367,11 +364,11 @@ class CorrelationCholesky(Support):
         return jnp.broadcast_to(jnp.eye(shape[-1]), shape)
 
 
-def _beside(end: ArrayLike, gap: Array) -> Array:
+def _beside(end: ArrayLike, gap: Array, width: Array | float = math.inf) -> Array:
     """`end + gap`, in a form from which a model's program can recover the gap exactly."""
     if isinstance(end, float) and end == 0:
         return end + gap
-    is_near = jnp.abs(gap) < _NEAR * where(end == 0, 1.0, abs(end))
+    is_near = jnp.abs(gap) < NEAR * minimum(where(end == 0, 1.0, abs(end)), width)
     return jnp.where(is_near, end, end + gap) + offset(jnp.where(is_near, gap, 0.0))
 
 

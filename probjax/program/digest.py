@@ -60,7 +60,7 @@ def describe_operations(jaxpr: Jaxpr) -> Hashable:
 def describe_rules(traced: ClosedJaxpr) -> Hashable:
     """The gradient's operations, if a user's derivative rule hides them from the jaxpr."""
     calls = (eq for eq in equations(traced.jaxpr) if eq.primitive.name in CUSTOM_CALLS)
-    if not any(map(_has_users_code, calls)):
+    if not any(map(has_users_code, calls)):
         return None
 
     def pull_back(constants: list[Any], *inputs: Any) -> Any:
@@ -77,7 +77,7 @@ def describe_rules(traced: ClosedJaxpr) -> Hashable:
 def may_be_stale(jaxpr: Jaxpr) -> bool:
     """Whether JAX may have reused an earlier trace of a user's loop body or jitted helper."""
     return any(
-        _has_users_code(equation) and equation.primitive.name not in CUSTOM_CALLS
+        has_users_code(equation) and equation.primitive.name not in CUSTOM_CALLS
         for equation in equations(jaxpr)
     )
 
@@ -88,7 +88,8 @@ def digest_of(description: Hashable) -> str:
     return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
 
 
-def _has_users_code(equation: JaxprEqn) -> bool:
+def has_users_code(equation: JaxprEqn) -> bool:
+    """Whether an equation calls a function that is neither JAX's nor this library's."""
     places = (place.partition(" at ")[2] for place in _definitions(equation))
     return any(not place.startswith(_FIXED_FOLDERS) for place in places)
 

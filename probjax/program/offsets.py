@@ -16,7 +16,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
+from probjax.program.digest import has_users_code
 from probjax.program.flow import open_up, tag
+
+# A value is next to a bound if the gap is under this share of the bound. A wider gap loses at most
+# three digits to rounding.
+NEAR = 1e-3
 
 _LABEL = "offset from a bound"
 _LONGEST_CHAIN = 32  # Of steps that are followed, so that an unrolled loop is not computed twice.
@@ -28,7 +33,7 @@ _MOVES = (
     *("select_n", "slice", "split", "squeeze", "stack", "tile", "transpose", "unstack"),
 )
 _SUMS = ("add", "sub")
-_POWERS = ("pow", "integer_pow", "square")
+_POWERS = ("pow", "integer_pow", "square", "sqrt")
 _SINGULAR_AT_ZERO = ("log", "pow", "rsqrt", "sqrt")
 _COMPARISONS = ("lt", "le", "gt", "ge")
 
@@ -127,14 +132,16 @@ def _apply(equation: JaxprEqn, inputs: Sequence[_Value]) -> list[_Value]:
     if name in _SINGULAR_AT_ZERO and inputs[0].may_have_cancelled:
         joined = _join(rounded[0], _parts(inputs[0]))
         return list(map(_Value, _bind(equation, [joined, *rounded[1:]])))
+    if name == "log":
+        return [_Value(_log(*_bind(equation, rounded), _parts(inputs[0])))]
     if name in _COMPARISONS:
         return [_Value(_compare(equation, inputs))]
     return _carry(equation, inputs, _bind(equation, rounded))
 
 
 def _operation(equation: JaxprEqn) -> str:
-    """The primitive's name. A logarithm with a derivative rule of its own is still one."""
-    if equation.primitive.name == "custom_jvp_call":
+    """The primitive's name. A logarithm with one of the library's derivative rules is still one."""
+    if equation.primitive.name == "custom_jvp_call" and not has_users_code(equation):
         body = [inner.primitive.name for inner in open_up(equation.params["call_jaxpr"])[0].eqns]
         if body in (["log"], ["log1p"]) and len(equation.invars) == 1:
             return body[0]
@@ -186,10 +193,18 @@ def _parts_of_results(
     name = equation.primitive.name
     if name in _MOVES or name in _SUMS:
         anchors, offsets = zip(*map(_parts, inputs), strict=True)
-        return list(zip(_bind(equation, anchors), _bind(equation, offsets), strict=True))
+        parts = list(zip(_bind(equation, anchors), _bind(equation, offsets), strict=True))
+        is_supports_own = name in _SUMS and not any(value.sums for value in inputs)
+        return parts if name in _MOVES or is_supports_own else [_normalised(*parts[0])]
     anchor, gap = _parts_of_product(equation, inputs, own := lax.stop_gradient(results[0]))
     is_finite = jnp.isfinite(anchor + gap)  # It is not if a part of 0 has met an infinity.
     return [(jnp.where(is_finite, anchor, own), jnp.where(is_finite, gap, 0.0))]
+
+
+def _normalised(anchor: Array, gap: Array) -> Parts:
+    """Parts that are large beside their sum would ruin a product, so those are joined."""
+    stay_apart = (anchor == 0) | (jnp.abs(gap) <= NEAR * jnp.abs(anchor))
+    return jnp.where(stay_apart, anchor, anchor + gap), jnp.where(stay_apart, gap, 0.0)
 
 
 def _parts_of_product(equation: JaxprEqn, inputs: Sequence[_Value], result: Array) -> Parts:
@@ -198,11 +213,12 @@ def _parts_of_product(equation: JaxprEqn, inputs: Sequence[_Value], result: Arra
     others = [lax.stop_gradient(value.rounded) for value in inputs[1:]]
     if equation.primitive.name == "mul":
         other_anchor, other_gap = _parts(inputs[1])
-        return anchor * other_anchor, anchor * other_gap + gap * others[0]
+        return anchor * other_anchor, anchor * other_gap + gap * (other_anchor + other_gap)
     if equation.primitive.name == "div":  # XLA may use a reciprocal, and 49 * (1 / 49) is not 1.
         return jnp.where(anchor == others[0], 1.0, anchor / others[0]), gap / others[0]
     [power] = _bind(equation, [anchor, *others])
     exponent = others[0] if others else equation.params.get("y", 2)
+    exponent = 0.5 if equation.primitive.name == "sqrt" else exponent
     change = power * jnp.expm1(exponent * jnp.log1p(gap / anchor))
     # A power that has moved far from the anchor's is more exact as it stands.
     is_near = jnp.abs(change) < jnp.abs(power) / 2
@@ -225,6 +241,13 @@ def _is_literal(atom: Var | Literal, number: float) -> bool:
 
 def _join(rounded: Array, parts: Parts) -> Array:
     return refined(rounded, parts[0] + parts[1])
+
+
+def _log(plain: Array, parts: Parts) -> Array:
+    """Just below 1 the logarithm is small, and two terms of its series keep its digits."""
+    anchor, gap = parts
+    is_tiny = (anchor == 1) & (jnp.abs(gap) < jnp.finfo(plain.dtype).eps ** (1 / 3))
+    return refined(plain, jnp.where(is_tiny, gap - gap * gap / 2, lax.stop_gradient(plain)))
 
 
 def _log1p(value: _Value) -> Array:

@@ -177,3 +177,14 @@ def test_a_moment_that_cannot_be_computed_is_nan():
     mean, variance = mean_and_variance(pj.Truncated(pj.LogNormal(0, np.array([3, 15])), 1))
     np.testing.assert_allclose(mean[0], 2 * np.exp(4.5) * special.ndtr(3))
     assert np.isnan(variance[1])
+
+
+def test_a_limit_that_gathers_no_mass_is_no_atom():
+    parts = pj.Censored(pj.Uniform(0, [1, 5.0]), high=[2, 10.0])
+    assert np.exp(pj.Mixture([0.5, 0.5], parts).log_prob(2.0)) == pytest.approx(0.1)
+
+
+def test_a_heavy_tail_cut_off_far_out_has_its_variance():
+    high = 1e9
+    mean = np.log(high) / (1 - 1 / high)
+    assert pj.Truncated(pj.Pareto(1.0, 1.0), high=high).variance == pytest.approx(high - mean**2)

@@ -64,6 +64,10 @@ CASES = {
         beta(0.2, 0.3),
     ),
     "correlation": (added(lambda x: jnp.log(1 - x**2), pj.interval(-1, 1)), beta(2, 2)),
+    "root": (
+        added(lambda p: jnp.log(1 - jnp.sqrt(p)), pj.unit_interval),
+        lambda p: mp.log(1 - p**0.5),
+    ),
     "binomial": (seen(lambda p: pj.Binomial(10, p), 3), beta(4, 8)),
     "complement": (seen(lambda p: pj.Binomial(10, 1 - p), 3), beta(8, 4)),
     "geometric": (seen(pj.Geometric, 4), beta(2, 4)),
@@ -134,3 +138,38 @@ def test_all_successes_are_sampled_as_cleanly_as_none():
     assert not post.stats["divergent"].any()
     for logs in np.moveaxis(post["log_gap"], -1, 0):
         assert abs(logs.mean() - float(mp.digamma(0.1) - mp.digamma(10.2))) < 4 * pj.mcse(logs)
+
+
+@pytest.mark.parametrize("support", [pj.interval(2459000, 2461000), pj.interval(2459000, None)])
+def test_a_bound_far_from_zero_spoils_no_product_of_residuals(support):
+    times = 2459900 + 1e-3 * np.arange(-2.0, 3.0)
+
+    @pj.model
+    def timing(m):
+        z = (times - m.param("t", support, shape=1)[np.zeros(5, int)]) / 1e-3
+        m.add("y", -jnp.log1p(z * z * z * z))
+
+    u = np.asarray(support.unconstrain(np.array([2459900.0])))
+    exact = -np.log1p(np.arange(-2.0, 3.0) ** 4).sum()
+    assert target_of(timing()).log_density(u, (), ()) == pytest.approx(exact, abs=1e-4)
+
+
+def test_a_users_rule_for_a_logarithm_is_kept():
+    @jax.custom_jvp
+    def stiff(x):
+        return jnp.log1p(x)
+
+    stiff.defjvps(lambda dx, _, x: 0 * dx)
+    target = target_of(pj.model(added(lambda p: stiff(-p), pj.unit_interval))())
+    assert jax.grad(lambda u: target.log_density(u, (), ()))(np.ones(1)) == 0
+
+
+def test_predictions_from_values_rounded_onto_a_bound_say_so():
+    @pj.model
+    def tiny(m, y):
+        m.observe("y", pj.Normal(jnp.log(1 - m.param("p", pj.unit_interval)), 1), y)
+
+    fit = pj.fit_mle(tiny(np.array([-49.0, -51.0])))
+    assert fit.log_likelihood == pytest.approx(-np.log(2 * np.pi) - 1)
+    with pytest.warns(pj.InferenceWarning, match="'p' comes so near a bound"):
+        fit.predict()

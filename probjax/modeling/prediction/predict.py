@@ -10,6 +10,7 @@ from jax import Array
 
 from probjax.modeling.data import Data
 from probjax.modeling.identity import Fitted, Origin, origin_with_model
+from probjax.modeling.prediction.at_bounds import warn_of_rounded_draws
 from probjax.modeling.prediction.batches import run_draws, warn_of_failures
 from probjax.modeling.prediction.changes import Changes, line_up
 from probjax.modeling.prediction.effects import (
@@ -114,6 +115,9 @@ def rerun(
         draws = _DRAWS_OF_A_FIT if count == 1 and (redraw or traced.is_random) else count
     results, failures = run_draws(traced.program, stored, draws, seed)
     warn_of_failures(failures)
+    # An estimate that is reported to be on a boundary is there exactly, and not by rounding.
+    if all(problem.kind != "boundary" for problem in getattr(result, "problems", ())):
+        warn_of_rounded_draws(fitted, stored, results)
     for message in ignored_measurements(base, changes) if redraw else ():
         warn(message)
     found = (name for name in names if name in results)
