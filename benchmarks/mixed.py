@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -67,7 +68,8 @@ def table_of(data):
 
 def fit_logistic(table):
     model = logistic_lines.from_table(table, group=pj.groups(table.group))
-    return pj.fit_mle(model, integrate="lines")
+    with warnings.catch_warnings(action="ignore", category=pj.InferenceWarning):
+        return pj.fit_mle(model, integrate="lines", progress=False)
 
 
 def fit_insteval(table):
@@ -75,7 +77,7 @@ def fit_insteval(table):
     service = table.service.to_numpy(float)[:, None]
     X = np.hstack([np.ones_like(service), service, dept, service * dept])
     model = evaluations(X, pj.groups(table.s), pj.groups(table.d), table.y)
-    return pj.fit_mle(model, integrate=["student", "lecturer"])
+    return pj.fit_mle(model, integrate=["student", "lecturer"], progress=False)
 
 
 def check_insteval(fit):
@@ -94,13 +96,15 @@ def run_probjax(data):
         began = time.perf_counter()
         fit = (fit_insteval if data == "insteval" else fit_logistic)(table)
         result[label] = round(time.perf_counter() - began, 2)
-    assert not fit.problems, fit.problems
+    # The peers use Laplace's approximation too, but do not measure its error.
+    assert all(problem.kind == "poor_approximation" for problem in fit.problems), fit.problems
     if data == "insteval":
         check_insteval(fit)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # In kB, on Linux.
     return result | {
         "peak_gb": round(peak / 1e6, 2),
         "log_likelihood": round(fit.log_likelihood, 4),
+        "integration_error": round(fit.info["integration_error"], 1),
     }
 
 

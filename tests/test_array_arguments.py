@@ -113,6 +113,11 @@ def clustered_error(clusters):
         return pj.fit_mle(line(X, Y), information="sandwich", cluster=clusters).se["b"]
 
 
+def resampled_error(groups):
+    with warnings.catch_warnings(action="ignore", category=pj.InferenceWarning):  # They are few.
+        return pj.bootstrap(np.mean, 3, data=X, by=groups).se["statistic"]
+
+
 def mean_squared_error(learner, X, y, **options):
     return pj.cross_validate(learner, X, y, score="mse", **{"folds": 2} | options).scores
 
@@ -228,7 +233,7 @@ CALLS = {
     "wald_test": lambda v: fitted("free").wald_test("u", v).statistic,
     "cluster": clustered_error,
     "bootstrap data": lambda v: pj.bootstrap(np.mean, 3, data=v).se["statistic"],
-    "bootstrap by": lambda v: pj.bootstrap(np.mean, 3, data=X, by=v).se["statistic"],
+    "bootstrap by": resampled_error,
     # Diagnostics, scores and folds.
     "ess": lambda v: pj.ess([v, v]),
     "mcse": lambda v: pj.mcse([v, v]),

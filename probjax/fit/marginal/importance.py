@@ -11,7 +11,7 @@ Dividing by that normal's own weights leaves no noise where it is exact.
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import jax
@@ -30,9 +30,10 @@ _LOG_SHARES = np.log(np.bincount(_PARTS) / len(_PARTS))
 
 # Draws, times the size of the model's largest array, keep to a budget.
 _BUDGET = 1_000_000
-_LEAST_DRAWS = 32
+_LEAST_DRAWS = 2 * len(_PARTS)
 _MOST_DRAWS = 1024
-_BATCH = 16
+_LARGEST_BATCH = 32
+_UNCHANGED = 1e-11  # A smaller relative change in a term is rounding.
 
 _LARGEST_GROUP = 500  # That is sampled whole.
 _LARGEST_EASY_GROUP = 12  # A larger one is believed only with enough effective draws.
@@ -91,8 +92,9 @@ class Sampler:
         self.effects = effects
         self.notify = notify
         affordable = _BUDGET // max(effects.integrand.target.program.largest_array, 1)
-        self.draws = int(np.clip(affordable, _LEAST_DRAWS, _MOST_DRAWS)) // _BATCH * _BATCH
-        batch = np.zeros((_BATCH, effects.structure.size))
+        self.draws = _LEAST_DRAWS * max(min(affordable, _MOST_DRAWS) // _LEAST_DRAWS, 1)
+        self._batch_size = int(np.clip(affordable // _LEAST_DRAWS, 1, _LARGEST_BATCH))
+        batch = np.zeros((self._batch_size, effects.structure.size))
         self._program = compiled(_terms_of_each, effects.integrand, np.zeros(effects.free), batch)
 
     def choose(self, x: np.ndarray, mode: Mode) -> tuple[list[Cells], LogRatio]:
@@ -105,8 +107,12 @@ class Sampler:
             jointly = rounds, self.log_ratio(x, mode, rounds)
             if largest == 1:
                 return jointly
-        labels = itertools.islice(_independent_sets(self.effects.hessian(x, mode.z)), _MOST_ROUNDS)
-        rounds = self._rounds(x, mode, list(labels))
+        if largest <= _MOST_ROUNDS:
+            rounds = [_one_of_each(cells, turn) for cells in rounds for turn in range(largest)]
+            rounds = [cells for cells in rounds if len(cells.members)]
+        else:
+            labels = _independent_sets(self.effects.hessian(x, mode.z))
+            rounds = self._rounds(x, mode, list(itertools.islice(labels, _MOST_ROUNDS)))
         singly = self.log_ratio(x, mode, rounds)
         if jointly is not None and jointly[1].reliable:
             excess = singly.value - jointly[1].value - 2 * math.hypot(singly.se, jointly[1].se)
@@ -147,8 +153,8 @@ class Sampler:
             for log_share, width in zip(_LOG_SHARES, _WIDTHS, strict=True)
         ]
         log_proposal = np.logaddexp.reduce(log_parts)
-        ahead = self._changes(x, z, moves, cells)
-        behind = self._changes(x, z, -moves, cells)
+        changes = self._term_changes(x, z, itertools.chain(moves, -moves))
+        ahead, behind = np.hsplit(np.hstack([cells.of_terms @ batch.T for batch in changes]), 2)
         log_weights = np.logaddexp(ahead, behind) - math.log(2) - log_proposal
         log_controls = log_normal - log_proposal
 
@@ -161,22 +167,25 @@ class Sampler:
         reliable = (sizes[:, 0] <= _LARGEST_EASY_GROUP) | (effective >= _LEAST_EFFECTIVE_DRAWS)
         return LogRatio(values.sum() - bias, np.ravel(weights - controls), bool(reliable.all()))
 
-    def _changes(self, x: np.ndarray, z: np.ndarray, moves: np.ndarray, cells: Cells) -> np.ndarray:
-        """The change in each cell's log density with each move, as (cell, move)."""
-        return np.hstack([cells.of_terms @ batch.T for batch in self._term_changes(x, z, moves)])
-
     def _term_changes(
-        self, x: np.ndarray, z: np.ndarray, moves: np.ndarray
+        self, x: np.ndarray, z: np.ndarray, moves: Iterable[np.ndarray]
     ) -> Iterator[np.ndarray]:
         """The change in each term with each move, a few rows at a time."""
-        for first in range(0, len(moves), _BATCH - 1):
-            some = moves[first : first + _BATCH - 1]
-            batch = np.tile(z, (_BATCH, 1))  # The last row stays at the modes.
+
+        def terms_after(some: list[np.ndarray]) -> np.ndarray:
+            batch = np.tile(z, (self._batch_size, 1))
             batch[: len(some)] += some
-            terms = np.asarray(self._program(self.effects.integrand, x, batch))
             self.notify()
-            changes = terms[: len(some)] - terms[-1]
-            yield np.where(np.isfinite(changes), changes, _IMPOSSIBLE)
+            return np.asarray(self._program(self.effects.integrand, x, batch))[: len(some)]
+
+        at_modes = terms_after([0 * z])
+        rounding = _UNCHANGED * (1 + np.abs(at_modes))
+        moves = iter(moves)
+        while some := list(itertools.islice(moves, self._batch_size)):
+            changes = terms_after(some) - at_modes
+            changes[~np.isfinite(changes)] = _IMPOSSIBLE
+            changes *= np.abs(changes) > rounding
+            yield changes
 
     def _rounds(self, x: np.ndarray, mode: Mode, labellings: list[np.ndarray]) -> list[Cells]:
         """Each labelling numbers the effects' cells from 0, and has -1 for those that are held."""
@@ -201,7 +210,8 @@ class Sampler:
         has_bit = (labels >> bits[:, None]) & 1
 
         def changed(moved: np.ndarray) -> np.ndarray:
-            return np.vstack([batch != 0 for batch in self._term_changes(x, mode.z, move * moved)])
+            changes = self._term_changes(x, mode.z, (move * row for row in moved))
+            return np.vstack([batch != 0 for batch in changes])
 
         with_bit = changed(has_bit)
         without_bit = changed(1 - has_bit)
@@ -220,6 +230,14 @@ class Sampler:
 def _terms_of_each(integrand: Integrand, x: Array, batch: Array) -> Array:
     terms = pruned(Integrand.terms, integrand, x, batch[0])
     return jax.vmap(lambda z: terms(x, z))(batch)
+
+
+def _one_of_each(cells: Cells, turn: int) -> Cells:
+    """The same cells, with only the member that comes at this `turn` in each."""
+    starts = cells.of_members.indptr
+    owners = np.flatnonzero(np.diff(starts) > turn)
+    chosen = cells.members[cells.of_members.indices[starts[owners] + turn]]
+    return Cells(chosen, sparse.eye_array(len(chosen), format="csr"), cells.of_terms[owners])
 
 
 def _indicators(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
