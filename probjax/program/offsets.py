@@ -133,7 +133,8 @@ def _apply(equation: JaxprEqn, inputs: Sequence[_Value]) -> list[_Value]:
         joined = _join(rounded[0], _parts(inputs[0]))
         return list(map(_Value, _bind(equation, [joined, *rounded[1:]])))
     if name == "log":
-        return [_Value(_log(*_bind(equation, rounded), _parts(inputs[0])))]
+        [plain] = _bind(equation, rounded)
+        return [_Value(_log(plain, _parts(inputs[0])))]
     if name in _COMPARISONS:
         return [_Value(_compare(equation, inputs))]
     return _carry(equation, inputs, _bind(equation, rounded))

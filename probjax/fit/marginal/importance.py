@@ -249,7 +249,7 @@ def _with_precision(precision: sparse.csr_array, standard: np.ndarray) -> np.nda
     # Without pivoting, the LU factors of a positive definite matrix are L and D Lᵀ.
     factors = splu(precision.tocsc(), permc_spec="NATURAL", diag_pivot_thresh=0.0)
     root = factors.L @ sparse.diags_array(np.sqrt(factors.U.diagonal()))
-    return factors.solve(root @ standard[:, np.argsort(factors.perm_c)].T).T
+    return factors.solve(root @ standard.T).T
 
 
 def _independent_sets(hessian: sparse.csr_array) -> Iterator[np.ndarray]:
