@@ -17,6 +17,7 @@ from probjax.fit.result import Fit
 from probjax.fit.settings import Settings, integrated_names, require_consistent
 from probjax.fit.units import count_observations, find_units
 from probjax.modeling.analysis import checked_structure
+from probjax.modeling.censoring import find_missed_limits
 from probjax.modeling.checks import find_jumps
 from probjax.modeling.identity import Origin
 from probjax.modeling.model import Model
@@ -168,7 +169,7 @@ def _assemble(
         se=by_name(quantities, found.se),
         log_likelihood=float(objective.log_likelihood(x)),
         converged=solution.converged and not jumps,
-        problems=(*jumps, *findings, *errors.problems),
+        problems=(*find_missed_limits(structure), *jumps, *findings, *errors.problems),
         free=objective.layout.names,
         parameter_count=len(x),
         observation_count=count_observations(target),

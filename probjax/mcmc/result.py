@@ -7,6 +7,7 @@ from probjax.mcmc.limits import limits_for
 from probjax.mcmc.multimodal import records
 from probjax.mcmc.sampler import Sampler
 from probjax.mcmc.trust import Evidence, find_problems
+from probjax.modeling.censoring import find_missed_limits
 from probjax.modeling.checks import find_jumps
 from probjax.modeling.dimensions import shared_dimensions
 from probjax.modeling.identity import Origin
@@ -44,7 +45,7 @@ def as_posterior(
         count, goal = run.store.count, run.store.contents.goal
         text = f"Sampling was interrupted after {count} of {goal} draws a chain."
         problems = (Problem("interrupted", (), text), *problems)
-    problems = (*problems, *run.checkpoint_problems)
+    problems = (*find_missed_limits(structure), *problems, *run.checkpoint_problems)
     info = {
         "device": str(sampler.place),
         "execution": sampler.engine.description,

@@ -4,10 +4,9 @@ A file holds no data, so the record is made of digests and counts. The unit is a
 of an observed value, with its weight. Entries that are left out are no part of it.
 """
 
-import functools
 import hashlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,9 +19,7 @@ from jax.typing import ArrayLike
 from probjax.distributions.base import Distribution
 from probjax.distributions.mixtures import HiddenMarkov
 from probjax.modeling.structure import Structure
-from probjax.program.core import trace
 from probjax.program.flow import Slot
-from probjax.program.running import Run, apply
 from probjax.runtime.errors import DataError, list_some
 from probjax.runtime.problems import warn
 
@@ -286,7 +283,8 @@ def _entries(structure: Structure, name: str) -> _Entries:
 
     weight = np.where(spread(where, 1) != 0, spread(weights, 1), 0.0)
     is_censored = spread(censored, 0) != 0
-    events = _evaluate(structure, _events, term.distribution, term.value)
+    # Any parameters will do: a mixture asks only which of its weights are 0.
+    events = structure.apply(_events, term.distribution, term.value)
     is_density = ~is_censored & (spread(events.is_density, 0) != 0)
     is_above = is_censored | (spread(events.is_at_top, 0) != 0)
     support = structure.slots.inspection.supports[name]
@@ -314,25 +312,6 @@ def _events(distribution: Distribution, value: Array) -> _Events:
         axes = value.ndim - support.event_ndim
     is_density = jnp.broadcast_to(dimension > 0, value.shape[:axes])
     return _Events(read, is_density, read == distribution._read(jnp.full_like(value, np.inf)))
-
-
-def _evaluate(structure: Structure, function: Callable[..., _Events], *slots: object) -> _Events:
-    """A JAX function of pytrees of slots, in NumPy. Only the slots that it reads are computed."""
-    program, flow = structure.program, structure.flow
-
-    def stand_in(slot: Slot) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(flow.shapes[slot], flow.dtypes[slot])
-
-    def read(slot: Slot) -> np.ndarray:
-        # Any parameters will do: a mixture asks only which of its weights are 0.
-        origin = [np.zeros(flow.shapes[free], flow.dtypes[free]) for free in program.free_slots]
-        return program.evaluate(slot, origin, known=structure.from_numpy)
-
-    traced = trace(function, *jax.tree.map(stand_in, slots), of=program)
-    inputs = zip(traced.free_slots, jax.tree.leaves(slots), strict=True)
-    deferred = {own: functools.partial(read, slot) for own, slot in inputs}
-    run = Run(traced.flow, traced.known, functools.partial(apply, traced.flow), deferred)
-    return run.read(traced.outputs)
 
 
 def _pairings(

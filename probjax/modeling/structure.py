@@ -1,9 +1,9 @@
 """`Structure`: all that is known about a model, from one trace of its function."""
 
 import functools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -15,8 +15,11 @@ from probjax.modeling.record import ModelRecord
 from probjax.modeling.sites import Role, Site
 from probjax.modeling.target import Evaluation, Target
 from probjax.modeling.terms import Observation, Prior
-from probjax.program.core import Program
+from probjax.program.core import Program, trace
 from probjax.program.flow import Flow, Slot
+from probjax.program.running import Run, apply
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +133,26 @@ class Structure:
     def evaluate(self, slots: Any) -> Any:
         """The values of a pytree of slots that depend on no parameter."""
         return self.program.evaluate(slots, known=self.from_numpy)
+
+    def apply(self, function: Callable[..., Result], *slots: object) -> Result:
+        """A JAX function of pytrees of slots, in NumPy, with any parameters at their origin.
+
+        Only the slots that it reads are computed.
+        """
+        program, flow = self.program, self.flow
+
+        def stand_in(slot: Slot) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(flow.shapes[slot], flow.dtypes[slot])
+
+        def read(slot: Slot) -> np.ndarray:
+            origin = [np.zeros(flow.shapes[free], flow.dtypes[free]) for free in program.free_slots]
+            return program.evaluate(slot, origin, known=self.from_numpy)
+
+        traced = trace(function, *jax.tree.map(stand_in, slots), of=program)
+        inputs = zip(traced.free_slots, jax.tree.leaves(slots), strict=True)
+        deferred = {own: functools.partial(read, slot) for own, slot in inputs}
+        run = Run(traced.flow, traced.known, functools.partial(apply, traced.flow), deferred)
+        return run.read(traced.outputs)
 
     def is_known(self, slot: Slot | None) -> bool:
         """Whether there is such a slot, and it depends on no parameter."""
