@@ -275,6 +275,10 @@ class Distribution(Pytree):
         """The value that `x` stands for: itself, or the censoring limit that it is beyond."""
         return x
 
+    def _nearest_limit(self, x: Array) -> Array:
+        """The nearest censoring limit that `x` has not reached; NaN if there is none."""
+        return jnp.asarray(jnp.nan)
+
     # What follows is for the built-in families to override.
 
     def _parameter_shape(self) -> Shape:

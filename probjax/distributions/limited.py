@@ -46,6 +46,14 @@ def log_prob_where(counts: Array, distribution: Distribution, x: Array) -> Array
     return jnp.where(counts, logs, -jnp.inf)
 
 
+def nearest(x: Array, limits: Array) -> Array:
+    """The finite limit along the last axis that is closest to `x`, or else NaN."""
+    gaps = jnp.abs(limits - x[..., None])
+    gaps = jnp.where(jnp.isnan(gaps), jnp.inf, gaps)
+    is_closest = jnp.isfinite(gaps) & (gaps == gaps.min(-1, keepdims=True))
+    return jnp.where(is_closest.any(-1), jnp.where(is_closest, limits, -jnp.inf).max(-1), jnp.nan)
+
+
 class _Limited(Family):
     """A base distribution with limits, which count as within them."""
 
@@ -109,6 +117,9 @@ class Truncated(_Limited):
         low, high = self._limits()
         read = self.base._read(x)
         return x if read is x else jnp.where((x < low) | (x > high), x, read)
+
+    def _nearest_limit(self, x: Array) -> Array:
+        return self.base._nearest_limit(x)
 
     def _log_mass(self, low: Any, high: Any, start: Any, end: Any, exact: bool = True) -> Any:
         """The base's log probability between two points, given its tails at them."""
@@ -203,6 +214,11 @@ class Censored(_Limited):
         least, greatest = self._limits()
         within = jnp.clip(self.base._read(x), least, greatest)
         return jnp.where(x <= low, least, jnp.where(x >= high, greatest, within))
+
+    def _nearest_limit(self, x: Array) -> Array:
+        low, high = super()._limits()
+        limits = jnp.broadcast_arrays(x, low, high, self.base._nearest_limit(x))[1:]
+        return jnp.where((low < x) & (x < high), nearest(x, jnp.stack(limits, -1)), jnp.nan)
 
     def _log_prob(self, x: Array) -> Array:
         low, high = super()._limits()
@@ -323,6 +339,9 @@ class ZeroInflated(Chance):
     def _read(self, x: Array) -> Array:
         read = self.base._read(x)
         return x if read is x else jnp.where(x == 0, x, read)
+
+    def _nearest_limit(self, x: Array) -> Array:
+        return self.base._nearest_limit(x)
 
     def _log_prob(self, x: Array) -> Array:
         x = self._read(x)

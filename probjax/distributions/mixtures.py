@@ -15,7 +15,7 @@ from probjax.distributions.base import Distribution, as_shape, compiled, derived
 from probjax.distributions.categorical import Categorical, pick
 from probjax.distributions.composed_supports import Sequence, across_states
 from probjax.distributions.family import Family, both
-from probjax.distributions.limited import has_only_masses, log_prob_where, part_between
+from probjax.distributions.limited import has_only_masses, log_prob_where, nearest, part_between
 from probjax.distributions.moments import Part, merge_last_axis, mix_moments
 from probjax.distributions.special import Tails
 from probjax.distributions.supports import is_probabilities
@@ -81,6 +81,12 @@ class _Hidden(Family):
         # A value is beyond a limit only if no state could have given it.
         axis = -1 - self._parts.support.event_ndim
         return jnp.clip(x, read.min(axis), read.max(axis))
+
+    def _nearest_limit(self, x: Array) -> Array:
+        limits = self._parts._nearest_limit(self._in_each_state(x))
+        if not limits.ndim:
+            return limits
+        return nearest(x, jnp.moveaxis(limits, -1 - self._parts.support.event_ndim, -1))
 
     def _state_dimensions(self, x: Array) -> Array:
         """That of each state at a value that has been read: infinite if it is past the limits."""

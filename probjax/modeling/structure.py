@@ -134,10 +134,12 @@ class Structure:
         """The values of a pytree of slots that depend on no parameter."""
         return self.program.evaluate(slots, known=self.from_numpy)
 
-    def apply(self, function: Callable[..., Result], *slots: object) -> Result:
-        """A JAX function of pytrees of slots, in NumPy, with any parameters at their origin.
+    def apply(
+        self, function: Callable[..., Result], *slots: object, parameters: float = 0.0
+    ) -> Result:
+        """A JAX function of pytrees of slots, in NumPy. Only the slots that it reads are computed.
 
-        Only the slots that it reads are computed.
+        Every unconstrained parameter has the value `parameters`.
         """
         program, flow = self.program, self.flow
 
@@ -145,8 +147,10 @@ class Structure:
             return jax.ShapeDtypeStruct(flow.shapes[slot], flow.dtypes[slot])
 
         def read(slot: Slot) -> np.ndarray:
-            origin = [np.zeros(flow.shapes[free], flow.dtypes[free]) for free in program.free_slots]
-            return program.evaluate(slot, origin, known=self.from_numpy)
+            point = [
+                np.full(flow.shapes[x], parameters, flow.dtypes[x]) for x in program.free_slots
+            ]
+            return program.evaluate(slot, point, known=self.from_numpy)
 
         traced = trace(function, *jax.tree.map(stand_in, slots), of=program)
         inputs = zip(traced.free_slots, jax.tree.leaves(slots), strict=True)

@@ -131,6 +131,15 @@ class Observation(Pytree):
         value = self.value.astype(int) if self.value.dtype == bool else self.value
         return self._replace_unless(self.included(), value)
 
+    def exact_values(self) -> Array:
+        """The value as floats, with NaN wherever a row is left out or `censored=`."""
+        value = self.value.astype(float)
+        if (included := self.included()) is not None:
+            value = jnp.where(_pad(included, value.ndim), value, jnp.nan)
+        if self.censored is not None:
+            value = jnp.where(_pad(self.censored == 0, value.ndim), value, jnp.nan)
+        return value
+
     def log_likelihood(self, value: Array | None = None) -> Array:
         """The weighted log density of each row; 0 where one is left out."""
         value = self.usable_value() if value is None else value
