@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from probjax.modeling.dimensions import SharedAxes, SharedDimensions, shared_dimensions
 from probjax.modeling.identity import structure_of
@@ -15,6 +16,7 @@ from probjax.modeling.prediction.pointwise import (
     observed_terms,
     rows_of,
 )
+from probjax.results.aliases import ALIASES, Alias
 from probjax.results.record import PosteriorRecord
 
 if TYPE_CHECKING:
@@ -67,7 +69,6 @@ def to_arviz(
     """
     try:
         import arviz
-        import xarray
     except ImportError as error:
         raise ImportError("This needs ArviZ: pip install arviz") from error
 
@@ -83,7 +84,11 @@ def to_arviz(
     is_tree = not arviz.__version__.startswith("0.")
     sets = _datasets(groups, is_tree)
     sets |= _datasets({"sample_stats": _sample_stats(post)}, is_tree)
-    return xarray.DataTree.from_dict(sets) if is_tree else arviz.InferenceData(**sets)
+    if not is_tree:
+        return arviz.InferenceData(**sets)
+    from probjax.results.arviz_tree import AliasedTree
+
+    return AliasedTree.from_dict(sets)
 
 
 def _shared(post: PosteriorRecord) -> SharedDimensions:
@@ -187,7 +192,8 @@ def _datasets(
 
     def dataset(variables: Mapping[str, _Variable]) -> xarray.Dataset:
         entries: dict[str, Labels] = {}
-        arrays, aliases = {}, {}
+        arrays = {}
+        aliases: dict[str, list[Alias]] = {names[name]: [] for name in variables}
         for name, (values, axes) in variables.items():
             dimensions = list(_SAMPLE_DIMENSIONS[: values.ndim - len(axes)])
             entries |= {d: tuple(range(n)) for d, n in zip(dimensions, values.shape, strict=False)}
@@ -200,13 +206,23 @@ def _datasets(
                     labels = axis.alias_entries
                 entries[dimension] = labels
                 dimensions.append(dimension)
-                aliases[legal(axis.alias)] = (dimension, _coordinate(axis.alias_entries))
+                if (alias := legal(axis.alias)) not in {*taken, dimension}:
+                    own = pd.Series(_coordinate(axis.alias_entries), _coordinate(labels))
+                    aliases[names[name]].append(Alias(alias, dimension, own))
             arrays[names[name]] = (dimensions, values)
         coordinates = {d: (d, _coordinate(labels)) for d, labels in entries.items()}
         # ArviZ 1 cannot summarise a dataset with a second coordinate that some variable lacks.
         common = [d for d in entries if not is_tree or all(d in own for own, _ in arrays.values())]
-        free = {a: along for a, along in aliases.items() if a not in taken and along[0] in common}
-        return xarray.Dataset(arrays, free | coordinates)
+        second = {
+            alias.name: (alias.dimension, alias.entries.tolist())
+            for of_variable in aliases.values()
+            for alias in of_variable
+            if alias.dimension in common
+        }
+        result = xarray.Dataset(arrays, second | coordinates)
+        for name in aliases if is_tree else ():
+            result[name].encoding[ALIASES] = tuple(aliases[name])
+        return result
 
     return {group: dataset(variables) for group, variables in groups.items() if variables}
 

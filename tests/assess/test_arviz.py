@@ -1,3 +1,4 @@
+import pickle
 from dataclasses import replace
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import arviz
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import xarray
 
 import probjax as pj
 
@@ -48,15 +50,33 @@ def test_groups_and_rows_are_each_one_dimension(post, exported):
     assert exported.posterior_predictive["some"].shape == (4, 1000, 4)
 
 
-def test_the_released_dimensions_still_select(post):
-    exported = post.to_arviz(shared_dims=False)
-    np.testing.assert_array_equal(exported.posterior["b"].sel(b_dim_0="C"), post["b[C]"])
-    np.testing.assert_array_equal(exported.posterior["mean"].sel(mean_dim_0=4), post["mean[4]"])
+@pytest.mark.parametrize("shared", [True, False])
+def test_the_released_dimensions_still_select(post, shared):
+    exported = post.to_arviz(shared_dims=shared)
+    draws = exported.posterior
+    np.testing.assert_array_equal(draws["b"].sel(b_dim_0="C"), post["b[C]"])
+    np.testing.assert_array_equal(draws.b.sel(b_dim_0="C"), post["b[C]"])
+    np.testing.assert_array_equal(draws.sel(b_dim_0="C")["b"], post["b[C]"])
+    rows = xarray.DataArray(["C", "A", "C"], dims="row")
+    assert draws.sel(b_dim_0=rows)["b"].dims == ("chain", "draw", "row")
+    np.testing.assert_array_equal(draws["mean"].sel(mean_dim_0=4), post["mean[4]"])
+    assert list(draws["a"]["a_dim_0"]) == list("ABC")
     assert exported.observed_data["total"].sel(total_dim_0=2) == Y[2]
     assert exported.observed_data["some"].sel(some_dim_0=5) == -Y[0]
-    effects = replace(post, _quantities=post._quantities[:2]).to_arviz()
-    np.testing.assert_array_equal(effects.posterior["b"].sel(b_dim_0="C"), post["b[C]"])
-    assert len(arviz.summary(effects)) == 6
+
+
+def test_the_released_dimensions_follow_a_selection_and_a_pickle(exported):
+    data = pickle.loads(pickle.dumps(exported)).observed_data.sel(site=["C", "A"])
+    assert data["total"].sel(total_dim_0=2) == Y[2]
+    assert data["total"].sel(total_dim_0=0) == Y[0]
+    assert data.sel(site="C")["total"] == Y[2]
+
+
+def test_arviz_summarises_a_variable_that_the_user_adds(post):
+    exported = post.to_arviz()
+    exported.posterior["odds"] = np.exp(exported.posterior["a"])
+    mean = float(arviz.summary(exported).loc["odds[B]", "mean"])
+    assert mean == pytest.approx(np.exp(post["a[B]"]).mean(), abs=0.01)
 
 
 def test_awkward_names_export_and_arviz_reads_the_result(post, exported):
