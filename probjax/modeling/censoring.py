@@ -25,7 +25,8 @@ def find_missed_limits(structure: Structure) -> tuple[Problem, ...]:
         if support.integer or not support.discrete:
             continue
         # A limit that depends on a parameter comes out as NaN, and so is near no value.
-        value, limit = structure.apply(_values_and_limits, term, parameters=np.nan)
+        arrays = structure.apply(_values_and_limits, term, parameters=np.nan)
+        value, limit = map(np.asarray, arrays)
         is_short = _is_limit_in_float32(value, limit) | _is_piled_up(value, limit)
         if is_short.any():
             message = (

@@ -26,12 +26,14 @@ class AliasedArray(xarray.DataArray):
         return _unshared(self)[key] if is_alias else super().__getitem__(key)
 
     def sel(self, indexers: Indexers = None, *options: Any, **named: Any) -> Any:
-        source = _unshared(self) if _uses_alias([self], indexers or named) else super()
-        return source.sel(indexers, *options, **named)
+        if _uses_alias([self], indexers or named):
+            return _unshared(self).sel(indexers, *options, **named)
+        return super().sel(indexers, *options, **named)
 
     def isel(self, indexers: Indexers = None, *options: Any, **named: Any) -> Any:
-        source = _unshared(self) if _uses_alias([self], indexers or named) else super()
-        return source.isel(indexers, *options, **named)
+        if _uses_alias([self], indexers or named):
+            return _unshared(self).isel(indexers, *options, **named)
+        return super().isel(indexers, *options, **named)
 
 
 class AliasedTree(xarray.DataTree):
@@ -44,20 +46,18 @@ class AliasedTree(xarray.DataTree):
         return _aliased(super().__getattr__(name))
 
     def sel(self, indexers: Indexers = None, *options: Any, **named: Any) -> Any:
-        return (self._unshared_for(indexers or named) or super()).sel(indexers, *options, **named)
+        if _uses_alias(_variables(self), indexers or named):
+            return _unshared_tree(self).sel(indexers, *options, **named)
+        return super().sel(indexers, *options, **named)
 
     def isel(self, indexers: Indexers = None, *options: Any, **named: Any) -> Any:
-        return (self._unshared_for(indexers or named) or super()).isel(indexers, *options, **named)
+        if _uses_alias(_variables(self), indexers or named):
+            return _unshared_tree(self).isel(indexers, *options, **named)
+        return super().isel(indexers, *options, **named)
 
-    def _unshared_for(self, keys: Iterable[Hashable]) -> xarray.DataTree | None:
-        arrays = [array for node in self.subtree for array in node.data_vars.values()]
-        if not _uses_alias(arrays, keys):
-            return None
-        groups = {
-            path: xarray.Dataset({name: _unshared(x) for name, x in node.data_vars.items()})
-            for path, node in self.subtree_with_keys
-        }
-        return xarray.DataTree.from_dict(groups, name=self.name)
+
+def _variables(tree: xarray.DataTree) -> list[xarray.DataArray]:
+    return [array for node in tree.subtree for array in node.data_vars.values()]
 
 
 def _aliases(array: xarray.DataArray) -> list[Alias]:
@@ -91,3 +91,11 @@ def _unshared(array: xarray.DataArray) -> xarray.DataArray:
         along = [key for key, x in result.coords.items() if dimension in x.dims]
         result = result.drop_vars(along).rename({dimension: name}).assign_coords({name: own})
     return result
+
+
+def _unshared_tree(tree: xarray.DataTree) -> xarray.DataTree:
+    groups = {
+        path: xarray.Dataset({name: _unshared(x) for name, x in node.data_vars.items()})
+        for path, node in tree.subtree_with_keys
+    }
+    return xarray.DataTree.from_dict(groups, name=tree.name)
