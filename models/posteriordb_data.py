@@ -29,8 +29,13 @@ BENCHMARK = NAMES[:10]
 
 
 def load_data(name: str) -> dict[str, Any]:
-    """The data's fields as stored: arrays and Python scalars, with indices counting from 1."""
-    fields = _read(f"data/data/{_SOURCES[name][0]}")
+    """The fields of a posterior's data."""
+    return read_fields(_SOURCES[name][0])
+
+
+def read_fields(data: str) -> dict[str, Any]:
+    """A data file's fields as stored: arrays and Python scalars, with indices counting from 1."""
+    fields = _read(f"data/data/{data}")
     return {key: np.asarray(v) if isinstance(v, list) else v for key, v in fields.items()}
 
 
@@ -51,12 +56,16 @@ def load_reference(name: str) -> dict[str, np.ndarray] | None:
     }
 
 
-def _read(stem: str) -> Any:
+def reference_folder() -> Path:
     folder = os.environ.get("PROBJAX_REFERENCE_DATA")
     if not folder:
         raise FileNotFoundError(
             "Set PROBJAX_REFERENCE_DATA to a folder that holds a clone of stan-dev/posteriordb."
         )
-    path = Path(folder, "posteriordb", "posterior_database", f"{stem}.json.zip")
+    return Path(folder)
+
+
+def _read(stem: str) -> Any:
+    path = reference_folder() / "posteriordb" / "posterior_database" / f"{stem}.json.zip"
     with zipfile.ZipFile(path) as archive:
         return json.loads(archive.read(path.stem))

@@ -1,20 +1,10 @@
 """Write a statistical model once; fit it, sample it and check it."""
 
-from probjax import distributions, learn, nn, optimize, plot
-from probjax.assess import scores
-from probjax.assess.calibration import Calibration, calibrate
-from probjax.assess.checking import PredictiveCheck, predictive_check
-from probjax.assess.comparison import Loo, compare, loo
-from probjax.assess.folds import split
-from probjax.assess.validation import CrossValidation, cross_validate
+import importlib
+from typing import TYPE_CHECKING
+
+from probjax import distributions
 from probjax.distributions import *  # noqa: F403
-from probjax.fit import conjugate
-from probjax.fit.bootstrap_result import Bootstrap
-from probjax.fit.estimate import fit_map, fit_mle
-from probjax.fit.hypotheses import likelihood_ratio_test
-from probjax.fit.resampling import bootstrap
-from probjax.fit.result import Fit
-from probjax.loading import load
 from probjax.mcmc.sample import sample
 from probjax.mcmc.settings import HMC, NUTS, Metropolis
 from probjax.modeling.graph import Graph
@@ -27,6 +17,22 @@ from probjax.runtime import __version__
 from probjax.runtime.errors import DataError, ModelError
 from probjax.runtime.problems import InferenceWarning, Problem
 
+if TYPE_CHECKING:
+    from probjax import learn, nn, optimize, plot
+    from probjax.assess import scores
+    from probjax.assess.calibration import Calibration, calibrate
+    from probjax.assess.checking import PredictiveCheck, predictive_check
+    from probjax.assess.comparison import Loo, compare, loo
+    from probjax.assess.folds import split
+    from probjax.assess.validation import CrossValidation, cross_validate
+    from probjax.fit import conjugate
+    from probjax.fit.bootstrap_result import Bootstrap
+    from probjax.fit.estimate import fit_map, fit_mle
+    from probjax.fit.hypotheses import likelihood_ratio_test
+    from probjax.fit.resampling import bootstrap
+    from probjax.fit.result import Fit
+    from probjax.loading import load
+
 __all__ = [
     *distributions.__all__,
     *("Groups", "Model", "Recorder", "from_log_density", "groups", "model"),
@@ -37,3 +43,41 @@ __all__ = [
     *("DataError", "InferenceWarning", "ModelError", "Problem"),
     *("conjugate", "learn", "nn", "optimize", "plot", "scores"),
 ]
+
+# What a plain `sample` does not need is loaded on first use. These are the imports above.
+_LATER_MODULES = {
+    **{name: name for name in ("assess", "fit", "learn", "nn", "optimize", "plot")},
+    "conjugate": "fit.conjugate",
+    "scores": "assess.scores",
+}
+_LATER_NAMES = {
+    "Calibration": "assess.calibration",
+    "calibrate": "assess.calibration",
+    "PredictiveCheck": "assess.checking",
+    "predictive_check": "assess.checking",
+    "Loo": "assess.comparison",
+    "compare": "assess.comparison",
+    "loo": "assess.comparison",
+    "split": "assess.folds",
+    "CrossValidation": "assess.validation",
+    "cross_validate": "assess.validation",
+    "Bootstrap": "fit.bootstrap_result",
+    "fit_map": "fit.estimate",
+    "fit_mle": "fit.estimate",
+    "likelihood_ratio_test": "fit.hypotheses",
+    "bootstrap": "fit.resampling",
+    "Fit": "fit.result",
+    "load": "loading",
+}
+
+if not TYPE_CHECKING:  # Or a type checker would let any misspelt name pass.
+
+    def __getattr__(name: str) -> object:
+        if name in _LATER_MODULES:
+            return importlib.import_module(f"probjax.{_LATER_MODULES[name]}")
+        if name in _LATER_NAMES:
+            return getattr(importlib.import_module(f"probjax.{_LATER_NAMES[name]}"), name)
+        raise AttributeError(f"module 'probjax' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

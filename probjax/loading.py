@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import probjax
 from probjax.runtime import saving, storage
 
 
@@ -18,6 +19,8 @@ def load(path: storage.PathLike, model: Any = None) -> Any:
         A result of the class that was saved.
     """
     kind = storage.kind_of(path)
+    for name in probjax.__all__:  # A class becomes known to `saving` when it is loaded.
+        getattr(probjax, name)
     if kind not in saving.CLASSES:
         cure = "Repeat the call that wrote it" if "checkpoint" in kind else "Upgrade probjax"
         raise ValueError(f"{str(path)!r} holds a {kind!r}, which pj.load does not read. {cure}.")

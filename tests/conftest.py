@@ -10,6 +10,7 @@ ROOT = Path(__file__).parents[1]
 def pytest_configure():
     # Scripts that the tests start find the checkout's packages, and open no window.
     os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
+    os.environ["PROBJAX_CACHE_DIR"] = ""
     os.environ["MPLBACKEND"] = "Agg"
     jax.config.update("jax_num_cpu_devices", 3)
 

@@ -20,7 +20,7 @@ SEEDS = 20
 def judge(name, model, seed, **settings):
     post = pj.sample(model, seed=seed, progress=False, **settings)
     moments = summarise({quantity: post[quantity] for quantity in QUANTITIES[name]})
-    wrong, ess = discrepancy(name, moments) > allowance(name), column(moments, "ess_bulk").min()
+    wrong, ess = discrepancy(name, moments) > allowance(name), column(moments, "ess").min()
     return {
         "wrong": wrong,
         "wrong with no problem": wrong and post.converged,

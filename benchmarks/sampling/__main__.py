@@ -1,8 +1,8 @@
-"""Measure effective draws a second, cold and warm, for probjax and its peers on ten posteriors.
+"""Measure effective draws a second, cold and warm, for probjax and its peers on 18 posteriors.
 
 A run is one fresh process: four chains of 1,000 draws, default settings, float64, all cores. Cold
 runs from defining the model to having the draws; warm is a second run in that process. ESS is the
-smallest bulk ESS. A run counts only if its means and sds agree with the reference.
+least bulk or tail ESS. A run counts only if its means and sds agree with the reference.
 
 Only the best peer on each posterior enters the headline, so two rules save time on the others:
 
@@ -22,12 +22,12 @@ import shlex
 import sys
 from pathlib import Path
 
-from benchmarks.sampling.libraries import LIBRARIES
+from benchmarks.sampling.libraries import LIBRARIES, has_model
 from benchmarks.sampling.measure import PHASES, RESULTS, ROOT, load, measure, save
+from benchmarks.sampling.posteriors import QUANTITIES
 from benchmarks.sampling.report import report
 from benchmarks.sampling.scores import contenders, score
 from benchmarks.sampling.worker import PRIMING_SEED
-from models.posteriordb_data import BENCHMARK
 
 PRIMING_LIMIT = 900.0
 
@@ -40,7 +40,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--libraries", nargs="+", choices=LIBRARIES, default=list(LIBRARIES))
-    add("--posteriors", nargs="+", choices=BENCHMARK, default=BENCHMARK)
+    add("--posteriors", nargs="+", choices=QUANTITIES, default=list(QUANTITIES))
     add("--seeds", nargs="+", type=int, default=[1, 2, 3], help="positive; default 1 2 3")
     add("--limit", type=float, default=40.0, help="seconds for a cold or warm run; default 40")
     add("--every-seed", action="store_true", help="run all seeds for all peers")
@@ -57,6 +57,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def run_seed(arguments: argparse.Namespace, posterior: str, seed: int, primed: set[str]) -> None:
     records, libraries, first = load(arguments.results), arguments.libraries, arguments.seeds[0]
+    libraries = [name for name in libraries if has_model(name, posterior)]
     if seed != first and not arguments.every_seed:
         wanted = contenders(score(records), posterior, first) | {"probjax"}
         libraries = [name for name in libraries if name in wanted]

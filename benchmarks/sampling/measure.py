@@ -32,6 +32,7 @@ def measure(library: str, posterior: str, seed: int, limit: float, prefix: Seque
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         env["TMPDIR"] = name  # a stopped worker cannot clean up after itself
+        env["PROBJAX_CACHE_DIR"] = str(folder / "cache")  # empty, as on a first run
         command = [*prefix, sys.executable, "-m", "benchmarks.sampling.worker"]
         command += [library, posterior, str(seed), str(limit), name]
         process = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)

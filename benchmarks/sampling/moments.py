@@ -1,11 +1,11 @@
-"""Means, standard deviations, their Monte Carlo errors and bulk ESS, all by ArviZ."""
+"""Means, standard deviations, their Monte Carlo errors and ESS, all by ArviZ."""
 
 import numpy as np
 from arviz_stats.base import array_stats
 
 from benchmarks.sampling.posteriors import Draws
 
-# name -> "mean", "sd", "mcse_mean", "mcse_sd" or "ess_bulk" -> a number, or a list for a vector
+# name -> "mean", "sd", "mcse_mean", "mcse_sd" or "ess" -> a number, or a list for an array
 Moments = dict[str, dict[str, float | list[float]]]
 
 
@@ -21,7 +21,11 @@ def summarise(draws: Draws) -> Moments:
             # From the squared deviations' own variance and ESS. The normal-theory sd / sqrt(2 ESS)
             # is far too small for heavy tails and for antithetic chains.
             "mcse_sd": array_stats.mcse(x, method="sd", **axes),
-            "ess_bulk": array_stats.ess(x, method="bulk", **axes),
+            # Antithetic chains inflate the bulk ESS.
+            "ess": np.minimum(
+                array_stats.ess(x, method="bulk", **axes),
+                array_stats.ess(x, method="tail", prob=(0.05, 0.95), **axes),
+            ),
         }
         moments[name] = {key: round_off(value).tolist() for key, value in columns.items()}
     return moments

@@ -20,7 +20,7 @@ def score(records: list[Record]) -> pd.DataFrame:
         for phase in PHASES:
             row = {**record, **record[phase], "phase": phase}
             if row["status"] == "done":
-                row["ess"] = column(row["moments"], "ess_bulk").min()
+                row["ess"] = column(row["moments"], "ess").min()
                 row["discrepancy"] = discrepancy(posterior, row["moments"])
                 row["status"] = "ok" if row["discrepancy"] <= allowance(posterior) else "wrong"
                 row["rate"] = row["ess"] / row["seconds"]

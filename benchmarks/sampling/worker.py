@@ -20,13 +20,14 @@ from typing import Any
 import numpy as np
 
 from benchmarks.sampling.libraries import LIBRARIES
-from benchmarks.sampling.posteriors import CHAINS, QUANTITIES
-from models.posteriordb_data import load_data
+from benchmarks.sampling.posteriors import CHAINS, QUANTITIES, load_data
 
 PRIMING_SEED = 0
 WARM_SEED_OFFSET = 1000
 # A slow compiler says nothing of the warm rate, so building is allowed longer than sampling.
 BUILD_LIMIT_FACTOR = 3
+# A peer compiles as it builds. If it then samples for longer than this, that run is its warm one too.
+SECONDS_FOR_ONE_RUN = 10.0
 
 
 def main(library: str, posterior: str, seed: int, limit: float, folder: Path) -> None:
@@ -55,8 +56,10 @@ def main(library: str, posterior: str, seed: int, limit: float, folder: Path) ->
     sample, build_seconds = timed(build, BUILD_LIMIT_FACTOR * limit)
     if seed == PRIMING_SEED:
         return
+    seconds = 0.0
     for phase, offset, spent in (("cold", 0, build_seconds), ("warm", WARM_SEED_OFFSET, 0.0)):
-        result, seconds = timed(partial(sample, seed + offset), limit)
+        if seconds < SECONDS_FOR_ONE_RUN or not entry.compiles_in_build:
+            result, seconds = timed(partial(sample, seed + offset), limit)
         np.savez(folder / phase, **{name: result.draws[name] for name in QUANTITIES[posterior]})
         facts = {"seconds": spent + seconds, "peak_rss_mb": _peak_rss_mb(), **result.notes}
         if phase == "warm" and hasattr(module, "gradient_seconds"):

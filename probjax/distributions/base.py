@@ -209,7 +209,7 @@ class Distribution(Pytree):
         ndim = self.support.event_ndim
         return self._parameter_shape()[-ndim:] if ndim else ()
 
-    # What a family declares about itself. The default is always "no". These six only pass
+    # What a family declares about itself. The default is always "no". These only pass
     # parameters on, so they also work where the leaves are slot numbers, as in `Program.outputs`.
 
     def _location_scale(self) -> LocationScale | None:
@@ -236,7 +236,22 @@ class Distribution(Pytree):
         """Whether every leaf has batch axes only, so that indexing the leaves indexes the batch."""
         return False
 
+    def _mean_is_sufficient(self) -> bool:
+        """Whether the parameters see independent values only through their mean.
+
+        If so, `_pooled_log_prob` and `_pooling_remainder` are defined.
+        """
+        return False
+
+    def _pooling_remainder(self, x: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        """Over values with this mean, it adds up to `log_prob(x) - _pooled_log_prob(mean)`."""
+        raise NotImplementedError
+
     # These compute, so they need the parameters' values.
+
+    def _pooled_log_prob(self, mean: Array) -> Array:
+        """The average log density of values with this mean, less a term free of parameters."""
+        raise NotImplementedError
 
     def _standardized(self) -> "Distribution":
         """The member with location 0 and scale 1, where `_location_scale` gives a scale."""

@@ -5,12 +5,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
+from scipy import special
 
 from probjax.distributions import special as sp
-from probjax.distributions.arrays import Shape, floor, isfinite, log, log1p, minimum
-from probjax.distributions.base import derived
+from probjax.distributions.arrays import Shape, floor, isfinite, log, log1p, minimum, where
+from probjax.distributions.base import derived, is_built_in
 from probjax.distributions.draws import log_gamma_draws, poisson_draws
 from probjax.distributions.family import Family, both
 from probjax.distributions.incomplete import beta_odds, gamma_odds, looping
@@ -62,6 +64,20 @@ class Bernoulli(Chance):
         if self._given("p"):
             return jnp.where(x == 1, *self._log_chances())
         return sp.log_sigmoid((2 * x - 1) * self.logits)
+
+    def _mean_is_sufficient(self) -> bool:
+        return is_built_in(self)
+
+    def _pooling_remainder(self, x: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        return np.zeros(len(x))
+
+    def _pooled_log_prob(self, mean: Array) -> Array:
+        if self._given("p"):
+            log_p, log_q = self._log_chances()
+            return where(self._valid(), sp.times(mean, log_p) + sp.times(1 - mean, log_q), math.nan)
+        # From the likelier outcome, so that one logarithm serves and nothing cancels.
+        likelier = (jnp.asarray(self.logits) > 0).astype(mean.dtype)
+        return self._log_prob(likelier) + sp.times(mean - likelier, self.logits)
 
     def _tails(self, x: Array) -> Tails:
         return self._log_chances()[::-1]
@@ -162,6 +178,15 @@ class Poisson(Family):
 
     def _log_base(self, x: Array) -> Array:
         return -sp.factorial_excess(x)
+
+    def _mean_is_sufficient(self) -> bool:
+        return is_built_in(self)
+
+    def _pooling_remainder(self, x: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        return special.xlogy(x, mean) - mean - special.gammaln(x + 1)
+
+    def _pooled_log_prob(self, mean: Array) -> Array:
+        return where(self._valid(), self._log_prob(mean), math.nan)
 
     def _tails(self, x: Array) -> Tails:
         return sp.tails_from_odds(-gamma_odds(x + 1, self.rate, self.log_rate))

@@ -4,30 +4,31 @@ This and `runner.py` own all the threads, progress and files. What they call is 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from probjax.mcmc.centring import Centring, Density
+from probjax.mcmc.centring import Centring, Density, as_written
 from probjax.mcmc.checkpoint import Journal
 from probjax.mcmc.findings import Findings
 from probjax.mcmc.improper import find_improper
 from probjax.mcmc.limits import MOST_R_HAT
+from probjax.mcmc.pilot import keeps_its_digits, pilot
 from probjax.mcmc.review import SeparateMode, review_modes
 from probjax.mcmc.runner import Runner
 from probjax.mcmc.sampler import Sampler
 from probjax.mcmc.snapshot import Snapshot
-from probjax.mcmc.starts import first_state
+from probjax.mcmc.starts import first_state, in_coordinates
 from probjax.mcmc.state import Block, SamplerState
 from probjax.mcmc.store import Store, nothing_stored
 from probjax.mcmc.warmup import Brief, warm_up
 from probjax.modeling.model import Model
 from probjax.modeling.starts import Region
 from probjax.results.diagnostics import mixing
-from probjax.runtime.devices import core_count
+from probjax.runtime.devices import Place, core_count
 from probjax.runtime.problems import Problem
 from probjax.runtime.progress import ProgressBar, progress_bar
 
@@ -43,9 +44,10 @@ class Plan(NamedTuple):
 
     chains: int
     superchains: int | None
-    regions: Sequence[Region]  # Of the distinct starts.
+    regions: Sequence[Region]  # Of the distinct starts, in the model's own coordinates.
     may_move: bool  # False if each chain was given a start of its own.
-    centring: Mapping[str, Centring]  # Under which the parameters are as written.
+    auto_center: bool
+    effects: Collection[str]  # The parameters that may be standardised.
     warmup: int | None
     draws: int
     thin: int
@@ -56,6 +58,7 @@ class Plan(NamedTuple):
 class Run(NamedTuple):
     """What a run leaves to be judged."""
 
+    sampler: Sampler
     state: SamplerState
     store: Store
     findings: Findings
@@ -65,18 +68,31 @@ class Run(NamedTuple):
     checkpoint_problems: tuple[Problem, ...] = ()
 
 
+# Gives the sampler that takes as many of these parameters for Gaussian effects as it can.
+Build = Callable[[Collection[str]], Sampler]
+
+
 def drive(
-    sampler: Sampler, plan: Plan, model: Model, journal: Journal, progress: bool | None
+    build: Build, place: Place, plan: Plan, model: Model, journal: Journal, progress: bool | None
 ) -> Run:
     """Warm up and sample. Ctrl-C ends the run early, or is raised if there are no draws yet."""
     threads = _THREADS_A_CORE * core_count()
     with ThreadPoolExecutor(threads) as pool, progress_bar(0, "sampling", progress) as bar:
-        runner = Runner(None if sampler.engine.batch else pool, bar, journal, sampler.place)
-        try:
+        runner = Runner(pool, bar, journal, place)
+
+        def compiled_for(effects: Collection[str]) -> Sampler:
+            sampler = replace(build(effects), fill=runner.fill)
             _compile(sampler, plan, pool)
-            aside = replace(sampler, fill=runner.fill)
-            begun = journal.snapshot or _warm_up(aside, plan, model, bar)
-            run = _sample(aside, plan, begun, runner, journal, bar)
+            return sampler
+
+        try:
+            if begun := journal.snapshot:
+                sampler = compiled_for(begun.coordinates.effects)
+                sampler = sampler.with_quadratics(begun.coordinates.quadratics)
+            else:
+                bar.total = plan.chains * plan.draws * plan.thin
+                sampler, begun = _warm_up(compiled_for, plan, model)
+            run = _sample(sampler, plan, begun, runner, journal, bar)
         finally:
             journal.save()
     return run._replace(checkpoint_problems=journal.checkpoint.problems)
@@ -84,19 +100,36 @@ def drive(
 
 def _compile(sampler: Sampler, plan: Plan, pool: ThreadPoolExecutor) -> None:
     """The two programs that every run needs compile side by side, each on its own core."""
-    points = plan.regions[0].centre[None]
-    probing = pool.submit(sampler.engine.probe, Density(sampler.target, plan.centring), points)
-    reporting = pool.submit(sampler.report, plan.centring, points)
+    points, centring = np.zeros((1, sampler.size)), _as_written(sampler, plan)
+    probing = pool.submit(sampler.engine.probe, Density(sampler.target, centring), points)
+    reporting = pool.submit(sampler.report, centring, points)
     probing.result()
     reporting.result()
 
 
-def _warm_up(sampler: Sampler, plan: Plan, model: Model, bar: ProgressBar) -> Snapshot:
-    bar.total = plan.chains * plan.draws * plan.thin
-    state = first_state(sampler, plan.centring, plan.regions, plan.chains, model)
-    state, findings = warm_up(sampler, state, Brief(plan.warmup, plan.regions, plan.may_move))
-    scalars = sum(quantity.size for quantity in sampler.quantities)
-    return Snapshot(state, nothing_stored(scalars, plan.chains), findings)
+def _as_written(sampler: Sampler, plan: Plan) -> Mapping[str, Centring]:
+    return sampler.place.put(as_written(sampler.target, plan.auto_center))
+
+
+def _warm_up(build: Build, plan: Plan, model: Model) -> tuple[Sampler, Snapshot]:
+    """If the effects' map proves unusable, warm-up starts again without it."""
+    given_up: tuple[str, ...] = ()
+    evaluations = 0
+    while True:
+        sampler = build(() if given_up else plan.effects)
+        regions = [in_coordinates(sampler, region) for region in plan.regions]
+        brief = Brief(plan.warmup, regions, plan.may_move)
+        if state := first_state(sampler, _as_written(sampler, plan), regions, plan.chains, model):
+            sampler, state, findings = pilot(sampler, state, brief)
+            state, findings = warm_up(sampler, state, brief, findings)
+            evaluations += state.evaluations
+            if keeps_its_digits(sampler, state):
+                break
+        given_up = sampler.coordinates.effects
+    stored = nothing_stored(sum(quantity.size for quantity in sampler.quantities), plan.chains)
+    state = replace(state, evaluations=evaluations)
+    findings = replace(findings, unstandardised=given_up)
+    return sampler, Snapshot(state, stored, findings, sampler.coordinates)
 
 
 def _sample(
@@ -119,12 +152,12 @@ def _sample(
             store.aim_for(goal)
             bar.total = bar.n + store.wanted * plan.chains
             while store.wanted:
-                journal.advance_to(Snapshot(state, store.contents, findings))
+                journal.advance_to(Snapshot(state, store.contents, findings, sampler.coordinates))
                 state, block = drawing.run(state, min(sampler.engine.page_rows, store.wanted))
                 _keep(sampler, state, block, store)
                 if runner.interrupted:
                     raise KeyboardInterrupt
-            journal.advance_to(Snapshot(state, store.contents, findings))
+            journal.advance_to(Snapshot(state, store.contents, findings, sampler.coordinates))
             figures = mixing(store.draws, plan.superchains)
             if findings.improper:
                 break
@@ -138,7 +171,7 @@ def _sample(
             raise
         interrupted = True
     figures = mixing(store.draws, plan.superchains) if figures is None else figures
-    return Run(state, store, findings, figures, modes, interrupted)
+    return Run(sampler, state, store, findings, figures, modes, interrupted)
 
 
 def _keep(sampler: Sampler, state: SamplerState, block: Block, store: Store) -> None:
@@ -149,7 +182,7 @@ def _keep(sampler: Sampler, state: SamplerState, block: Block, store: Store) -> 
     log_density = block.stats["log_density"].copy()
     values = np.empty((state.chains, 0, len(store.contents.values)))
     if len(kept):
-        reported, _ = sampler.report(state.centring, block.position[:, kept])
+        reported, _ = sampler.report(state.centring, block.position[:, kept], state.pages)
         values = reported[..., :-1]
         log_density[:, kept] -= reported[..., -1]
     cut_short = block.stats["leaves"] >= state.most_steps

@@ -13,4 +13,6 @@ class Findings:
     improper: tuple[str, ...] = ()
     # If there were several modes of some weight, a point of each, in coordinates as written.
     landmarks: tuple[np.ndarray, ...] = ()
+    # The effects' map was given up, since it lost its digits or no start was found under it.
+    unstandardised: tuple[str, ...] = ()
     redrawn: bool = False  # The run began under the first release, which discarded divergences.

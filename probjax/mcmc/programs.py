@@ -13,6 +13,7 @@ from jax import Array
 
 from probjax.mcmc.centring import Density, Hierarchy
 from probjax.mcmc.kernel import Evaluate, Kernel, Outcome, Point, Tuning
+from probjax.modeling.target import Evaluation, total
 from probjax.runtime.compiling import as_one_kernel
 from probjax.runtime.devices import full_precision
 
@@ -92,14 +93,25 @@ def evaluator(
 
 
 def report(
-    density: Density, points: Array, *, names: tuple[str, ...], batch: int | None
+    density: Density,
+    points: Array,
+    *,
+    names: tuple[str, ...],
+    effects: tuple[str, ...],
+    batch: int | None,
 ) -> tuple[Array, dict[str, Hierarchy]]:
-    """At each row: the named quantities and the centring's log Jacobian, then its ingredients."""
+    """At each row: the named quantities, and then the centring's ingredients.
+
+    After the quantities comes the log Jacobian of the centring, and of the map for any `effects`.
+    """
+
+    def pick(run: Evaluation) -> tuple[list[Array], list[Array]]:
+        return [run.values[name] for name in names], [run.log_jacobians[name] for name in effects]
 
     def at(y: Array) -> tuple[Array, dict[str, Hierarchy]]:
         blocks, log_jacobian, hierarchies = density.as_written(y)
-        values = density.target.evaluate(blocks, lambda run: run.values)
-        parts = [*(values[name] for name in names), log_jacobian]
+        values, jacobians = density.target.evaluate(blocks, pick)
+        parts = [*values, log_jacobian + total(jacobians)]
         return jnp.concatenate([jnp.ravel(part) for part in parts], dtype=float), hierarchies
 
     # Few rows at a time, in case a derived scalar needs a large array to work it out.

@@ -1,11 +1,14 @@
 """From a finished run to a `Posterior`, with its problems and the record of how it ran."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
+from probjax.mcmc.centring import as_written
 from probjax.mcmc.driver import Plan, Run
 from probjax.mcmc.limits import limits_for
 from probjax.mcmc.multimodal import records
-from probjax.mcmc.sampler import Sampler
+from probjax.mcmc.pilot import written_point
 from probjax.mcmc.trust import Evidence, find_problems
 from probjax.modeling.censoring import find_missed_limits
 from probjax.modeling.checks import find_jumps
@@ -19,16 +22,21 @@ from probjax.runtime.problems import Problem
 
 
 def as_posterior(
-    run: Run, sampler: Sampler, plan: Plan, model: Model, structure: Structure
+    run: Run,
+    plan: Plan,
+    model: Model,
+    structure: Structure,
+    shortened: Mapping[str, Mapping[str, int]],
 ) -> Posterior:
-    """Name the stored draws, and check them."""
+    """Name the stored draws, and check them. `shortened` is from `with_fewer_rows`."""
+    sampler = run.sampler
     kept = sampler.quantities
     stats = run.store.named_stats()
     draws = named_draws(kept, run.store.draws)
     limits = limits_for(kept, plan.chains, plan.superchains)
     evidence = Evidence(
         quantities=kept,
-        parameters=sampler.target.layout.parameters,
+        parameters=sampler.layout.parameters,
         draws=draws,
         stats=stats,
         mixing=run.mixing,
@@ -46,6 +54,7 @@ def as_posterior(
         text = f"Sampling was interrupted after {count} of {goal} draws a chain."
         problems = (Problem("interrupted", (), text), *problems)
     problems = (*find_missed_limits(structure), *problems, *run.checkpoint_problems)
+    effects, collapsed = sampler.coordinates.effects, sampler.size < sampler.layout.size
     info = {
         "device": str(sampler.place),
         "execution": sampler.engine.description,
@@ -58,9 +67,28 @@ def as_posterior(
         "rescued_chains": run.findings.rescued,
         "abandoned_share": run.findings.abandoned_share,
         "modes": records(run.modes or ()),
-        "centering": {name: np.asarray(c.weight) for name, c in run.state.centring.items()},
+        "centering": _centring_weights(run, structure),
+        "standardized": () if collapsed else effects,
+        "collapsed": effects if collapsed else (),
+        "not_standardized": run.findings.unstandardised,
+        "merged_rows": dict(shortened.get("merged", {})),
+        "reduced_rows": dict(shortened.get("reduced", {})),
     }
     origin = Origin.of(model, structure, {name: x[0, 0] for name, x in draws.items()})
     count = run.state.evaluations
     shared = shared_dimensions(structure)
     return Posterior(draws, stats, problems, count, info, model, kept, run.mixing, origin, shared)
+
+
+def _centring_weights(run: Run, structure: Structure) -> dict[str, np.ndarray]:
+    """The weights of each hierarchical prior. A Gaussian effect has those that its map amounts to."""
+    sampler, state = run.sampler, run.state
+    weights = {name: np.asarray(centring.weight) for name, centring in state.centring.items()}
+    hierarchies = as_written(structure.target, automatic=True).keys() & sampler.coordinates.effects
+    if sampler.effects is not None and hierarchies:
+        point = written_point(
+            sampler, state, np.argsort(state.point.log_density)[state.chains // 2]
+        )
+        shares = sampler.effects.shares_of_data(point, sampler.coordinates.quadratics)
+        weights |= {name: share for name, share in shares.items() if name in hierarchies}
+    return weights

@@ -100,7 +100,7 @@ def _described(
     sampler: Sampler, state: SamplerState, modes: list[Mode]
 ) -> tuple[SeparateMode, ...]:
     """These name every parameter, whether or not the user keeps it."""
-    layout = sampler.target.layout
+    layout = sampler.layout
     reporter = replace(sampler, kept=layout.names)
     described = []
     for mode, share in zip(modes, shares(modes), strict=True):

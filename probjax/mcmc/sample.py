@@ -1,10 +1,9 @@
 """`pj.sample`: from a model to checked draws."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from probjax.mcmc.centring import as_written
 from probjax.mcmc.checkpoint import Journal
 from probjax.mcmc.driver import Plan, drive
 from probjax.mcmc.engine import Engine
@@ -19,11 +18,13 @@ from probjax.modeling.analysis import checked_structure
 from probjax.modeling.layout import Layout, Quantity
 from probjax.modeling.model import Model
 from probjax.modeling.starts import starting_region
+from probjax.modeling.target import Target
 from probjax.results.posterior import Posterior
 from probjax.runtime.devices import Place, find_place, memory_size
 from probjax.runtime.errors import ModelError, require_count, require_known
 from probjax.runtime.problems import warn_of
 from probjax.runtime.storage import PathLike
+from probjax.transforms.choice import choose, with_fewer_rows
 
 Start = Mapping[str, Any]
 
@@ -72,7 +73,8 @@ def sample(
         device: "cpu", "gpu", a JAX device, or several (a list, or "all"). By default a GPU, if
             there is one and the job is large.
         progress: Whether to show a bar; by default, once the run has taken two seconds.
-        auto_center: Let warm-up non-centre hierarchical priors. Draws come back as written.
+        auto_center: Let the sampler change coordinates: standardise or integrate out Gaussian
+            effects, and non-centre other hierarchical priors. Draws come back as written.
         vectorize: Move all chains in one program, rather than each on a thread. That is the
             default on a GPU, on several devices, and from 100 chains.
         shard: What several devices share among them: the "chains", or the data's "rows".
@@ -106,12 +108,15 @@ def sample(
     scalars = sum(quantity.size for quantity in kept)
     most_draws = _most_draws(draws, count * (scalars + len(STATS)))
     regions = [starting_region(target, one) for one in starts]
+    # Rows that devices share must stay rows, and a map is of use only to a sampler that is tuned.
+    rewrites, tunes = shard != "rows", method.step is None and warmup != 0
     plan = Plan(
         chains=count,
         superchains=superchains,
         regions=regions if each else regions * (superchains or count),
         may_move=not each,
-        centring=place.put(as_written(target, auto_center)),
+        auto_center=auto_center,
+        effects=target.layout.names if rewrites and auto_center and tunes else (),
         warmup=warmup,
         draws=draws,
         thin=thin,
@@ -133,15 +138,31 @@ def sample(
         "vectorize": vectorize,
     }
     journal = Journal(checkpoint, structure, settings, place.writes_files)
-    engine: Engine
-    if vectorize:
-        engine = VectorizedEngine.build(method.kernel, target, count, place, shard == "rows")
-    else:
-        engine = ThreadedEngine.build(method.kernel, target.layout.size, count)
-    placed = place.put(target, shard == "rows")
-    sampler = Sampler(placed, method, seed, names, place, engine, target.program.work)
-    run = drive(sampler, plan, model, journal, progress)
-    posterior = as_posterior(run, sampler, plan, model, structure)
+    shorter, shortened = with_fewer_rows(target) if rewrites else (target, {})
+
+    def engine_for(sampled: Target) -> Engine:
+        if vectorize:
+            return VectorizedEngine.build(method.kernel, sampled, count, place, shard == "rows")
+        return ThreadedEngine.build(method.kernel, sampled.layout.size, count)
+
+    def build(among: Collection[str]) -> Sampler:
+        chosen = choose(target, shorter, regions[0], among)
+        sampled = place.put(chosen.target, shard == "rows")
+        return Sampler(
+            target=sampled,
+            whole=sampled if chosen.whole is chosen.target else place.put(chosen.whole),
+            method=method,
+            seed=seed,
+            kept=names,
+            place=place,
+            engine=engine_for(chosen.target),
+            work=chosen.work,
+            effects=chosen.effects,
+            coordinates=chosen.coordinates,
+        )
+
+    run = drive(build, place, plan, model, journal, progress)
+    posterior = as_posterior(run, plan, model, structure, shortened)
     warn_of(posterior.problems)
     return posterior
 

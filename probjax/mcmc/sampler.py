@@ -1,21 +1,27 @@
 """A target and a method, as pure functions of a `SamplerState`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Self
 
 import jax
 import numpy as np
 
+from probjax.distributions.special import LOG_ROOT_2PI
 from probjax.mcmc.centring import Centring, Density, Hierarchy, recentred
 from probjax.mcmc.engine import Engine, Order, Rows, Task
 from probjax.mcmc.kernel import Point
 from probjax.mcmc.programs import COLUMNS, LOG_DENSITY, NEXT_STEP, Controls, blank_rows, report
 from probjax.mcmc.settings import Method
 from probjax.mcmc.state import Block, SamplerState
-from probjax.modeling.layout import Quantity
+from probjax.modeling.layout import Layout, Quantity
 from probjax.modeling.target import Target
 from probjax.runtime.compiling import compiled
 from probjax.runtime.devices import Place
+from probjax.transforms.coordinates import Coordinates, Quadratics
+
+if TYPE_CHECKING:
+    from probjax.transforms.standardising import Standardiser
 
 # One call of `report` takes this many numbers, in no more than this many draws.
 _NUMBERS_A_REPORT = 2**16
@@ -34,13 +40,16 @@ def fill_in_turn(tasks: Sequence[Task], rows: Rows, draws: int) -> Rows:
 class Sampler:
     """What stays the same throughout a run."""
 
-    target: Target  # Its data are on the devices of `place`.
+    target: Target  # What the chains move on. Its data are on the devices of `place`.
+    whole: Target  # What draws are reported from: the same, with any collapsed effects too.
     method: Method
     seed: int
     kept: tuple[str, ...]  # The quantities to report.
     place: Place
     engine: Engine
     work: int  # About how many numbers one evaluation of the density goes through.
+    effects: "Standardiser | None" = None
+    coordinates: Coordinates = field(default_factory=Coordinates)
     fill: Fill = fill_in_turn
 
     @property
@@ -50,7 +59,20 @@ class Sampler:
     @property
     def quantities(self) -> tuple[Quantity, ...]:
         """Those that are kept."""
-        return tuple(q for q in self.target.layout.quantities if q.name in self.kept)
+        return tuple(q for q in self.layout.quantities if q.name in self.kept)
+
+    @property
+    def layout(self) -> Layout:
+        """The model's own."""
+        return self.whole.layout
+
+    def with_quadratics(self, quadratics: Quadratics) -> Self:
+        """The same sampler, with other stand-ins for the curves in its effects' map."""
+        if self.effects is None or not quadratics:
+            return self
+        target = self.place.put(self.effects.standardised(quadratics))
+        coordinates = self.coordinates._replace(quadratics=quadratics)
+        return replace(self, target=target, whole=target, coordinates=coordinates)
 
     def run(
         self, state: SamplerState, draws: int, gain: np.ndarray | float = 0.0, boost: float = 0.0
@@ -88,21 +110,27 @@ class Sampler:
         return replace(state, evaluations=state.evaluations + len(flat)), found
 
     def report(
-        self, centring: Mapping[str, Centring], points: np.ndarray
+        self, centring: Mapping[str, Centring], points: np.ndarray, page: int = 0
     ) -> tuple[np.ndarray, dict[str, Hierarchy]]:
-        """`programs.report` of the kept quantities, at points of shape (..., size)."""
-        flat = points.reshape(-1, self.size)
+        """`programs.report` of the kept quantities, at points of shape (..., size).
+
+        Collapsed effects are drawn given each point, with random numbers that belong to the `page`.
+        """
+        flat, log_density_of_noise = self._completed(points.reshape(-1, self.size), page)
         rows = self._report_rows()
-        batches = np.resize(flat, (-(-len(flat) // rows), rows, self.size))
-        density = Density(self.target, centring)
-        program = compiled(report, density, batches[0], names=self.kept, batch=self.engine.batch)
+        batches = np.resize(flat, (-(-len(flat) // rows), rows, flat.shape[1]))
+        density = Density(self.whole, centring)
+        static = {"names": self.kept, "effects": self.coordinates.effects}
+        program = compiled(report, density, batches[0], batch=self.engine.batch, **static)
         results = [program(density, batch) for batch in batches]
 
         def join(*parts: jax.Array) -> np.ndarray:
             whole = np.concatenate([np.asarray(part) for part in parts], dtype=float)[: len(flat)]
             return whole.reshape(points.shape[:-1] + whole.shape[1:])
 
-        return jax.tree.map(join, *results)
+        values, hierarchies = jax.tree.map(join, *results)
+        values[..., -1] -= log_density_of_noise.reshape(points.shape[:-1])
+        return values, hierarchies
 
     def translate(
         self, points: np.ndarray, old: Mapping[str, Centring], new: Mapping[str, Centring]
@@ -113,9 +141,19 @@ class Sampler:
         _, hierarchies = self.report(self.place.put(old), points)
         return recentred(self.target.layout, points, hierarchies, jax.device_get(new))
 
+    def _completed(self, points: np.ndarray, page: int) -> tuple[np.ndarray, np.ndarray]:
+        """Points of the `whole` target, and the log density of the noise that was added to each."""
+        if not (count := self.layout.size - self.size):
+            return points, np.zeros(len(points))
+        is_z = np.isin(self.layout.owner_of_each, self.coordinates.effects)
+        noise = np.random.default_rng([self.seed, page, 2]).standard_normal((len(points), count))
+        whole = np.empty((len(points), len(is_z)))
+        whole[:, is_z], whole[:, ~is_z] = noise, points
+        return whole, -np.vecdot(noise, noise) / 2 - count * LOG_ROOT_2PI
+
     def _report_rows(self) -> int:
         reported = sum(quantity.size for quantity in self.quantities)
-        rows = min(_NUMBERS_A_REPORT // max(self.size, reported), _DRAWS_A_REPORT)
+        rows = min(_NUMBERS_A_REPORT // max(self.layout.size, reported), _DRAWS_A_REPORT)
         return max(rows, self.engine.batch or 1)
 
     def _run_page(

@@ -15,6 +15,7 @@ from probjax.mcmc.metric import Metric
 from probjax.mcmc.refinement import MOST_HALVINGS
 from probjax.mcmc.state import SamplerState
 from probjax.mcmc.store import Stored
+from probjax.transforms.coordinates import Coordinates, Quadratic
 
 Content = dict[str, Any]
 
@@ -23,6 +24,7 @@ class Snapshot(NamedTuple):
     state: SamplerState
     stored: Stored
     findings: Findings
+    coordinates: Coordinates
 
 
 def to_content(snapshot: Snapshot) -> Content:
@@ -37,6 +39,8 @@ def to_content(snapshot: Snapshot) -> Content:
         "state": _by_name(state) | parts,
         "stored": snapshot.stored._asdict(),
         "findings": _by_name(snapshot.findings),
+        "effects": snapshot.coordinates.effects,
+        "quadratics": {name: q._asdict() for name, q in snapshot.coordinates.quadratics.items()},
     }
 
 
@@ -50,7 +54,9 @@ def from_content(content: Content) -> Snapshot:
         "metric": Metric(**state["metric"]),
         "centring": {name: Centring(**centring) for name, centring in state["centring"].items()},
     }
+    quadratics = {name: Quadratic(**q) for name, q in content.get("quadratics", {}).items()}
     return Snapshot(
+        coordinates=Coordinates(tuple(content.get("effects", ())), quadratics),
         state=SamplerState(**state | parts),
         stored=Stored(**content["stored"]),
         findings=Findings(**content["findings"]),

@@ -23,8 +23,11 @@ def first_state(
     regions: Sequence[Region],
     chains: int,
     model: Model,
-) -> SamplerState:
-    """A start in each region, with nothing tuned. Any further chains share these, in turn."""
+) -> SamplerState | None:
+    """A start in each region, with nothing tuned. Any further chains share these, in turn.
+
+    If there is none, it raises with the cause; or returns None, if the effects' map may be that.
+    """
     unplaced = np.full((chains, sampler.size), np.nan)
     state = SamplerState(
         point=Point(unplaced, unplaced, unplaced[:, 0]),
@@ -45,10 +48,20 @@ def first_state(
     for region in regions:
         point = best_start(region, usable, rng)
         if point is None and not (points and region is regions[0]):
+            if sampler.effects is not None:
+                return None
             explain_no_start(target_of(model), region.centre, model.data)
         points.append(points[0] if point is None else point)
     state, found = sampler.probe(state, np.resize(points, unplaced.shape))
     return replace(state, point=found)
+
+
+def in_coordinates(sampler: Sampler, region: Region) -> Region:
+    """A region of the model's own coordinates, as the sampler has it. Any z starts about 0."""
+    is_effect = np.isin(sampler.layout.owner_of_each, sampler.coordinates.effects)
+    if sampler.size < len(is_effect):
+        return Region(region.centre[~is_effect], region.spread[~is_effect])
+    return Region(np.where(is_effect, 0.0, region.centre), np.where(is_effect, 1.0, region.spread))
 
 
 def released(sampler: Sampler, state: SamplerState, points: np.ndarray) -> SamplerState:

@@ -5,7 +5,7 @@ window is repeated until the chains have settled in it, so an easy posterior get
 and a badly scaled one as much as it needs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -53,18 +53,41 @@ class Adaptation:
     findings: Findings = field(default_factory=Findings)
 
 
-def warm_up(sampler: Sampler, state: SamplerState, brief: Brief) -> tuple[SamplerState, Findings]:
-    """Run each window that `begin` and `adapt` ask for."""
-    adaptation, state = begin(sampler, state, brief)
-    while adaptation.windows:
+def warm_up(
+    sampler: Sampler, state: SamplerState, brief: Brief, findings: Findings
+) -> tuple[SamplerState, Findings]:
+    """Run each window that `begin` and `adapt` ask for. The `findings` are any pilot's."""
+    return _run_while(sampler, *begin(sampler, state, brief, findings), lambda _: True)
+
+
+def settle(
+    sampler: Sampler, state: SamplerState, brief: Brief, findings: Findings
+) -> tuple[SamplerState, Findings]:
+    """The same, but only until the chains have found the posterior and its rough scales."""
+
+    def is_searching(adaptation: Adaptation) -> bool:
+        return adaptation.stage < SEARCHING and adaptation.windows[0].learnt == "metric"
+
+    return _run_while(sampler, *begin(sampler, state, brief, findings), is_searching)
+
+
+def _run_while(
+    sampler: Sampler,
+    adaptation: Adaptation,
+    state: SamplerState,
+    goes_on: Callable[[Adaptation], bool],
+) -> tuple[SamplerState, Findings]:
+    while adaptation.windows and goes_on(adaptation):
         state, block = schedule.run_window(sampler, state, adaptation.windows[0])
         adaptation, state = adapt(sampler, adaptation, state, block)
     return state, adaptation.findings
 
 
-def begin(sampler: Sampler, state: SamplerState, brief: Brief) -> tuple[Adaptation, SamplerState]:
+def begin(
+    sampler: Sampler, state: SamplerState, brief: Brief, findings: Findings
+) -> tuple[Adaptation, SamplerState]:
     """The first window, and the step and metric to draw it with."""
-    adaptation = Adaptation(brief, state.point.log_density)
+    adaptation = Adaptation(brief, state.point.log_density, findings=findings)
     if sampler.method.step is not None:
         windows = schedule.burn_in(sampler, brief.total)
         return replace(adaptation, windows=windows), state.with_step(sampler.method.step)

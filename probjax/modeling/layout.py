@@ -204,7 +204,12 @@ class Layout:
         xp = jnp if any(isinstance(block, jax.Array) for block in blocks.values()) else np
         return xp.concatenate([xp.ravel(blocks[name]) for name in self.names] or [xp.zeros(0)])
 
+    @property
+    def owner_of_each(self) -> np.ndarray:
+        """The name of the parameter at each position of the flat vector."""
+        return scalar_owners(self.blocks)
+
     def owners(self, coordinates: Iterable[int]) -> tuple[str, ...]:
         """The parameters that these positions of the flat vector belong to, each once."""
-        owner = scalar_owners(self.blocks)
+        owner = self.owner_of_each
         return tuple(dict.fromkeys(str(owner[i]) for i in coordinates))

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 from jax.extend.core import Primitive
+from scipy import special
 
 Rule = Callable[..., Any]
 
@@ -38,7 +39,7 @@ def in_numpy(name: str, params: Any, inputs: Sequence[np.ndarray]) -> Sequence[A
         if name == HOST.name:
             return params["function"].run(*inputs)
         result = _RULES[name](*inputs, **params) if name in _RULES else None
-    return None if result is None else [result]
+    return result if result is None or isinstance(result, list) else [result]
 
 
 def _broadcast(x: Any, *, shape: Any, broadcast_dimensions: Any, **_: Any) -> Any:
@@ -55,12 +56,45 @@ def _reshape(x: Any, *, new_sizes: Any, dimensions: Any, **_: Any) -> Any:
 
 
 def _gather(x: Any, indices: Any, *, dimension_numbers: Any, slice_sizes: Any, **_: Any) -> Any:
-    """Only `x[index]`, with every index in range."""
-    trailing = tuple(range(indices.ndim - 1, indices.ndim + x.ndim - 2))
-    takes_rows = tuple(dimension_numbers) == (trailing, (0,), (0,), (), ())
-    if not (takes_rows and slice_sizes[1:] == x.shape[1:]):
+    """Only with every slice in range, and no axis shared with the indices."""
+    offsets, collapsed, indexed, batched, _ = dimension_numbers
+    last_starts = np.subtract(x.shape, slice_sizes)[list(indexed)]
+    if batched or not np.all((indices >= 0) & (indices <= last_starts)):
         return None
-    return x[indices[..., 0]] if np.all((indices >= 0) & (indices < len(x))) else None
+    sliced = [axis for axis in range(x.ndim) if axis not in collapsed]
+    batch, window = indices.shape[:-1], [slice_sizes[axis] for axis in sliced]
+    starts = dict(zip(indexed, np.moveaxis(indices, -1, 0), strict=True))
+    within = dict(zip(sliced, np.indices(window, sparse=True), strict=True))
+    widen = tuple(range(-len(window), 0))
+    index = [np.expand_dims(starts.get(a, 0), widen) + within.get(a, 0) for a in range(x.ndim)]
+    return np.moveaxis(np.broadcast_to(x[tuple(index)], (*batch, *window)), widen, offsets)
+
+
+def _dynamic_slice(x: Any, *starts: Any, slice_sizes: Any, **_: Any) -> Any:
+    firsts = np.clip(starts, 0, np.subtract(x.shape, slice_sizes))
+    return x[tuple(map(slice, firsts, firsts + slice_sizes))]
+
+
+def _pad(x: Any, filler: Any, *, padding_config: Any) -> Any:
+    """Only outwards."""
+    if any(low < 0 or high < 0 or between for low, high, between in padding_config):
+        return None
+    return np.pad(x, [pad[:2] for pad in padding_config], constant_values=filler) if x.ndim else x
+
+
+def _select(which: Any, *cases: Any) -> Any:
+    return np.where(which, *cases[::-1]) if which.dtype == bool else np.choose(which, cases)
+
+
+def _cumsum(x: Any, *, axis: int, reverse: bool) -> Any:
+    return np.flip(np.flip(x, axis).cumsum(axis), axis) if reverse else x.cumsum(axis)
+
+
+def _cholesky(x: Any) -> Any:
+    try:
+        return np.linalg.cholesky(x)
+    except np.linalg.LinAlgError:
+        return None
 
 
 def _dot(a: Any, b: Any, *, dimension_numbers: Any, **_: Any) -> Any:
@@ -100,7 +134,20 @@ _RULES: dict[str, Rule] = {
     "name": _plain(np.asarray),
     "copy": _plain(np.asarray),
     "integer_pow": lambda x, *, y: x**y,
-    "select_n": _plain(lambda which, *cases: np.choose(which.astype(int), cases)),
+    "add_any": _plain(np.add),
+    "logistic": _plain(special.expit),
+    "lgamma": _plain(special.gammaln),
+    "erf": _plain(special.erf),
+    "erfc": _plain(special.erfc),
+    "rsqrt": _plain(lambda x: 1 / np.sqrt(x)),
+    "select_n": _plain(_select),
+    "cumsum": _cumsum,
+    "cholesky": _cholesky,
+    "dynamic_slice": _dynamic_slice,
+    "pad": _pad,
+    "rev": lambda x, *, dimensions: np.flip(x, tuple(dimensions)),
+    "split": lambda x, *, sizes, axis: np.split(x, np.cumsum(sizes)[:-1], axis),
+    "unstack": lambda x, *, axis: list(np.moveaxis(x, axis, 0)),
     "reduce_sum": _reduction(np.sum),
     "reduce_max": _reduction(np.max),
     "reduce_min": _reduction(np.min),

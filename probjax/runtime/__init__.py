@@ -4,7 +4,7 @@ import os
 
 import jax
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 # Other versions trace other operations, and round differently. A checkpoint needs to know.
 SOFTWARE = f"probjax {__version__}, jax {jax.__version__}"
 

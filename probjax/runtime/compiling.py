@@ -10,6 +10,8 @@ import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
+from probjax.runtime.disk_cache import disk_cache
+
 _MOST_PROGRAMS = 64
 
 # XLA's YNN library costs microseconds a call, more than it saves on the arrays of a statistical
@@ -131,7 +133,8 @@ def _compile(
     while True:
         known = {name: value for name, value in options if name not in _unknown_options}
         try:
-            return lowered.compile(compiler_options=known)
+            with disk_cache():
+                return lowered.compile(compiler_options=known)
         except jax.errors.JaxRuntimeError as error:
             if not (refused := [name for name in known if name in str(error)]):
                 raise

@@ -30,7 +30,7 @@ def assert_mixed(draws):
     for quantity, values in draws.items():
         r_hat = array_stats.rhat(values, chain_axis=0, draw_axis=1)
         assert np.all(r_hat < MOST_R_HAT), quantity
-    assert np.all(column(summarise(draws), "ess_bulk") > LEAST_ESS)
+    assert np.all(column(summarise(draws), "ess") > LEAST_ESS)
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name != "one_compartment"])

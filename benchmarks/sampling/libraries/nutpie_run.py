@@ -7,7 +7,9 @@ from benchmarks.sampling.libraries import Result, Sampler, pymc_models
 from benchmarks.sampling.posteriors import CHAINS, DRAWS, QUANTITIES, Data, prepare
 
 
-def build(posterior: str, raw: Data, adaptation: str) -> Sampler:
+def build(
+    posterior: str, raw: Data, adaptation: str, draws: int = DRAWS, accept: float = 0.8
+) -> Sampler:
     with pm.Model() as model:
         getattr(pymc_models, posterior)(**prepare(posterior, raw))
     compiled = nutpie.compile_pymc_model(model)
@@ -15,7 +17,8 @@ def build(posterior: str, raw: Data, adaptation: str) -> Sampler:
     def sample(seed: int) -> Result:
         trace = nutpie.sample(
             compiled,
-            draws=DRAWS,
+            draws=draws,
+            target_accept=accept,
             chains=CHAINS,
             seed=seed,
             adaptation=adaptation,

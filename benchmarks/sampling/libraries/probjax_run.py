@@ -8,9 +8,14 @@ import numpy as np
 import probjax as pj
 from benchmarks.sampling.libraries import Result, Sampler
 from benchmarks.sampling.posteriors import QUANTITIES, Data
-from models.posteriordb import bind
+from models import posteriordb, structured
+from models.structured_data import STRUCTURED
 from probjax.modeling.analysis import target_of
 from probjax.runtime.compiling import compiled
+
+
+def bind(posterior: str, raw: Data) -> pj.Model:
+    return (structured if posterior in STRUCTURED else posteriordb).bind(posterior, raw)
 
 
 def build(posterior: str, raw: Data) -> Sampler:

@@ -1,10 +1,15 @@
-"""The ten posteriors in PyMC. Call each inside a `pm.Model()` block."""
+"""The posteriors in PyMC, as in NumPyro. Call each inside a `pm.Model()` block."""
+
+from collections.abc import Callable
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from numpy import ndarray
+
+from benchmarks.sampling.posteriors import seasonal_basis
+from models.structured_data import JITTER, SEASONS, SUM_SCALE
 
 
 def eight_schools(y: ndarray, sigma: ndarray) -> None:
@@ -75,3 +80,78 @@ def radon(J: int, county: ndarray, x: ndarray, y: ndarray) -> None:
 def diamonds(X: ndarray, y: ndarray) -> None:
     b, intercept = pm.Normal("b", shape=X.shape[1]), pm.StudentT("Intercept", 3, mu=8, sigma=10)
     pm.Normal("y", intercept + pt.dot(X, b), pm.HalfStudentT("sigma", 3, sigma=10), observed=y)
+
+
+def _crossed(
+    sd: Callable, names: list[str], codes: ndarray, levels: list[int]
+) -> pt.TensorVariable:
+    return sum(
+        pm.Deterministic(name, sd(f"sd_{name}") * pm.Normal(f"z_{name}", shape=count))[index]
+        for name, index, count in zip(names, codes, levels, strict=True)
+    )
+
+
+def election88(X: ndarray, y: ndarray, **factors: list) -> None:
+    effects = _crossed(lambda name: pm.Uniform(name, 0, 100), **factors)
+    beta = pm.Normal("beta", 0, 100, shape=X.shape[1])
+    pm.Bernoulli("y", logit_p=pt.dot(X, beta) + effects, observed=y)
+
+
+radon_all = radon
+
+
+def grouseticks(X: ndarray, y: ndarray, **factors: list) -> None:
+    effects = _crossed(lambda name: pm.HalfNormal(name, 2), **factors)
+    beta = pm.Normal("beta", 0, 5, shape=X.shape[1])
+    pm.Poisson("y", pt.exp(pt.dot(X, beta) + effects), observed=y)
+
+
+def sat(item: ndarray, person: ndarray, y: ndarray) -> None:
+    theta = pm.Normal("theta", shape=int(person.max()) + 1)
+    mu, tau = pm.Normal("mu", 0, [1, 5]), pm.Exponential("tau", 0.1, shape=2)
+    # LKJ(4) in two dimensions.
+    r = pm.Deterministic("correlation", 2 * pm.Beta("half", 4, 4) - 1)
+    root = tau[:, None] * pt.stack([pt.stack([1.0, 0.0]), pt.stack([r, pt.sqrt(1 - r**2)])])
+    xi = pm.MvNormal("xi", mu, chol=root, shape=(int(item.max()) + 1, 2))
+    a, b = pt.exp(xi[:, 0]), xi[:, 1]
+    pm.Bernoulli("y", logit_p=a[item] * (theta[person] - b[item]), observed=y)
+
+
+def discoveries(x: ndarray, y: ndarray) -> None:
+    mean, amplitude = pm.Normal("mean", 0, 2), pm.HalfNormal("amplitude", 1)
+    r = np.sqrt(5) * abs(x[:, None] - x) / pm.LogNormal("length", np.log(15), 0.7)
+    root = pt.linalg.cholesky((1 + r + r**2 / 3) * pt.exp(-r) + JITTER * np.eye(len(x)))
+    f = pm.Deterministic("f", mean + amplitude * (root @ pm.Normal("z", shape=len(x))))
+    pm.Poisson("y", pt.exp(f), observed=y)
+
+
+def volatility(y: ndarray) -> None:
+    mu, phi = pm.Normal("mu", 0, 5), pm.Uniform("phi", -1, 1)
+    shocks = pm.HalfCauchy("sigma", 2) * pm.Normal("z", shape=len(y))
+    path = pytensor.scan(
+        lambda shock, last, phi: phi * last + shock,
+        sequences=pt.set_subtensor(shocks[0], shocks[0] / pt.sqrt(1 - phi**2)),
+        outputs_info=pt.constant(0.0, dtype="float64"),
+        non_sequences=phi,
+        return_updates=False,
+    )
+    pm.Normal("y", 0, pt.exp(pm.Deterministic("h", mu + path) / 2), observed=y)
+
+
+def uk_drivers(X: ndarray, y: ndarray) -> None:
+    s, beta = pm.HalfStudentT("s", 4, sigma=1, shape=3), pm.Normal("beta", 0, 10, shape=2)
+    steps = [pm.Flat("start", shape=1), s[1] * pm.Normal("steps", shape=len(y) - 1)]
+    level = pm.Deterministic("level", pt.cumsum(pt.concatenate(steps)))
+    first = pm.Flat("first", shape=SEASONS - 1)
+    sums = pt.concatenate([first, s[0] * pm.Normal("sums", shape=len(y) - SEASONS + 1)])
+    seasonal = pm.Deterministic("seasonal", pt.dot(seasonal_basis(len(y)), sums))
+    pm.Normal("y", level + seasonal + pt.dot(X, beta), s[2], observed=y)
+
+
+def nyc(first: ndarray, second: ndarray, scaling: float, log_exposure: ndarray, y: ndarray) -> None:
+    beta0, sigma = pm.Normal("beta0", 0, 1), pm.HalfNormal("sigma", 1)
+    rho, phi = pm.Beta("rho", 0.5, 0.5), pm.Flat("phi", shape=len(y))
+    pm.Potential("neighbours", -0.5 * (phi[first] - phi[second]) ** 2)
+    pm.Potential("sum", pm.logp(pm.Normal.dist(0, SUM_SCALE * len(y)), phi.sum()))
+    effect = pt.sqrt(1 - rho) * pm.Normal("theta", shape=len(y)) + pt.sqrt(rho / scaling) * phi
+    pm.Poisson("y", pt.exp(log_exposure + beta0 + sigma * effect), observed=y)

@@ -12,7 +12,7 @@ from benchmarks.sampling.posteriors import CHAINS, DRAWS, QUANTITIES, Data, prep
 PROGRAMS = Path(__file__).parents[1] / "stan"
 
 
-def build(posterior: str, raw: Data, draws: int = DRAWS, adapt_delta: float = 0.8) -> Sampler:
+def build(posterior: str, raw: Data, draws: int = DRAWS, accept: float = 0.8) -> Sampler:
     # A fresh folder, so that the model is compiled every time.
     program = shutil.copy(PROGRAMS / f"{posterior}.stan", tempfile.mkdtemp())
     # CmdStan's own default, which conda-forge's build turns off at twice the compile time.
@@ -21,13 +21,14 @@ def build(posterior: str, raw: Data, draws: int = DRAWS, adapt_delta: float = 0.
     # The programs call the largest array's rows and columns N and K.
     shape = max((getattr(value, "shape", ()) for value in data.values()), key=len)
     data |= dict(zip("NK", shape, strict=False))
+    data["rows"] = len(data.get("y", ()))
 
     def sample(seed: int) -> Result:
         fit = model.sample(
             data,
             chains=CHAINS,
             iter_sampling=draws,
-            adapt_delta=adapt_delta,
+            adapt_delta=accept,
             seed=seed,
             show_progress=False,
         )

@@ -1,0 +1,72 @@
+"""Before warm-up proper: fit the effects' map to where the chains find the posterior."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from probjax.mcmc.centring import as_written_like
+from probjax.mcmc.findings import Findings
+from probjax.mcmc.sampler import Sampler
+from probjax.mcmc.state import SamplerState
+from probjax.mcmc.warmup import Brief, settle
+from probjax.transforms.coordinates import Quadratics, Singular
+
+_MOST_ROUNDS = 4
+_SHARE_OF_WARMUP = 1 / 3  # Of a given total. No round begins after this.
+_SETTLED = 0.5  # The root mean square move of the effects, in their conditional sds.
+_LARGEST_Z = 2.5  # A z that made up for a poor map means nothing under a better one.
+_CHAINS_CHECKED = 4
+
+
+def pilot(
+    sampler: Sampler, state: SamplerState, brief: Brief
+) -> tuple[Sampler, SamplerState, Findings]:
+    """Let the chains settle and fit the quadratics there, in turn, until these hardly change."""
+    findings, effects = Findings(), sampler.effects
+    if effects is None or not effects.form.curves:
+        return sampler, state, findings
+    is_z = np.isin(sampler.target.layout.owner_of_each, effects.names)
+    for _ in range(_MOST_ROUNDS):
+        if findings.improper or findings.warmup > _SHARE_OF_WARMUP * (brief.total or np.inf):
+            break
+        state, findings = settle(sampler, state, brief, findings)
+        middle = np.argsort(state.point.log_density)[state.chains // 2]
+        try:
+            quadratics = effects.given(written_point(sampler, state, middle)).fit()
+        except Singular:
+            break
+        fitted = sampler.with_quadratics(quadratics)
+        position = state.point.position
+        position = np.where(is_z, np.clip(position, -_LARGEST_Z, _LARGEST_Z), position)
+        state, point = fitted.probe(state, position)
+        if not np.isfinite(point.log_density).all():
+            break
+        moved = _squared_move(sampler.coordinates.quadratics, quadratics)
+        sampler, state = fitted, replace(state, point=point)
+        if moved < _SETTLED**2 * is_z.sum():
+            break
+    return sampler, state, findings
+
+
+def keeps_its_digits(sampler: Sampler, state: SamplerState) -> bool:
+    """Whether the effects' precision is well enough conditioned where the chains now are."""
+    if sampler.effects is None:
+        return True
+    try:
+        for chain in range(min(state.chains, _CHAINS_CHECKED)):
+            given = sampler.effects.given(written_point(sampler, state, chain))
+            given.normal(sampler.coordinates.quadratics)
+    except Singular:
+        return False
+    return True
+
+
+def written_point(sampler: Sampler, state: SamplerState, chain: int) -> dict[str, np.ndarray]:
+    """A chain's blocks, with any centring undone."""
+    position = state.point.position[chain]
+    written = sampler.translate(position, state.centring, as_written_like(state.centring))
+    return sampler.target.layout.split(written)
+
+
+def _squared_move(old: Quadratics, new: Quadratics) -> float:
+    return sum(q.curvature @ (q.centre - old[name].centre) ** 2 for name, q in new.items())

@@ -1,0 +1,1 @@
+"""Rewrites of a `Target` that leave the posterior as it is, and make it quicker to sample."""

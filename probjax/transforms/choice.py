@@ -1,0 +1,120 @@
+"""Choose the rewrites for a target, by counted work. The clock has no say, so a seed fixes the draws."""
+
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import numpy as np
+
+from probjax.modeling.starts import Region
+from probjax.modeling.target import Target
+from probjax.transforms.coordinates import Coordinates, Quadratics, Singular
+from probjax.transforms.effects import gaussian_effects, hierarchical
+from probjax.transforms.rows import large_terms
+
+# The rewrites themselves load SciPy's sparse matrices, which a small plain model never needs.
+if TYPE_CHECKING:
+    from probjax.transforms.standardising import Standardiser
+
+_LEAST_HIERARCHY = 3  # Scalars. Fewer are coefficients that happen to be multiplied.
+_MOST_FOR_A_METRIC = 64  # Up to here, a dense metric does as much for effects with a fixed prior.
+# The map typically saves this factor in gradients, so it may make each one that much dearer.
+_TYPICAL_SAVING = 20
+_WORK_A_COORDINATE = 20  # Of a sampler's step, besides the gradient.
+_LEAST_WORK = 5000  # Likewise, however few coordinates there are.
+_MOST_ATTEMPTS = 4
+_OFF_CENTRE = 0.3  # The map is first fitted this far from the start, which may be a special point.
+
+
+class Chosen(NamedTuple):
+    """What to sample.
+
+    Attributes:
+        target: What chains move on.
+        whole: What gives the model's values: the same, with a z for any collapsed effects too.
+        work: About how many numbers one gradient goes through.
+    """
+
+    target: Target
+    whole: Target
+    work: int
+    effects: "Standardiser | None"
+    coordinates: Coordinates
+
+
+def with_fewer_rows(target: Target) -> tuple[Target, dict[str, dict[str, int]]]:
+    """The same density from fewer rows; and how many are left of each term that either way shortened."""
+    shortened: dict[str, dict[str, int]] = {"reduced": {}, "merged": {}}
+    if not (_has_all_digits() and large_terms(target)):
+        return target, shortened
+    from probjax.transforms.merging import merge_rows
+    from probjax.transforms.reducing import reduce_rows
+
+    for how, shorten in (("reduced", reduce_rows), ("merged", merge_rows)):
+        before, target = target.program.outputs.observations, shorten(target)
+        after = target.program.outputs
+        for name in sorted(before.keys() - after.observations.keys()):
+            shortened[how][name] = target.program.flow.size(after.log_likelihoods[name])
+    return target, shortened
+
+
+def choose(written: Target, target: Target, start: Region, among: Collection[str]) -> Chosen:
+    """Standardise as many Gaussian effects as repay it, or collapse them if that is exact.
+
+    Args:
+        written: The model's own target.
+        target: The same density, perhaps from fewer rows.
+        start: Where a chain starts.
+        among: The parameters that may be taken for effects.
+    """
+    found = _find_effects(written, target, start, among) if _has_all_digits() else None
+    if found is None:
+        return Chosen(target, target, target.program.work, None, Coordinates())
+    effects, quadratics = found
+    whole = effects.standardised(quadratics)
+    return Chosen(
+        target=effects.collapsed() if effects.collapses else whole,
+        whole=whole,
+        work=target.program.work + int(effects.work),
+        effects=effects,
+        coordinates=Coordinates(effects.names, quadratics),
+    )
+
+
+def _find_effects(
+    written: Target, target: Target, start: Region, among: Collection[str]
+) -> "tuple[Standardiser, Quadratics] | None":
+    layout = target.layout
+    offsets = _OFF_CENTRE * np.sin(1.0 + np.arange(layout.size))
+    point = layout.split(start.centre + start.spread * offsets)
+    sizes = {block.name: block.size for block in layout.blocks}
+    for _ in range(_MOST_ATTEMPTS):
+        names = gaussian_effects(written, among)
+        scaled = hierarchical(written, names) if names else frozenset()
+        is_hierarchy = _count(sizes, scaled) >= _LEAST_HIERARCHY
+        if not is_hierarchy and _count(sizes, names) <= _MOST_FOR_A_METRIC:
+            return None
+        from probjax.transforms import quadratic, standardising
+
+        plain = target.program.work + _WORK_A_COORDINATE * layout.size + _LEAST_WORK
+        try:
+            found = standardising.standardiser(target, names, _TYPICAL_SAVING * plain)
+            if not (is_hierarchy or found.is_coupled):
+                return None
+            return found, standardising.first_quadratics(found, point)
+        except quadratic.Unfit as unfit:
+            among = set(names) - unfit.names
+        except Singular:  # Coefficients that are collinear, or that separate the responses.
+            if scaled == set(names):
+                return None
+            among = scaled
+    return None
+
+
+def _count(sizes: Mapping[str, int], names: Collection[str]) -> int:
+    return sum(sizes[name] for name in names)
+
+
+def _has_all_digits() -> bool:
+    """A factor in single precision would be too rough to integrate with."""
+    return jax.dtypes.canonicalize_dtype(float) == np.float64

@@ -1,0 +1,54 @@
+"""Write an effect with a normal prior as its mean plus its scale times a standard normal.
+
+The standardised coordinates come out the same either way. But a centred effect's precision would
+need the inverse of a covariance matrix, or would lose its digits as a group's scale goes to zero.
+"""
+
+import functools
+from collections.abc import Collection
+
+import jax.numpy as jnp
+from jax import Array
+
+from probjax.distributions.location_scale import Normal
+from probjax.modeling.target import Evaluation, Target
+from probjax.program.running import Run
+from probjax.transforms.effects import degrees_in, multivariate
+from probjax.transforms.rewriting import Blocks, Rerun, block_slots, rewrite
+
+
+def non_centre(target: Target, effects: Collection[str]) -> Target:
+    """Non-centre the effects with a joint prior, and the arrays whose mean is another effect."""
+    priors, degrees = target.program.outputs.priors, degrees_in(target, effects)
+    joint = multivariate(target, effects)
+
+    def has_effect_as_mean(name: str) -> bool:
+        declared = priors[name].location_scale
+        return declared is not None and bool(degrees[declared.loc].sources)
+
+    # A scalar may be one link of a chain, which non-centring would make dense.
+    arrays = [b.name for b in target.layout.blocks if b.name in effects and b.size > 1]
+    if not (names := [n for n in effects if n in joint or (n in arrays and has_effect_as_mean(n))]):
+        return target
+
+    def evaluate(rerun: Rerun, _: tuple[()], blocks: Blocks) -> Evaluation:
+        log_scales: dict[str, Array] = {}
+
+        def value(name: str, run: Run) -> Array:
+            prior, z = run.read(priors[name].distribution), blocks[name]
+            if name in joint:
+                factor = prior._scale_factor()
+                scale = jnp.diagonal(factor, axis1=-2, axis2=-1)
+                log_scales[name] = jnp.where(jnp.all(prior._valid()), jnp.log(scale), jnp.nan)
+                return prior.loc + jnp.einsum("...ij,...j->...i", factor, z)
+            log_scales[name] = jnp.log(prior.scale)
+            return prior.loc + prior.scale * z
+
+        slots = block_slots(target)
+        run = rerun.at(blocks, {slots[name]: functools.partial(value, name) for name in names})
+        run.read([slots[name] for name in names])
+        jacobians = {name: jnp.broadcast_to(log_scales[name], blocks[name].shape) for name in names}
+        densities = {name: Normal().log_prob(blocks[name]) - jacobians[name] for name in names}
+        return rerun.evaluation(run, log_priors=densities, log_jacobians=jacobians)
+
+    return rewrite(target, evaluate, ())

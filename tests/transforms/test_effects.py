@@ -1,0 +1,101 @@
+"""Standardised and collapsed targets against the model's own density, by dense calculus."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from models import latent, posteriordb, posteriordb_data, structured, structured_data
+from probjax.modeling.analysis import target_of
+from probjax.modeling.starts import starting_region
+from probjax.transforms.choice import choose, with_fewer_rows
+
+# The effects of each model, and whether they collapse.
+EXPECTED = {
+    "centred": ("mu a b", True),
+    "log_scales": ("mu z", True),
+    "correlated_and_crossed": ("beta lines w", True),
+    "nested_counts": ("mu top low", False),
+    "slopes_by_factor": ("z beta", False),
+    "censored": ("mu a", False),
+    "summed_walk": ("z first", True),
+    "walk_from_zero": ("drift steps mu", False),
+    "twice_summed": ("z slope mu", True),
+    "several_walks": ("z mu", True),
+    "scanned_autoregression": ("mu z", False),
+    "penalised": ("f", False),
+    "gp_by_factor": ("z mu", False),
+    "gp_by_family": ("mu f", True),
+    "totals": ("a", True),
+    "eight_schools": ("mu z", True),
+    "gp_poisson": ("z", False),
+    "irt_2pl": ("mu_b theta b", False),
+    "radon": ("mu_alpha mu_beta z_alpha z_beta", True),
+    "election88": ("beta age edu age_edu state region_full", False),
+    "radon_all": ("mu_alpha mu_beta alpha beta", True),
+    "grouseticks": ("beta BROOD INDEX LOCATION", False),
+    "sat": ("theta", False),
+    "discoveries": ("mean f", False),
+    "volatility": ("mu h", False),
+    "uk_drivers": ("beta level seasonal", True),
+    "nyc": ("beta0 theta", False),
+}
+
+
+def check(name, model):
+    written = target_of(model)
+    shorter, _ = with_fewer_rows(written)
+    start, layout = starting_region(written), written.layout
+    chosen = choose(written, shorter, start, layout.names)
+    names, collapses = EXPECTED.get(name, ("", False))
+    assert set(chosen.coordinates.effects) == set(names.split())
+    assert (chosen.target is not chosen.whole) == collapses
+    if chosen.whole is written:
+        return
+    is_z = np.isin(layout.owner_of_each, chosen.coordinates.effects)
+    y = np.where(is_z, 0, start.centre) + np.random.default_rng(0).uniform(-0.5, 0.5, layout.size)
+
+    def as_written(y):
+        values = chosen.whole.evaluate(y, lambda run: run.values)
+        return layout.join(layout.split(y) | {name: values[name] for name in names.split()})
+
+    def effects(z, y):
+        return as_written(y.at[is_z].set(z))[is_z]
+
+    def expected(y):
+
+        jacobian = jax.jacfwd(effects)(y[is_z], y) if names else jnp.eye(1)
+        return written.log_density(as_written(y)), jacobian
+
+    def log_jacobian(y):
+        return np.linalg.slogdet(compiled(y)[0][1])[1]
+
+    compiled = jax.jit(jax.value_and_grad(expected, has_aux=True))
+    (value, _), slope = compiled(y)
+    found, gradient = jax.jit(jax.value_and_grad(chosen.whole.log_density))(y)
+    np.testing.assert_allclose(found, value + log_jacobian(y), rtol=1e-9)
+    np.testing.assert_allclose(gradient[is_z], slope[is_z], rtol=1e-6, atol=1e-6)
+    step = 1e-4 * np.random.default_rng(1).normal(size=layout.size)
+    change = (log_jacobian(y + step) - log_jacobian(y - step)) / 2
+    np.testing.assert_allclose(gradient @ step, slope @ step + change, rtol=1e-5, atol=1e-7)
+    if collapses:  # Then z is exactly a standard normal, and independent of the rest.
+        z = y[is_z]
+        marginal, own = jax.jit(jax.value_and_grad(chosen.target.log_density))(y[~is_z])
+        np.testing.assert_allclose(gradient[is_z], -z, atol=1e-6)
+        np.testing.assert_allclose(marginal, found + (z @ z + len(z) * np.log(2 * np.pi)) / 2, 1e-9)
+        np.testing.assert_allclose(own, gradient[~is_z], rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", latent.MODELS)
+def test_each_way_of_writing_effects(name):
+    check(name, latent.MODELS[name])
+
+
+@pytest.mark.parametrize("name", posteriordb_data.NAMES)
+def test_the_posteriors_of_posteriordb(name, reference_data):
+    check(name, posteriordb.bind(name, posteriordb_data.load_data(name)))
+
+
+@pytest.mark.parametrize("name", structured_data.STRUCTURED)
+def test_the_structured_eight(name, reference_data):
+    check(name, structured.bind(name, structured_data.load_data(name)))
