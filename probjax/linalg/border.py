@@ -1,31 +1,41 @@
-"""Cholesky's method on a dense square. For a few rows, a call of LAPACK costs more than the work."""
+"""Cholesky's method on a dense square.
+
+A small one is factorised by a loop. LAPACK would be no quicker, and a call of it stops XLA from
+compiling a sampler's whole loop as one function.
+"""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-_MOST_UNROLLED = 3
+MOST_WITHOUT_LAPACK = 24
 
 
 def eliminate(square: Array, vector: Array) -> tuple[Array, Array]:
     """Lᵀ, for a symmetric `square` that is L Lᵀ; and L⁻¹ times the vector."""
-    if len(square) > _MOST_UNROLLED:
+    size = len(square)
+    if size > MOST_WITHOUT_LAPACK:
         lower = lax.linalg.cholesky(square, symmetrize_input=False)
         return lower.T, solve_triangular(lower, vector, lower=True)
-    rest, rows = jnp.column_stack([square, vector]), []
-    for pivot in range(len(square)):
-        rows.append(rest[pivot] * lax.rsqrt(rest[pivot, pivot]))
-        rest -= rows[-1][:-1, None] * rows[-1]
-    upper = jnp.stack(rows)
-    return upper[:, :-1], upper[:, -1]
+
+    def step(rest: Array, unit: Array) -> tuple[Array, Array]:
+        row = jnp.sum(unit[:, None] * rest, axis=0)
+        row *= lax.rsqrt(jnp.sum(unit * row[:-1]))
+        return rest - row[:-1, None] * row, row
+
+    _, rows = lax.scan(step, jnp.column_stack([square, vector]), np.eye(size))
+    return rows[:, :-1], rows[:, -1]
 
 
 def substitute(upper: Array, vector: Array) -> Array:
-    """L⁻ᵀ times a vector. Only the upper triangle of Lᵀ is read."""
-    if len(upper) > _MOST_UNROLLED:
+    """L⁻ᵀ times a vector. Below its diagonal, Lᵀ may hold rounding errors."""
+    size = len(upper)
+    if size > MOST_WITHOUT_LAPACK:
         return solve_triangular(upper.T, vector, trans=1, lower=True)
-    solved = []
-    for pivot in reversed(range(len(upper))):
-        solved.append(vector[pivot] / upper[pivot, pivot])
-        vector -= solved[-1] * upper[:, pivot]
-    return jnp.stack(solved[::-1])
+
+    def step(solved: Array, equation: tuple[Array, ...]) -> tuple[Array, None]:
+        unit, row, value = equation
+        return solved + unit * (value - jnp.sum(row * solved)) / jnp.sum(unit * row), None
+
+    return lax.scan(step, jnp.zeros(size), (np.eye(size), upper, vector), reverse=True)[0]

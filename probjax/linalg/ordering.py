@@ -12,19 +12,23 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
+from probjax.linalg.border import MOST_WITHOUT_LAPACK
+
 _MOST_STAGES = 6  # Each is compiled on its own.
 _MOST_LINKS = 8  # Of a leaf.
 _LEAST_STAGE = 0.1  # The share of the remaining rows that a stage must remove.
 _BORDER_GROWTH = 1.3  # Each border that is tried is at least this many times the last.
 
 # The work of a factorisation and its gradient, in the units of `Program.work`. Measured on a CPU.
-_WORK_A_PART = 3000  # A stage, a band or a border, however small.
+_WORK_A_PART = 500  # A stage, a band or a border, however small.
 WORK_A_SCATTERED_ENTRY = 5.0
 _WORK_A_BAND_ROW = 30.0
 _WORK_A_BAND_ENTRY = 1.0
 _WORK_A_BORDER_ENTRY = 4.0
 WORK_A_PRODUCT = 0.2  # One multiplication in a matrix product.
 _WORK_A_CUBE = 0.5  # Of the border's size.
+_WORK_A_LOOPED_CUBE = 2.0
+_WORK_OF_LAPACK = 25_000
 
 
 class Ordering(NamedTuple):
@@ -96,7 +100,9 @@ def _with_border(links: sparse.csr_array, in_border: np.ndarray) -> Ordering:
 
 def _border_work(size: int, border: int) -> float:
     a_row = _WORK_A_BORDER_ENTRY * border + WORK_A_PRODUCT * float(border) ** 2
-    corner = _WORK_A_PART + _WORK_A_CUBE * float(border) ** 3
+    corner = _WORK_A_CUBE * float(border) ** 3 + _WORK_OF_LAPACK
+    if border <= MOST_WITHOUT_LAPACK:
+        corner = _WORK_A_PART + _WORK_A_LOOPED_CUBE * border**3
     return (size - border) * a_row + corner if border else 0.0
 
 

@@ -21,9 +21,9 @@ class Stage(NamedTuple):
 class Pattern(Pytree):
     """The layout of a symmetric matrix's lower triangle, with its rows in a good order.
 
-    The entries are, end to end: for each stage, its diagonal and then its links; for each row of
-    the band, those from the diagonal outwards; the border's entries in each earlier row; and the
-    border's own square.
+    The entries are, end to end: for each stage, its diagonal and then its links; the band's
+    diagonals, from the main one outwards; each row of the border, as far as the border's own
+    square; and that square.
 
     Args:
         links: The matrix's graph, from `ordering.links_of`.
@@ -72,8 +72,8 @@ class Pattern(Pytree):
     def _places(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
         first, second = np.minimum(one, other), np.maximum(one, other)
         *stages, band, sides, square = np.cumsum([0, *self.lengths[:-1]])
-        in_band = band + (first - self.inner + self.band) * (self.bandwidth + 1) + second - first
-        in_sides = sides + first * self.border + second - self.inner
+        in_band = band + (second - first) * self.band + first - (self.inner - self.band)
+        in_sides = sides + (second - self.inner) * self.inner + first
         in_square = square + (second - self.inner) * self.border + first - self.inner
         places = np.select(
             [first >= self.inner, second >= self.inner], [in_square, in_sides], in_band

@@ -14,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from probjax.distributions.supports import Interval
+from probjax.mcmc.skew import Skew, choose_skew, no_skew
 from probjax.modeling.layout import Layout
 from probjax.modeling.target import Target
 
@@ -21,6 +23,7 @@ _WEIGHTS = np.linspace(0, 1, 11)
 # The variance that picks a weight is blind to the narrow neck of a funnel, so a parameter whose
 # elements are all close to non-centred is made exactly so.
 _NEARLY_NON_CENTRED = 0.12
+_MOST_SKEWED = 1000  # Elements of one parameter.
 
 
 class Centring(NamedTuple):
@@ -29,20 +32,26 @@ class Centring(NamedTuple):
 
 
 class Hierarchy(NamedTuple):
-    """An unconstrained block, and each element's prior location and scale."""
+    """An unconstrained block, and each element's prior location and scale if it is centred."""
 
     value: Any
     loc: Any
     log_scale: Any
 
-    def centred_by(self, centring: Centring) -> np.ndarray:
+    def centred_by(self, centring: Centring | Skew) -> np.ndarray:
+        if isinstance(centring, Skew):
+            return centring.as_sampled(self.value)
         shrink = np.exp((1 - centring.weight) * (centring.log_typical_scale - self.log_scale))
         return centring.weight * self.loc + (self.value - self.loc) * shrink
 
 
+# How each parameter's coordinates differ from those as written.
+Changes = Mapping[str, Centring | Skew]
+
+
 class Density(NamedTuple):
     target: Target
-    centring: Mapping[str, Centring]
+    centring: Changes
 
     def log_density(self, y: Array) -> Array:
         blocks, log_jacobian, _ = self.as_written(y)
@@ -51,52 +60,72 @@ class Density(NamedTuple):
     def as_written(self, y: Array) -> tuple[dict[str, Array], Array, dict[str, Hierarchy]]:
         """The target's own blocks at `y`, the log Jacobian of that map, and its ingredients."""
         blocks, log_jacobian, hierarchies = self.target.layout.split(y), jnp.zeros(()), {}
+        # A prior reads only earlier blocks, which by then are as written.
+        read = self.target.reader(blocks)
         for name in filter(self.centring.__contains__, self.target.layout.names):
-            # A prior depends only on earlier blocks, which by now are as written.
-            prior = self.target.evaluate(blocks, lambda run: run.priors[name].distribution)  # noqa: B023
-            weight, typical = self.centring[name]
-            loc, scale, _ = prior._location_scale()
-            joint = scale is None
-            if joint:
-                scale = jnp.diagonal(prior._scale_factor(), axis1=-2, axis2=-1)
-            log_scale = jnp.broadcast_to(jnp.log(scale), weight.shape)
-            log_stretch = (1 - weight) * (log_scale - typical)
-            stretch = jnp.exp(log_stretch)
-            if joint:
-                lean = jnp.tril(prior._scale_factor(), -1) / scale[..., None, :]
-                system = jnp.eye(scale.shape[-1]) + (weight * stretch)[..., None] * lean
-                known = (stretch * (blocks[name] - weight * loc))[..., None]
-                own = jax.lax.linalg.triangular_solve(system, known, left_side=True, lower=True)
-                loc = loc + (lean @ own)[..., 0]
-            blocks[name] = loc + (blocks[name] - weight * loc) * stretch
-            hierarchies[name] = Hierarchy(blocks[name], loc + jnp.zeros_like(weight), log_scale)
-            log_jacobian += jnp.sum(log_stretch)
+            change = self.centring[name]
+            if isinstance(change, Skew):
+                blocks[name], log_stretch = change.as_written(blocks[name])
+                hierarchies[name] = Hierarchy(blocks[name], None, None)
+            else:
+                prior = read(self.target.program.outputs.priors[name].distribution)
+                hierarchies[name], log_stretch = _uncentred(blocks[name], prior, change)
+                blocks[name] = hierarchies[name].value
+            log_jacobian += log_stretch
         return blocks, log_jacobian, hierarchies
 
 
-def as_written(target: Target, automatic: bool) -> dict[str, Centring]:
-    """The centring to start from: every prior that could be re-centred has weight 1."""
+def _uncentred(y: Array, prior: Any, centring: Centring) -> tuple[Hierarchy, Array]:
+    weight, typical = centring
+    loc, scale, _ = prior._location_scale()
+    joint = scale is None
+    if joint:
+        scale = jnp.diagonal(prior._scale_factor(), axis1=-2, axis2=-1)
+    log_scale = jnp.broadcast_to(jnp.log(scale), weight.shape)
+    log_stretch = (1 - weight) * (log_scale - typical)
+    stretch = jnp.exp(log_stretch)
+    if joint:
+        lean = jnp.tril(prior._scale_factor(), -1) / scale[..., None, :]
+        system = jnp.eye(scale.shape[-1]) + (weight * stretch)[..., None] * lean
+        known = (stretch * (y - weight * loc))[..., None]
+        own = jax.lax.linalg.triangular_solve(system, known, left_side=True, lower=True)
+        loc = loc + (lean @ own)[..., 0]
+    x = loc + (y - weight * loc) * stretch
+    return Hierarchy(x, loc + jnp.zeros_like(weight), log_scale), jnp.sum(log_stretch)
 
-    def is_hierarchical(name: str) -> bool:
-        prior = target.program.outputs.priors[name]
+
+def as_written(target: Target, automatic: bool, skews: bool = False) -> dict[str, Centring | Skew]:
+    """The centring to start from: every prior that could be re-centred has weight 1.
+
+    With `skews`, the other small bounded parameters may have their skew taken out.
+    """
+    changes: dict[str, Centring | Skew] = {}
+    for block in target.layout.blocks if automatic else ():
+        prior = target.program.outputs.priors[block.name]
         arguments = jax.tree.leaves(prior.distribution)
-        return prior.location_scale is not None and not target.program.varying.isdisjoint(arguments)
+        if prior.location_scale is not None and not target.program.varying.isdisjoint(arguments):
+            changes[block.name] = _centred(block.shape)
+        elif skews and isinstance(prior.support, Interval) and block.size <= _MOST_SKEWED:
+            changes[block.name] = no_skew(block.shape)
+    return changes
 
+
+def as_written_like(centring: Changes) -> dict[str, Centring | Skew]:
+    """The centring that this one started from."""
     return {
-        block.name: Centring(np.ones(block.shape), np.zeros(block.shape))
-        for block in target.layout.blocks
-        if automatic and is_hierarchical(block.name)
+        name: (no_skew if isinstance(change, Skew) else _centred)(change[0].shape)
+        for name, change in centring.items()
     }
 
 
-def as_written_like(centring: Mapping[str, Centring]) -> dict[str, Centring]:
-    """The centring that this one started from."""
-    shapes = {name: weights.weight.shape for name, weights in centring.items()}
-    return {name: Centring(np.ones(shape), np.zeros(shape)) for name, shape in shapes.items()}
+def _centred(shape: tuple[int, ...]) -> Centring:
+    return Centring(np.ones(shape), np.zeros(shape))
 
 
-def choose_centring(draws: Hierarchy) -> Centring:
+def choose_centring(draws: Hierarchy) -> Centring | Skew:
     """For each element, the weight under which draws of shape (chain, draw, ...) vary least."""
+    if draws.loc is None:
+        return choose_skew(draws.value)
     typical = draws.log_scale.mean(axis=(0, 1))
     with np.errstate(all="ignore"):
         spreads = [draws.centred_by(Centring(w, typical)).var(axis=(0, 1)) for w in _WEIGHTS]
@@ -108,7 +137,7 @@ def recentred(
     layout: Layout,
     position: np.ndarray,
     hierarchies: Mapping[str, Hierarchy],
-    centring: Mapping[str, Centring],
+    centring: Changes,
 ) -> np.ndarray:
     """Points of shape (..., size), whose `hierarchies` are known, under another centring."""
     position = position.copy()

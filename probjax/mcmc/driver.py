@@ -4,14 +4,14 @@ This and `runner.py` own all the threads, progress and files. What they call is 
 """
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from probjax.mcmc.centring import Centring, Density, as_written
+from probjax.mcmc.centring import Changes, Density, as_written
 from probjax.mcmc.checkpoint import Journal
 from probjax.mcmc.findings import Findings
 from probjax.mcmc.improper import find_improper
@@ -107,8 +107,10 @@ def _compile(sampler: Sampler, plan: Plan, pool: ThreadPoolExecutor) -> None:
     reporting.result()
 
 
-def _as_written(sampler: Sampler, plan: Plan) -> Mapping[str, Centring]:
-    return sampler.place.put(as_written(sampler.target, plan.auto_center))
+def _as_written(sampler: Sampler, plan: Plan) -> Changes:
+    return sampler.place.put(
+        as_written(sampler.target, plan.auto_center, sampler.effects is not None)
+    )
 
 
 def _warm_up(build: Build, plan: Plan, model: Model) -> tuple[Sampler, Snapshot]:

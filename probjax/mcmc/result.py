@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from probjax.mcmc.centring import as_written
+from probjax.mcmc.centring import Centring, as_written
 from probjax.mcmc.driver import Plan, Run
 from probjax.mcmc.limits import limits_for
 from probjax.mcmc.multimodal import records
@@ -83,7 +83,9 @@ def as_posterior(
 def _centring_weights(run: Run, structure: Structure) -> dict[str, np.ndarray]:
     """The weights of each hierarchical prior. A Gaussian effect has those that its map amounts to."""
     sampler, state = run.sampler, run.state
-    weights = {name: np.asarray(centring.weight) for name, centring in state.centring.items()}
+    weights = {
+        n: np.asarray(c.weight) for n, c in state.centring.items() if isinstance(c, Centring)
+    }
     hierarchies = as_written(structure.target, automatic=True).keys() & sampler.coordinates.effects
     if sampler.effects is not None and hierarchies:
         point = written_point(

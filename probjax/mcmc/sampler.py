@@ -1,6 +1,6 @@
 """A target and a method, as pure functions of a `SamplerState`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from probjax.distributions.special import LOG_ROOT_2PI
-from probjax.mcmc.centring import Centring, Density, Hierarchy, recentred
+from probjax.mcmc.centring import Changes, Density, Hierarchy, recentred
 from probjax.mcmc.engine import Engine, Order, Rows, Task
 from probjax.mcmc.kernel import Point
 from probjax.mcmc.programs import COLUMNS, LOG_DENSITY, NEXT_STEP, Controls, blank_rows, report
@@ -110,7 +110,7 @@ class Sampler:
         return replace(state, evaluations=state.evaluations + len(flat)), found
 
     def report(
-        self, centring: Mapping[str, Centring], points: np.ndarray, page: int = 0
+        self, centring: Changes, points: np.ndarray, page: int = 0
     ) -> tuple[np.ndarray, dict[str, Hierarchy]]:
         """`programs.report` of the kept quantities, at points of shape (..., size).
 
@@ -132,9 +132,7 @@ class Sampler:
         values[..., -1] -= log_density_of_noise.reshape(points.shape[:-1])
         return values, hierarchies
 
-    def translate(
-        self, points: np.ndarray, old: Mapping[str, Centring], new: Mapping[str, Centring]
-    ) -> np.ndarray:
+    def translate(self, points: np.ndarray, old: Changes, new: Changes) -> np.ndarray:
         """The coordinates under a `new` centring of points that are given under an `old` one."""
         if not old:
             return points.copy()

@@ -13,6 +13,7 @@ from probjax.mcmc.findings import Findings
 from probjax.mcmc.kernel import Point
 from probjax.mcmc.metric import Metric
 from probjax.mcmc.refinement import MOST_HALVINGS
+from probjax.mcmc.skew import Skew
 from probjax.mcmc.state import SamplerState
 from probjax.mcmc.store import Stored
 from probjax.transforms.coordinates import Coordinates, Quadratic
@@ -52,7 +53,10 @@ def from_content(content: Content) -> Snapshot:
     parts = {
         "point": Point(**state["point"]),
         "metric": Metric(**state["metric"]),
-        "centring": {name: Centring(**centring) for name, centring in state["centring"].items()},
+        "centring": {
+            name: (Skew if "tilt" in change else Centring)(**change)
+            for name, change in state["centring"].items()
+        },
     }
     quadratics = {name: Quadratic(**q) for name, q in content.get("quadratics", {}).items()}
     return Snapshot(

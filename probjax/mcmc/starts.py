@@ -1,11 +1,11 @@
 """Where the chains begin."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from probjax.mcmc.centring import Centring
+from probjax.mcmc.centring import Changes
 from probjax.mcmc.kernel import Point
 from probjax.mcmc.metric import diagonal
 from probjax.mcmc.sampler import Sampler
@@ -19,7 +19,7 @@ _STEEP_STEP = 2.0  # Over √gradient: a first step then moves about two of the 
 
 def first_state(
     sampler: Sampler,
-    centring: Mapping[str, Centring],
+    centring: Changes,
     regions: Sequence[Region],
     chains: int,
     model: Model,

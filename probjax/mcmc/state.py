@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from probjax.mcmc.centring import Centring
+from probjax.mcmc.centring import Changes
 from probjax.mcmc.kernel import Point
 from probjax.mcmc.metric import Metric
 
@@ -21,7 +21,7 @@ class SamplerState:
     point: Point  # A row for each chain.
     step: np.ndarray  # Each chain's own, in whitened units.
     metric: Metric
-    centring: Mapping[str, Centring]
+    centring: Changes
     most_steps: int  # Of a trajectory.
     length: float = 0.0  # As in `Tuning`.
     most_halvings: int = 0  # Likewise.

@@ -69,17 +69,18 @@ def tune(
     return replace(state, metric=metric, step=step, length=length), block, rescaled
 
 
-def typical_step(block: Block) -> float:
+def typical_step(sampler: Sampler, block: Block) -> float:
     """The median over chains of each one's mean log step, less the first quarter of the block."""
     steps = block.stats["next_step"][:, block.draws // 4 :]
-    return float(np.exp(np.median(np.log(steps).mean(axis=1)))) * _shortening(block)
+    return float(np.exp(np.median(np.log(steps).mean(axis=1)))) * _shortening(sampler, block)
 
 
-def tune_together(method: Method, state: SamplerState, block: Block, last: bool) -> SamplerState:
+def tune_together(sampler: Sampler, state: SamplerState, block: Block, last: bool) -> SamplerState:
     """Move a shared step by the mean acceptance of all chains, and HMC's length by ChEES."""
+    method = sampler.method
     factor = np.exp(block.stats["acceptance"].mean() - method.target_accept)
     # Sampling keeps no longer a step than one whose acceptance has been seen.
-    state = state.with_step(state.step[0] * (_shortening(block) if last else factor))
+    state = state.with_step(state.step[0] * (_shortening(sampler, block) if last else factor))
     if isinstance(method, HMC) and method.steps is None:
         whitened = state.metric.whiten(block.position)
         factor = chees_factor(whitened, block.stats["leaves"], block.stats["divergent"])
@@ -87,14 +88,16 @@ def tune_together(method: Method, state: SamplerState, block: Block, last: bool)
     return state
 
 
-def _shortening(block: Block) -> float:
+def _shortening(sampler: Sampler, block: Block) -> float:
     """A factor for the step, if many draws needed one split. Their share goes about as its square.
 
     Split steps are often irreversible, so chains that need many are slow to leave hard regions.
     A step that still diverges has most likely met a wall, where a shorter one would do no better.
+    Standardised effects leave no neck to go down, so there the usual share will do.
     """
     share = np.mean((block.stats["refined"] > 0) & (block.stats["divergent"] == 0))
-    return math.sqrt(_RARE_SPLIT / share) if share > _USUAL_SPLIT else 1.0
+    wanted = _RARE_SPLIT if sampler.effects is None else _USUAL_SPLIT
+    return math.sqrt(wanted / share) if share > _USUAL_SPLIT else 1.0
 
 
 def _length(method: Method, widest: float) -> float:

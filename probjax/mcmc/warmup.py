@@ -105,9 +105,9 @@ def adapt(
         case "metric":
             return _plan(sampler, *_adapt_metric(sampler, adaptation, state, block))
         case "step":
-            return adaptation, state.with_step(typical_step(block))
+            return adaptation, state.with_step(typical_step(sampler, block))
         case "shared step":
-            return adaptation, tune_together(sampler.method, state, block, last=not later)
+            return adaptation, tune_together(sampler, state, block, last=not later)
         case "nothing":
             return adaptation, state
 

@@ -4,6 +4,7 @@ This is all that kernels and optimisers see. It is a pytree whose leaves are the
 passed *into* compiled code, which then serves any model with the same operations.
 """
 
+import functools
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from probjax.modeling.layout import Layout
 from probjax.modeling.sites import Site
 from probjax.modeling.terms import Observation, Prior
 from probjax.program.core import Program
+from probjax.program.running import Run, bind
 from probjax.runtime.pytree import Pytree
 
 # In a run of the program these records hold arrays. In `Program.outputs` they hold slots.
@@ -67,6 +69,15 @@ class Target(Pytree):
         """The `Evaluation` at a flat vector or its blocks, or the parts of it that `pick` takes."""
         program = self.program if pick is None else self.program.only(pick)
         return program(dict(x) if isinstance(x, Mapping) else self.layout.split(x))
+
+    def reader(self, blocks: Mapping[str, Array]) -> Callable[[Any], Any]:
+        """A function from a pytree of slots to their values, which works each step out only once.
+
+        A block is looked up when it is first needed, so the caller may change it until then.
+        """
+        marks = self.layout.marks(self.program.free_slots)
+        free = {slot: functools.partial(blocks.__getitem__, name) for slot, name in marks.items()}
+        return Run(self.program.flow, self.program.whole().known, bind, free).read
 
     def log_density(
         self,

@@ -72,11 +72,16 @@ class Program(Shareable):
         self.bound = list(bound)
 
     def __call__(self, *args: Any) -> Any:
-        constants = [_unpadded(x) for x in self.constants]
-        bound = [_unpadded(x) for x in self.bound]
+        whole = self.whole()
         run = run_with_offsets if has_offsets(self.code.jaxpr) else jax.core.eval_jaxpr
-        outputs = run(self.code.jaxpr, constants, *bound, *jax.tree.leaves(args))
+        outputs = run(self.code.jaxpr, whole.constants, *whole.bound, *jax.tree.leaves(args))
         return jax.tree.unflatten(self.code.outputs, outputs)
+
+    def whole(self) -> "Program":
+        """The same, without the rows that only pad its arrays out among devices."""
+        return Program(
+            self.code, list(map(_unpadded, self.constants)), list(map(_unpadded, self.bound))
+        )
 
     def with_bound(self, bound: Sequence[Any]) -> "Program":
         """The same function, with other values for its leading arguments, or for more of them."""

@@ -21,6 +21,7 @@ MOVES = (
     *("broadcast_in_dim", "concatenate", "convert_element_type", "copy", "dynamic_slice"),
     *("dynamic_update_slice", "gather", "name", "pad", "reshape", "rev", "scatter", "select_n"),
     *("slice", "split", "squeeze", "stack", "tile", "transpose", "unstack"),
+    "optimization_barrier",
 )
 SUMS = ("add", "add_any", "sub", "neg", "reduce_sum", "cumsum", "scatter-add")
 PRODUCTS = ("mul", "dot_general")

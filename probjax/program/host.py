@@ -132,6 +132,7 @@ _RULES: dict[str, Rule] = {
     "convert_element_type": _plain(np.asarray),
     "stop_gradient": _plain(np.asarray),
     "name": _plain(np.asarray),
+    "optimization_barrier": lambda *inputs: list(inputs),
     "copy": _plain(np.asarray),
     "integer_pow": lambda x, *, y: x**y,
     "add_any": _plain(np.add),

@@ -74,6 +74,7 @@ def compiled(
     if one_core:
         passes = [options.get("xla_disable_hlo_passes"), "cpu-parallel-task-assigner"]
         options["xla_disable_hlo_passes"] = ",".join(filter(None, passes))
+        options["xla_cpu_multi_thread_eigen"] = False
     settings = (tuple(static.items()), tuple(options.items()), context)
     program = _compile(function, structure, types, *settings)
     return lambda *args: program(*jax.tree.leaves(args))

@@ -54,7 +54,7 @@ PATTERNS = {
         ),
         (0, True, False),
     ),
-    "dense": (np.mgrid[:12, :12].reshape(2, -1), (0, False, True)),
+    "dense": (np.mgrid[:60, :60].reshape(2, -1), (0, False, True)),
 }
 
 
