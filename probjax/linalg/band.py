@@ -6,25 +6,33 @@ A band has shape (bandwidth + 1, row): each row's entries from the diagonal outw
 import jax.numpy as jnp
 from jax import Array, lax
 
-# A window of up to this many entries is carried as scalars, which XLA keeps in registers.
-MOST_SCALARS = 32
+from probjax.runtime.joining import join, split
 
+# A window of up to this many entries is carried as scalars, which XLA keeps in registers.
+_MOST_SCALARS = 32
+
+Band = Array | list[Array]  # A narrow one is a list of its diagonals.
 Scalars = list[list[Array]]
 
 
-def eliminate(band: Array, columns: Array) -> tuple[Array, Array]:
+def eliminate(band: Array, columns: Array) -> tuple[Band, Array]:
     """Lᵀ as a band, for a `band` that is L Lᵀ; and L⁻¹ times `columns` of shape (column, row)."""
     width = len(band) - 1
-    is_narrow = width * (width + len(columns)) <= MOST_SCALARS
-    rows = (_by_scalars if is_narrow else _by_arrays)(band, columns)
+    is_narrow = width * (width + len(columns)) <= _MOST_SCALARS
     # Outside the loop the roots are taken side by side, and no step waits for one.
-    rows *= lax.rsqrt(rows[0])
-    return rows[: width + 1], rows[width + 1 :]
+    if not is_narrow:
+        whole = _by_arrays(band, columns)
+        upper, solved = split(whole * lax.rsqrt(whole[0]), [width + 1, len(columns)])
+        return upper, solved
+    rows = _by_scalars(_unstacked(band), _unstacked(columns))
+    inverse_root = lax.rsqrt(rows[0])
+    rows = [row * inverse_root for row in rows]
+    return rows[: width + 1], join(rows[width + 1 :]).reshape(columns.shape)
 
 
-def substitute(upper: Array, vector: Array) -> Array:
+def substitute(upper: Band, vector: Array) -> Array:
     """L⁻ᵀ times a vector."""
-    links, values = upper[1:] / upper[0], vector / upper[0]
+    values = vector / upper[0]
 
     def by_scalars(later: list[Array], row: list[Array]) -> tuple[list[Array], Array]:
         value = row[0] - sum(link * x for link, x in zip(row[1:], later, strict=True))
@@ -34,9 +42,12 @@ def substitute(upper: Array, vector: Array) -> Array:
         value = row[0] - jnp.sum(row[1] * later)
         return jnp.concatenate([value[None], later[:-1]]), value
 
-    if len(links) ** 2 <= MOST_SCALARS:
+    if isinstance(upper, list):
+        links = [diagonal / upper[0] for diagonal in upper[1:]]
         return lax.scan(by_scalars, [jnp.zeros(())] * len(links), [values, *links], reverse=True)[1]
-    return lax.scan(by_arrays, jnp.zeros(len(links)), (values, links.T), reverse=True)[1]
+    return lax.scan(
+        by_arrays, jnp.zeros(len(upper) - 1), (values, (upper[1:] / upper[0]).T), reverse=True
+    )[1]
 
 
 def _by_arrays(band: Array, columns: Array) -> Array:
@@ -44,17 +55,21 @@ def _by_arrays(band: Array, columns: Array) -> Array:
 
     def step(pending: tuple[Array, Array], row: Array) -> tuple[tuple[Array, Array], Array]:
         square, beside = pending
-        row -= jnp.concatenate([square[0], jnp.zeros(1), beside[0]])
+        row = lax.optimization_barrier(row - jnp.concatenate([square[0], jnp.zeros(1), beside[0]]))
         multipliers = (row[1 : width + 1] / row[0])[:, None]
         square = jnp.pad(square[1:, 1:], (0, 1)) + multipliers * row[1 : width + 1]
         beside = jnp.pad(beside[1:], ((0, 1), (0, 0))) + multipliers * row[width + 1 :]
         return (square, beside), row
 
     nothing = (jnp.zeros((width, width)), jnp.zeros((width, len(columns))))
-    return lax.scan(step, nothing, jnp.vstack([band, columns]).T)[1].T
+    return lax.scan(step, nothing, join([band, columns]).T)[1].T
 
 
-def _by_scalars(band: Array, columns: Array) -> Array:
+def _unstacked(array: Array) -> list[Array]:
+    return list(split(array.ravel(), [array.shape[1]] * len(array)))
+
+
+def _by_scalars(band: list[Array], columns: list[Array]) -> list[Array]:
     """Each later row has its pending updates from its own diagonal outwards, then the columns'."""
     width = len(band) - 1
 
@@ -71,4 +86,4 @@ def _by_scalars(band: Array, columns: Array) -> Array:
         return [*left[:outermost], row[outermost], *left[outermost:]]
 
     nothing = [[jnp.zeros(())] * (width - i + len(columns)) for i in range(width)]
-    return jnp.stack(lax.scan(step, nothing, [*band, *columns])[1])
+    return lax.scan(step, nothing, [*band, *columns])[1]

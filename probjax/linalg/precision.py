@@ -12,8 +12,10 @@ import numpy as np
 from jax import Array, lax
 
 from probjax.linalg import band, border
+from probjax.linalg.band import Band
 from probjax.linalg.indexing import add_at, take
 from probjax.linalg.pattern import Pattern, Stage
+from probjax.runtime.joining import join, split
 
 _FEW_ROWS = 8
 
@@ -28,10 +30,10 @@ class Precision(NamedTuple):
         """P = L Lᵀ, for the normal distribution whose log density is shiftᵀu - uᵀPu / 2."""
         pattern = self.pattern
         *parts, sides, square = pattern.lengths
-        rest, beside, corner = lax.split(self.entries, [sum(parts), sides, square])
-        shift, last = lax.split(take(shift, pattern.order), [pattern.inner, pattern.border])
+        rest, beside, corner = split(self.entries, [sum(parts), sides, square])
+        shift, last = split(take(shift, pattern.order), [pattern.inner, pattern.border])
         # The border's columns and the shift are solved for in the pass that makes the factor.
-        columns = jnp.concatenate([beside, shift]).reshape(pattern.border + 1, pattern.inner)
+        columns = join([beside, shift]).reshape(pattern.border + 1, pattern.inner)
         stages, solved = [], [columns[:, :0]]
         for stage in pattern.stages:
             upper, own, rest, columns = _eliminate_leaves(stage, rest, columns)
@@ -41,13 +43,13 @@ class Precision(NamedTuple):
         if pattern.band:
             upper_band, own = band.eliminate(rest.reshape(-1, pattern.band), columns)
             solved.append(own)
-        inner = lax.optimization_barrier(jnp.hstack(solved))
+        inner = join(solved, axis=1)
         if pattern.border:
             corner = corner.reshape(pattern.border, -1)
             taken = _products(inner)
             schur = corner + jnp.tril(corner, -1).T - taken[:-1, :-1]
             upper_corner, last = border.eliminate(schur, last - taken[-1, :-1])
-        centre = jnp.concatenate([inner[-1], last])
+        centre = join([inner[-1], last])
         return Factor(pattern, tuple(stages), upper_band, inner[:-1], upper_corner, centre)
 
     def log_determinant(self) -> Array:
@@ -68,8 +70,8 @@ class Factor(NamedTuple):
     """The parts of Lᵀ, laid out as their entries were; and L⁻¹ times the shift, as the `centre`."""
 
     pattern: Pattern
-    stages: tuple[Array, ...]
-    band: Array | None
+    stages: tuple[list[Array], ...]
+    band: Band | None
     sides: Array
     corner: Array | None
     centre: Array
@@ -80,7 +82,7 @@ class Factor(NamedTuple):
         pivots = [upper[0] for upper in self.stages]
         pivots += [] if self.band is None else [self.band[0]]
         pivots += [] if self.corner is None else [jnp.diagonal(self.corner)]
-        return 2 * jnp.sum(jnp.log(jnp.concatenate(pivots)))
+        return 2 * sum((jnp.sum(jnp.log(own)) for own in pivots), start=jnp.zeros(()))
 
     @property
     def mean(self) -> Array:
@@ -93,19 +95,19 @@ class Factor(NamedTuple):
 
     def _substitute(self, vector: Array) -> Array:
         pattern = self.pattern
-        vector, last = lax.split(vector, [pattern.inner, pattern.border])
+        vector, last = split(vector, [pattern.inner, pattern.border])
         if self.corner is not None:
             last = border.substitute(self.corner, last)
             vector -= last @ self.sides
-        counts = [upper.shape[1] for upper in self.stages]
-        *leaves, later = lax.split(vector, [*counts, pattern.band])
+        counts = [len(upper[0]) for upper in self.stages]
+        *leaves, later = split(vector, [*counts, pattern.band])
         if self.band is not None:
             later = band.substitute(self.band, later)
         for stage, upper, own in list(zip(pattern.stages, self.stages, leaves, strict=True))[::-1]:
-            if len(stage.neighbours):
-                own -= jnp.sum(upper[1:] * take(later, stage.neighbours), axis=0)
-            later = jnp.concatenate([own / upper[0], later])
-        return take(jnp.concatenate([later, last]), pattern.position)
+            for neighbour, link in zip(stage.neighbours, upper[1:], strict=True):
+                own -= link * take(later, neighbour)
+            later = join([own / upper[0], later])
+        return take(join([later, last]), pattern.position)
 
 
 def _products(rows: Array) -> Array:
@@ -115,17 +117,23 @@ def _products(rows: Array) -> Array:
     return jnp.sum(rows[:, None] * rows, axis=-1)
 
 
-def _eliminate_leaves(stage: Stage, entries: Array, columns: Array) -> tuple[Array, ...]:
+def _eliminate_leaves(
+    stage: Stage, entries: Array, columns: Array
+) -> tuple[list[Array], Array, Array, Array]:
     """The leaves' rows of Lᵀ and their solved columns; and the entries and columns that are left."""
     links, count = stage.neighbours.shape
-    own, entries = lax.split(entries, [(links + 1) * count, len(entries) - (links + 1) * count])
-    solved, columns = lax.split(columns, [count, columns.shape[1] - count], axis=1)
-    inverse_root = lax.rsqrt(own[:count])
-    upper = own.reshape(-1, count) * inverse_root
+    sizes = [count] * (links + 1)
+    *own, entries = split(entries, [*sizes, len(entries) - sum(sizes)])
+    solved, columns = split(columns, [count, columns.shape[1] - count], axis=1)
+    inverse_root = lax.rsqrt(own[0])
+    upper = [row * inverse_root for row in own]
     solved *= inverse_root
     if links:
         pairs = zip(*np.tril_indices(links), strict=True)
-        products = jnp.stack([upper[one + 1] * upper[other + 1] for one, other in pairs])
-        entries = add_at(entries, stage.updated, -products)
-        columns = add_at(columns.T, stage.neighbours, -upper[1:, :, None] * solved.T).T
+        products = join([upper[one + 1] * upper[other + 1] for one, other in pairs])
+        entries = add_at(entries, stage.updated.ravel(), -products)
+        columns = columns.T
+        for neighbour, link in zip(stage.neighbours, upper[1:], strict=True):
+            columns = add_at(columns, neighbour, -(link * solved).T)
+        columns = columns.T
     return upper, solved, entries, columns

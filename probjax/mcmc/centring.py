@@ -18,6 +18,7 @@ from probjax.distributions.supports import Interval
 from probjax.mcmc.skew import Skew, choose_skew, no_skew
 from probjax.modeling.layout import Layout
 from probjax.modeling.target import Target
+from probjax.runtime.joining import split
 
 _WEIGHTS = np.linspace(0, 1, 11)
 # The variance that picks a weight is blind to the narrow neck of a funnel, so a parameter whose
@@ -59,7 +60,7 @@ class Density(NamedTuple):
 
     def as_written(self, y: Array) -> tuple[dict[str, Array], Array, dict[str, Hierarchy]]:
         """The target's own blocks at `y`, the log Jacobian of that map, and its ingredients."""
-        blocks, log_jacobian, hierarchies = self.target.layout.split(y), jnp.zeros(()), {}
+        blocks, log_jacobian, hierarchies = self.target.layout.split(y, split), jnp.zeros(()), {}
         # A prior reads only earlier blocks, which by then are as written.
         read = self.target.reader(blocks)
         for name in filter(self.centring.__contains__, self.target.layout.names):

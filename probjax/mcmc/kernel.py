@@ -5,8 +5,9 @@ A kernel works in whitened coordinates, so it knows of no metric. It is a small 
 is `done` and holds the `outcome`.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -29,28 +30,42 @@ class Point(NamedTuple):
 
 
 class Phase(NamedTuple):
-    """A point of phase space, and the Hamiltonian there.
+    """A point of phase space, and the Hamiltonian there."""
 
-    It is one array, since XLA takes as long to compile each array's `select`, however small.
-    """
+    point: Point
+    momentum: Array
+    energy: Array
 
-    packed: Array  # The position, gradient, momentum, log density and energy, end to end.
 
-    @property
-    def point(self) -> Point:
-        return Point(self._vector(0), self._vector(1), self.packed[..., -2])
+class Held(NamedTuple):
+    """A phase whose vectors are in a row of a `Shelf`. Choosing between two then copies none."""
 
-    @property
-    def momentum(self) -> Array:
-        return self._vector(2)
+    row: Array
+    energy: Array
 
-    @property
-    def energy(self) -> Array:
-        return self.packed[..., -1]
 
-    def _vector(self, index: int) -> Array:
-        size = self.packed.shape[-1] // 3
-        return self.packed[..., index * size : (index + 1) * size]
+class Shelf(NamedTuple):
+    """The few phases that a trajectory holds on to, with a row to spare for the next."""
+
+    points: Point
+    momenta: Array
+
+    @classmethod
+    def holding(cls, start: Phase, most_held: int) -> tuple[Self, Held]:
+        rows = jax.tree.map(lambda x: jax.lax.broadcast(x, [most_held + 1]), start[:2])
+        return cls(*rows), Held(jnp.int32(0), start.energy)
+
+    def phase(self, held: Held) -> Phase:
+        return Phase(*jax.tree.map(lambda rows: row_of(rows, held.row), self), held.energy)
+
+    def put(self, phase: Phase, sparing: Sequence[Held]) -> tuple["Shelf", Held]:
+        """Keep a phase in the first row that none of these is in."""
+        taken = functools.reduce(jnp.bitwise_or, [1 << held.row for held in sparing])
+        row = jax.lax.population_count(taken & ~(taken + 1))  # Its trailing ones.
+        # Or XLA would copy the shelf, to read one row while it writes another.
+        new = Shelf(*jax.lax.optimization_barrier(phase[:2]))
+        shelf = jax.tree.map(lambda rows, x: with_row(rows, row, x), self, new)
+        return shelf, Held(row, phase.energy)
 
 
 class Noise(NamedTuple):
@@ -68,7 +83,7 @@ class Tuning(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    draw: Phase
+    draw: Any  # A `Phase`; or, while a kernel has it on a shelf, a `Held`.
     acceptance: Array
     steps: Array  # Evaluations of the density.
     leaves: Array  # Whole steps, however they were split.
@@ -107,11 +122,10 @@ def leapfrog(start: Phase, step: Array, evaluate: Evaluate) -> Phase:
 def in_motion(point: Point, momentum: Array) -> Phase:
     """The energy is infinite wherever the density or its gradient is not finite."""
     energy = 0.5 * jnp.sum(momentum * momentum) - point.log_density
-    scalars = jnp.array([point.log_density, jnp.where(jnp.isfinite(energy), energy, jnp.inf)])
-    return Phase(jnp.concatenate([point.position, point.gradient, momentum, scalars]))
+    return Phase(point, momentum, jnp.where(jnp.isfinite(energy), energy, jnp.inf))
 
 
-def unmoved(start: Phase) -> Outcome:
+def unmoved(start: Phase | Held) -> Outcome:
     """The outcome of a transition before its first step."""
     none = jnp.int32(0)
     return Outcome(start, jnp.zeros(()), none, none, none, jnp.bool_(False))
@@ -120,3 +134,11 @@ def unmoved(start: Phase) -> Outcome:
 def select(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
     """`where` over pytrees."""
     return jax.tree.map(lambda a, b: jax.lax.select(condition, a, b), chosen, otherwise)
+
+
+def row_of(rows: Array, index: Array) -> Array:
+    return jax.lax.dynamic_index_in_dim(rows, index, keepdims=False, allow_negative_indices=False)
+
+
+def with_row(rows: Array, index: Array, row: Array) -> Array:
+    return jax.lax.dynamic_update_index_in_dim(rows, row, index, 0, allow_negative_indices=False)

@@ -28,16 +28,19 @@ from jax import Array
 from probjax.mcmc.kernel import (
     DIVERGENCE,
     Evaluate,
+    Held,
     Kernel,
     Noise,
     Outcome,
-    Phase,
     Point,
+    Shelf,
     Tuning,
     in_motion,
+    row_of,
     select,
     uniform,
     unmoved,
+    with_row,
 )
 from probjax.mcmc.refinement import Division, refine, whole_step
 
@@ -55,23 +58,29 @@ class Span(NamedTuple):
 
 
 class Tree(NamedTuple):
-    tip: Phase  # The end that is growing.
-    tail: Phase
+    shelf: Shelf
+    tip: Held  # The end that is growing.
+    tail: Held
     step: Array  # Negative while growing backwards in time.
     division: Division  # Of the step from the tip.
     spans: Span  # One for each level.
     start_energy: Array
     weight: Array  # Of the finished doublings, relative to the start.
     new_weight: Array  # Of the doubling in progress.
-    candidate: Phase  # Drawn from the doubling in progress.
-    outcome: Outcome
+    candidate: Held  # Drawn from the doubling in progress.
+    tally: Outcome  # So far.
     done: Array
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.tally._replace(draw=self.shelf.phase(self.tally.draw))
 
 
 def begin(point: Point, noise: Noise, tuning: Tuning) -> Tree:
-    start = in_motion(point, noise.normal)
+    shelf, start = Shelf.holding(in_motion(point, noise.normal), most_held=4)
     momenta = jnp.broadcast_to(noise.normal, (DEEPEST + 1, *noise.normal.shape))
     return Tree(
+        shelf=shelf,
         tip=start,
         tail=start,
         step=tuning.step,
@@ -81,16 +90,19 @@ def begin(point: Point, noise: Noise, tuning: Tuning) -> Tree:
         weight=jnp.ones(()),
         new_weight=jnp.zeros(()),
         candidate=start,
-        outcome=unmoved(start),
+        tally=unmoved(start),
         done=jnp.bool_(False),
     )
 
 
 def advance(tree: Tree, noise: Noise, tuning: Tuning, evaluate: Evaluate) -> Tree:
     """One turn. Until a step is made, its leaf has no weight and cannot end the trajectory."""
-    progress = refine(tree.division, tree.tip, tree.step, tuning.most_halvings, evaluate)
+    others = [tree.tail, tree.candidate, tree.tally.draw]
+    progress = refine(
+        tree.shelf, others, tree.division, tree.tip, tree.step, tuning.most_halvings, evaluate
+    )
     end = progress.end
-    leaf = tree.outcome.leaves + 1
+    leaf = tree.tally.leaves + 1
     divergent = progress.divergent | (progress.made & (end.energy - tree.start_energy > DIVERGENCE))
     made = progress.made & ~divergent
     blocked = divergent | progress.irreversible
@@ -103,21 +115,22 @@ def advance(tree: Tree, noise: Noise, tuning: Tuning, evaluate: Evaluate) -> Tre
 
     # Untested, a span goes to the free level that the finished leaf will overwrite.
     least_steps = jnp.where(made, tuning.length / tuning.step, jnp.inf)
-    level, span, turned = _close_subtrees(tree.spans, leaf, end.momentum, least_steps)
+    momentum = progress.shelf.phase(end).momentum
+    level, span, turned = _close_subtrees(tree.spans, leaf, momentum, least_steps)
     # A doubling counts if nothing inside it went wrong, even if the whole trajectory now turns.
     doubled = made & (leaf >> level == 0)
     accept = doubled & (uniform(noise.seed, 3 * leaf + 1) * tree.weight < new_weight)
-    draw = select(accept, candidate, tree.outcome.draw)
+    draw = select(accept, candidate, tree.tally.draw)
 
     # A split step counts as rejected, so that tuning finds a step that seldom needs splitting.
     acceptance = jnp.where(progress.refined, 0.0, jnp.minimum(weight, 1.0))
-    change = jnp.where(made | blocked, (acceptance - tree.outcome.acceptance) / leaf, 0.0)
+    change = jnp.where(made | blocked, (acceptance - tree.tally.acceptance) / leaf, 0.0)
     outcome = Outcome(
         draw=draw,
-        acceptance=tree.outcome.acceptance + change,
-        steps=tree.outcome.steps + 1,
-        leaves=tree.outcome.leaves + (made | blocked),
-        refined=tree.outcome.refined + progress.refined,
+        acceptance=tree.tally.acceptance + change,
+        steps=tree.tally.steps + 1,
+        leaves=tree.tally.leaves + (made | blocked),
+        refined=tree.tally.refined + progress.refined,
         divergent=divergent,
     )
 
@@ -125,16 +138,17 @@ def advance(tree: Tree, noise: Noise, tuning: Tuning, evaluate: Evaluate) -> Tre
     span = select(reverse, Span(span.last, span.first, span.total), span)
     tip = select(reverse, tree.tail, end)
     return Tree(
+        shelf=progress.shelf,
         tip=tip,
         tail=select(reverse, end, tree.tail),
         step=jnp.where(reverse, -tree.step, tree.step),
         division=select(made, whole_step(tip), progress.division),
-        spans=Span(*map(lambda rows, row: _with_row(rows, level, row), tree.spans, span)),
+        spans=Span(*map(lambda rows, row: with_row(rows, level, row), tree.spans, span)),
         start_energy=tree.start_energy,
         weight=jnp.where(doubled, tree.weight + new_weight, tree.weight),
         new_weight=jnp.where(doubled, 0.0, new_weight),
         candidate=candidate,
-        outcome=outcome,
+        tally=outcome,
         done=turned | blocked | (outcome.leaves >= tuning.most_steps),
     )
 
@@ -155,7 +169,7 @@ def _close_subtrees(
 
     def merge(merged: Merged) -> Merged:
         level, right, _ = merged
-        left = Span(*(_row(rows, level) for rows in spans))
+        left = Span(*(row_of(rows, level) for rows in spans))
         whole = Span(left.first, right.last, left.total + right.total)
         # The last two catch an orbit that has come full circle, as is common once whitened.
         turned = (
@@ -171,14 +185,6 @@ def _close_subtrees(
 
 def _turns(span: Span) -> Array:
     return jnp.minimum(jnp.sum(span.first * span.total), jnp.sum(span.last * span.total)) <= 0
-
-
-def _row(rows: Array, index: Array) -> Array:
-    return jax.lax.dynamic_index_in_dim(rows, index, keepdims=False, allow_negative_indices=False)
-
-
-def _with_row(rows: Array, index: Array, row: Array) -> Array:
-    return jax.lax.dynamic_update_index_in_dim(rows, row, index, 0, allow_negative_indices=False)
 
 
 NUTS_KERNEL = Kernel(begin, advance)

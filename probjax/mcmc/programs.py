@@ -16,6 +16,7 @@ from probjax.mcmc.kernel import Evaluate, Kernel, Outcome, Point, Tuning
 from probjax.modeling.target import Evaluation, total
 from probjax.runtime.compiling import as_one_kernel
 from probjax.runtime.devices import full_precision
+from probjax.runtime.joining import join
 
 COLUMNS = ("log_density", "next_step", "energy", *Outcome._fields[1:])
 # Counted from a row's end.
@@ -61,7 +62,7 @@ def as_row(outcome: Outcome, next_step: Any) -> Array:
     draw, *figures = outcome
     point = draw.point
     columns = jnp.array([point.log_density, next_step, draw.energy, *figures], float)
-    return jnp.concatenate([point.position, point.gradient, columns])
+    return join([point.position, point.gradient, columns])
 
 
 def as_point(row: Array) -> Point:
@@ -112,7 +113,7 @@ def report(
         blocks, log_jacobian, hierarchies = density.as_written(y)
         values, jacobians = density.target.evaluate(blocks, pick)
         parts = [*values, log_jacobian + total(jacobians)]
-        return jnp.concatenate([jnp.ravel(part) for part in parts], dtype=float), hierarchies
+        return join([jnp.ravel(part).astype(float) for part in parts]), hierarchies
 
     # Few rows at a time, in case a derived scalar needs a large array to work it out.
     if batch:

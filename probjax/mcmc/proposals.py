@@ -8,11 +8,13 @@ from jax import Array
 from probjax.mcmc.kernel import (
     DIVERGENCE,
     Evaluate,
+    Held,
     Kernel,
     Noise,
     Outcome,
     Phase,
     Point,
+    Shelf,
     Tuning,
     in_motion,
     select,
@@ -28,10 +30,15 @@ _STEP_JITTER = 0.1
 
 
 class Path(NamedTuple):
-    tip: Phase
+    shelf: Shelf
+    tip: Held
     division: Division  # Of the step from the tip.
-    outcome: Outcome
+    tally: Outcome  # So far.
     done: Array
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.tally._replace(draw=self.shelf.phase(self.tally.draw))
 
 
 class Walk(NamedTuple):
@@ -40,8 +47,8 @@ class Walk(NamedTuple):
 
 
 def begin_hmc(point: Point, noise: Noise, tuning: Tuning) -> Path:
-    start = in_motion(point, noise.normal)
-    return Path(start, whole_step(start), unmoved(start), jnp.bool_(False))
+    shelf, start = Shelf.holding(in_motion(point, noise.normal), most_held=2)
+    return Path(shelf, start, whole_step(start), unmoved(start), jnp.bool_(False))
 
 
 def advance_hmc(path: Path, noise: Noise, tuning: Tuning, evaluate: Evaluate) -> Path:
@@ -50,8 +57,11 @@ def advance_hmc(path: Path, noise: Noise, tuning: Tuning, evaluate: Evaluate) ->
     step = jnp.where(tuned, tuning.step, tuning.step * (1 + _STEP_JITTER * jitter))
     length = tuning.length * (1 + _LENGTH_JITTER * jitter)
 
-    progress = refine(path.division, path.tip, step, tuning.most_halvings, evaluate)
-    tip, start = progress.end, path.outcome
+    start = path.tally
+    progress = refine(
+        path.shelf, [start.draw], path.division, path.tip, step, tuning.most_halvings, evaluate
+    )
+    tip = progress.end
     divergent = progress.divergent | (progress.made & (tip.energy - start.draw.energy > DIVERGENCE))
     blocked = divergent | progress.irreversible
     leaves = start.leaves + (progress.made | blocked)
@@ -66,7 +76,8 @@ def advance_hmc(path: Path, noise: Noise, tuning: Tuning, evaluate: Evaluate) ->
         refined=refined,
         divergent=divergent,
     )
-    return Path(tip, select(progress.made, whole_step(tip), progress.division), outcome, done)
+    division = select(progress.made, whole_step(tip), progress.division)
+    return Path(progress.shelf, tip, division, outcome, done)
 
 
 def begin_walk(point: Point, noise: Noise, tuning: Tuning) -> Walk:
@@ -84,7 +95,7 @@ def _at_rest(point: Point) -> Phase:
     return in_motion(point, jnp.zeros_like(point.position))
 
 
-def _judge(start: Outcome, proposal: Phase, complete: Array, noise: Noise) -> Outcome:
+def _judge(start: Outcome, proposal: Phase | Held, complete: Array, noise: Noise) -> Outcome:
     """Metropolis's rule. A proposal that is not complete has no chance."""
     ratio = jnp.exp(jnp.minimum(start.draw.energy - proposal.energy, 0.0))
     acceptance = jnp.where(complete, ratio, 0.0)

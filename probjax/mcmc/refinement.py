@@ -15,12 +15,13 @@ It departs from walnutpie, the authors' code, in three ways:
 Like a kernel, it is a state machine that spends one evaluation of the density a turn.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.mcmc.kernel import DIVERGENCE, Evaluate, Phase, leapfrog, select
+from probjax.mcmc.kernel import DIVERGENCE, Evaluate, Held, Shelf, leapfrog, select
 
 MOST_HALVINGS = 6
 _TOLERANCE = 2.0
@@ -31,7 +32,7 @@ _WALL_HALVINGS = 3
 class Division(NamedTuple):
     """One attempt at a step, in 2^`halvings` parts."""
 
-    reached: Phase
+    reached: Held
     halvings: Array
     parts_done: Array
     least_energy: Array
@@ -42,7 +43,8 @@ class Division(NamedTuple):
 class Progress(NamedTuple):
     """What one turn came to."""
 
-    end: Phase  # Of the trajectory. It counts only once the step is `made`.
+    shelf: Shelf
+    end: Held  # Of the trajectory. It counts only once the step is `made`.
     made: Array
     divergent: Array
     irreversible: Array
@@ -50,19 +52,31 @@ class Progress(NamedTuple):
     division: Division  # To go on with, if the step is not over.
 
 
-def whole_step(start: Phase) -> Division:
+def whole_step(start: Held) -> Division:
     """The first attempt at a step from `start`."""
     none = jnp.int32(0)
     return Division(start, none, none, start.energy, start.energy, none)
 
 
 def refine(
-    division: Division, end: Phase, step: Array, most_halvings: Array, evaluate: Evaluate
+    shelf: Shelf,
+    others: Sequence[Held],
+    division: Division,
+    end: Held,
+    step: Array,
+    most_halvings: Array,
+    evaluate: Evaluate,
 ) -> Progress:
-    """Take the next part of a `step` from a trajectory's `end`. With no halvings, a leapfrog."""
+    """Take the next part of a `step` from a trajectory's `end`. With no halvings, a leapfrog.
+
+    The `shelf` keeps that end, the `others`, and the point that is reached.
+    """
     checking = division.needed > 0
     parts = 1 << division.halvings
-    reached = leapfrog(division.reached, jnp.where(checking, -step, step) / parts, evaluate)
+    part = jnp.where(checking, -step, step) / parts
+    shelf, reached = shelf.put(
+        leapfrog(shelf.phase(division.reached), part, evaluate), [end, *others]
+    )
     least_energy = jnp.minimum(division.least_energy, reached.energy)
     most_energy = jnp.maximum(division.most_energy, reached.energy)
     finest = division.halvings >= most_halvings
@@ -89,6 +103,7 @@ def refine(
         most_energy=most_energy,
     )
     return Progress(
+        shelf=shelf,
         end=end,
         made=made,
         divergent=divergent,

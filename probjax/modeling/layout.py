@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -188,12 +188,15 @@ class Layout:
         """The parameter in each free slot of a target's program. JAX sorts a dict by its keys."""
         return dict(zip(slots, sorted(self.names), strict=True))
 
-    def split(self, x: Any) -> dict[str, Any]:
-        """The blocks of a flat vector, NumPy or JAX. Any leading axes are kept."""
+    def split(self, x: Any, cut: Callable[..., Sequence[Any]] = jax.lax.split) -> dict[str, Any]:
+        """The blocks of a flat vector, NumPy or JAX. Any leading axes are kept.
+
+        A hot loop may give its own way to `cut` a JAX array.
+        """
         if isinstance(x, np.ndarray):
             pieces: list[Any] = [x[..., place] for place in self.slices.values()]
         else:  # Its gradient is one concatenation; that of slices is a sum of padded copies.
-            pieces = list(jax.lax.split(x, [block.size for block in self.blocks], x.ndim - 1))
+            pieces = list(cut(x, [block.size for block in self.blocks], x.ndim - 1))
         return {
             block.name: piece.reshape(x.shape[:-1] + block.shape)
             for block, piece in zip(self.blocks, pieces, strict=True)

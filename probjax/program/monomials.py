@@ -8,6 +8,7 @@ import numpy as np
 
 from probjax.program.flow import Flow, Slot
 from probjax.program.polynomial import Part, classes
+from probjax.runtime.joining import join
 from probjax.runtime.pytree import Pytree
 
 Kind = tuple[tuple[Slot, int], ...]  # The slot and power of each atom.
@@ -41,7 +42,7 @@ class Monomials(Pytree):
                 atom = atom if index is None else atom[index]
                 value = value * atom if power > 0 else value / atom
             values.append(value)
-        return xp.concatenate(values)
+        return np.concatenate(values) if xp is np else join(values)
 
 
 def number_monomials(flow: Flow, parts: Sequence[Part]) -> tuple[Monomials, list[np.ndarray]]:

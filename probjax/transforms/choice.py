@@ -9,7 +9,7 @@ import numpy as np
 from probjax.modeling.starts import Region
 from probjax.modeling.target import Target
 from probjax.transforms.coordinates import Coordinates, Quadratics, Singular
-from probjax.transforms.effects import gaussian_effects, hierarchical
+from probjax.transforms.effects import gaussian_effects, hierarchical, is_latent
 from probjax.transforms.rows import large_terms
 
 # The rewrites themselves load SciPy's sparse matrices, which a small plain model never needs.
@@ -22,6 +22,7 @@ _MOST_FOR_A_METRIC = 64  # Up to here, a dense metric does as much for effects w
 _TYPICAL_SAVING = 20
 _WORK_A_COORDINATE = 20  # Of a sampler's step, besides the gradient.
 _LEAST_WORK = 5000  # Likewise, however few coordinates there are.
+_LEAST_LATENT_ARRAY = 16
 _MOST_ATTEMPTS = 4
 _OFF_CENTRE = 0.3  # The map is first fitted this far from the start, which may be a special point.
 
@@ -99,7 +100,7 @@ def _find_effects(
         plain = target.program.work + _WORK_A_COORDINATE * layout.size + _LEAST_WORK
         try:
             found = standardising.standardiser(target, names, _TYPICAL_SAVING * plain)
-            if not (is_hierarchy or found.is_coupled):
+            if not (is_hierarchy or found.is_coupled) or _leaves_the_hard_part(written, found):
                 return None
             return found, standardising.first_quadratics(found, point)
         except quadratic.Unfit as unfit:
@@ -109,6 +110,18 @@ def _find_effects(
                 return None
             among = scaled
     return None
+
+
+def _leaves_the_hard_part(written: Target, found: "Standardiser") -> bool:
+    """Whether another large latent array would keep trajectories as long as they are without the map.
+
+    That is so for item response, whose effects multiply. The centring of each prior then does as
+    well as the map for independent groups, and costs next to nothing.
+    """
+    if found.collapses or found.is_field:
+        return False
+    others = [block for block in written.layout.blocks if block.name not in found.names]
+    return any(b.size >= _LEAST_LATENT_ARRAY and is_latent(written, b.name) for b in others)
 
 
 def _count(sizes: Mapping[str, int], names: Collection[str]) -> int:

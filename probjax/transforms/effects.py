@@ -71,6 +71,13 @@ def hierarchical(target: Target, names: Collection[str]) -> frozenset[str]:
     return frozenset(found)
 
 
+def is_latent(target: Target, name: str) -> bool:
+    """Whether a parameter's prior reads other parameters, or is given by `m.add`."""
+    return any(
+        name in site.prior_of or (site.name == name and site.parents) for site in target.sites
+    )
+
+
 def _unfit(target: Target, names: Collection[str]) -> set[str]:
     """Some of these parameters that cannot be effects beside the others; none if all can."""
     degrees, priors = degrees_in(target, names), target.program.outputs.priors

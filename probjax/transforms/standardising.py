@@ -26,6 +26,7 @@ from probjax.modeling.target import Evaluation, Target, total
 from probjax.modeling.terms import Prior
 from probjax.program.monomials import Monomials
 from probjax.program.running import Run
+from probjax.runtime.joining import join, split
 from probjax.transforms import assembly
 from probjax.transforms.assembly import Assembler, Assembly, Sums
 from probjax.transforms.coordinates import Quadratics
@@ -67,6 +68,11 @@ class Standardiser:
     def collapses(self) -> bool:
         """Whether the effects can be integrated out, and leave something to sample."""
         return not self.form.curves and self.form.layout.size < self.source.layout.size
+
+    @property
+    def is_field(self) -> bool:
+        """Whether the effects form a chain, a lattice or a Gaussian process, rather than groups."""
+        return bool(self.pattern.band or self.assembler.assembly.dense)
 
     def given(self, point: Point) -> Conditional:
         """The effects' density on the host, given the other parameters."""
@@ -113,7 +119,9 @@ class Standardiser:
         flat = [name for name in self.names if name not in slots.log_priors]
 
         def evaluate(rerun: Rerun, arrays: _Arrays, blocks: Blocks) -> Evaluation:
-            run, factor = self._run(rerun, arrays, blocks, self.form.layout.join(blocks))
+            run, factor = self._run(
+                rerun, arrays, blocks, join([blocks[name].ravel() for name in self.names])
+            )
             first = self.names[0]
             jacobian = jnp.sum(run[slots.log_jacobians[first]]) - factor.log_determinant / 2
             # No z is to be centred again, nor searched for a direction in which it is improper.
@@ -135,11 +143,11 @@ class Standardiser:
         slots = block_slots(self.source)
         run = rerun.at(blocks, {slots[name]: lambda _, n=name: effects[n] for name in self.names})  # type: ignore[misc]
         vector = assembly.assemble(plan, sums, monomials.evaluate(run.__getitem__, jnp))
-        entries, shift, _ = jax.lax.split(vector, [sum(pattern.lengths), pattern.size, 1])
+        entries, shift, _ = split(vector, [sum(pattern.lengths), pattern.size, 1])
         factor = Precision(pattern, entries).factor(shift)
         u = jax.lax.stop_gradient(factor).mean if z is None else factor.draw(z)
         # Or XLA would work the effects out again wherever the model reads them.
-        effects.update(self.form.layout.split(jax.lax.optimization_barrier(u)))
+        effects.update(self.form.layout.split(jax.lax.optimization_barrier(u), split))
         return run, factor
 
 

@@ -29,16 +29,13 @@ EXPECTED = {
     "totals": ("a", True),
     "eight_schools": ("mu z", True),
     "gp_poisson": ("z", False),
-    "irt_2pl": ("mu_b theta b", False),
     "radon": ("mu_alpha mu_beta z_alpha z_beta", True),
     "election88": ("beta age edu age_edu state region_full", False),
     "radon_all": ("mu_alpha mu_beta alpha beta", True),
     "grouseticks": ("beta BROOD INDEX LOCATION", False),
-    "sat": ("theta", False),
     "discoveries": ("mean f", False),
     "volatility": ("mu h", False),
     "uk_drivers": ("beta level seasonal", True),
-    "nyc": ("beta0 theta", False),
 }
 
 
