@@ -8,6 +8,8 @@ from benchmarks.sampling.posteriors import Draws
 # name -> "mean", "sd", "mcse_mean", "mcse_sd" or "ess" -> a number, or a list for an array
 Moments = dict[str, dict[str, float | list[float]]]
 
+_MOST_CHECKED = 100  # Entries of one quantity, so that the file of references stays small.
+
 
 def summarise(draws: Draws) -> Moments:
     axes = {"chain_axis": 0, "draw_axis": 1}
@@ -34,3 +36,14 @@ def summarise(draws: Draws) -> Moments:
 def column(moments: Moments, key: str) -> np.ndarray:
     """One statistic of every scalar, in an order that depends only on the names."""
     return np.concatenate([np.ravel(moments[name][key]) for name in sorted(moments)])
+
+
+def thinned(x: np.ndarray, first_axis: int = 0) -> np.ndarray:
+    """The entries that are checked: evenly spaced along the axes from this one on, flattened."""
+    flat = np.reshape(x, (*np.shape(x)[:first_axis], -1))
+    return flat[..., :: -(-flat.shape[-1] // _MOST_CHECKED)]
+
+
+def checked(moments: Moments, key: str) -> np.ndarray:
+    """`column`, of those entries only."""
+    return np.concatenate([thinned(moments[name][key]) for name in sorted(moments)])

@@ -7,26 +7,27 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import norm
 
-from benchmarks.sampling.moments import Moments, column, summarise
+from benchmarks.sampling.moments import Moments, checked, summarise
 from models.posteriordb_data import load_reference
+from models.structured_data import STRUCTURED
 
-LONG_RUNS = Path(__file__).with_name("long_stan_runs.json")
+LONG_RUNS = Path(__file__).with_name("long_runs.json")
 
 
 @cache
 def reference_moments(posterior: str) -> Moments:
-    draws = load_reference(posterior)
+    draws = None if posterior in STRUCTURED else load_reference(posterior)
     if draws is not None:
         return summarise(draws)
-    return json.loads(LONG_RUNS.read_text())["posteriors"][posterior]["moments"]
+    return json.loads(LONG_RUNS.read_text())[posterior]["moments"]
 
 
 def discrepancy(posterior: str, moments: Moments) -> float:
     """The largest gap in a mean or an sd, in combined Monte Carlo errors; NaN if any is."""
     reference = reference_moments(posterior)
     gaps = [
-        (column(moments, key) - column(reference, key))
-        / np.hypot(column(moments, f"mcse_{key}"), column(reference, f"mcse_{key}"))
+        (checked(moments, key) - checked(reference, key))
+        / np.hypot(checked(moments, f"mcse_{key}"), checked(reference, f"mcse_{key}"))
         for key in ("mean", "sd")
     ]
     return float(np.abs(gaps).max())
@@ -37,5 +38,5 @@ def allowance(posterior: str) -> float:
 
     That chance is about 1 in 800 a run; the 144 scalars of irt_2pl get 4.6 errors.
     """
-    scalars = len(column(reference_moments(posterior), "mean"))
+    scalars = len(checked(reference_moments(posterior), "mean"))
     return float(norm.isf(norm.sf(4) * min(1, 10 / scalars)))

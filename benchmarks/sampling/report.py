@@ -5,7 +5,7 @@ import pandas as pd
 
 from benchmarks.sampling.libraries import LIBRARIES
 from benchmarks.sampling.measure import PHASES, Record
-from benchmarks.sampling.posteriors import QUANTITIES
+from benchmarks.sampling.posteriors import QUANTITIES, SETS
 from benchmarks.sampling.scores import rates, score
 from probjax.runtime.devices import core_count
 
@@ -21,7 +21,11 @@ def report(records: list[Record]) -> str:
         "A star marks a run that disagreed with the reference and does not count.",
         _markdown(_grid(by_cell.apply(_cell))),
         "ESS a second: the best peer's, probjax's, and their ratio.",
-        _markdown(_ratios(runs)),
+        *(
+            _markdown(_ratios(runs[runs.posterior.isin(names)]))
+            for names in SETS.values()
+            if runs.posterior.isin(names).any()
+        ),
         "probjax's warm time over the floor: one bare gradient an effective draw, on all cores.",
         _markdown(_floor(runs)),
         "Peak resident memory in MB, of the largest process (for Stan, the C++ compiler).",

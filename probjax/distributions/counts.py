@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array, lax
 from jax.typing import ArrayLike
-from scipy import special
 
 from probjax.distributions import special as sp
 from probjax.distributions.arrays import Shape, floor, isfinite, log, log1p, minimum, where
@@ -183,7 +183,7 @@ class Poisson(Family):
         return is_built_in(self)
 
     def _pooling_remainder(self, x: np.ndarray, mean: np.ndarray) -> np.ndarray:
-        return special.xlogy(x, mean) - mean - special.gammaln(x + 1)
+        return scipy.special.xlogy(x, mean) - mean - scipy.special.gammaln(x + 1)
 
     def _pooled_log_prob(self, mean: Array) -> Array:
         return where(self._valid(), self._log_prob(mean), math.nan)

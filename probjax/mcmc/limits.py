@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from probjax.modeling.layout import Quantity
 
@@ -32,10 +32,16 @@ class Limits(NamedTuple):
 def limits_for(quantities: Sequence[Quantity], chains: int, superchains: int | None) -> Limits:
     """R-hat² - 1 is a multiple of χ² over the groups compared, and log ESS is about normal."""
     sizes = np.array([quantity.size for quantity in quantities])
-    checked = np.clip(len(sizes) * sizes, _FEW_SCALARS, max(sizes.sum(), _FEW_SCALARS))
+    if (
+        sizes.sum() <= _FEW_SCALARS
+    ):  # Then SciPy's functions, which are slow to load, are not needed.
+        return Limits(np.full(sizes.sum(), MOST_R_HAT), np.full(sizes.sum(), float(LEAST_ESS)))
+    checked = np.clip(len(sizes) * sizes, _FEW_SCALARS, sizes.sum())
     tail = _USUAL_TAIL * _FEW_SCALARS / checked
     freedom = (superchains or 2 * chains) - 1
-    widening = special.chdtri(freedom, tail) / special.chdtri(freedom, _USUAL_TAIL)
+    widening = scipy.special.chdtri(freedom, tail) / scipy.special.chdtri(freedom, _USUAL_TAIL)
     r_hat = np.sqrt(1 + (MOST_R_HAT**2 - 1) * widening)
-    ess = LEAST_ESS * np.exp(_LOG_ESS_ERROR * (special.ndtri(tail) - special.ndtri(_USUAL_TAIL)))
+    ess = LEAST_ESS * np.exp(
+        _LOG_ESS_ERROR * (scipy.special.ndtri(tail) - scipy.special.ndtri(_USUAL_TAIL))
+    )
     return Limits(np.repeat(r_hat, sizes), np.repeat(ess, sizes))

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from probjax.mcmc import schedule
 from probjax.mcmc.mass import Mass, hopeless, levels, log_mass, negligible
@@ -72,7 +72,7 @@ def find_modes(
 
 def shares(modes: Sequence[Mode]) -> np.ndarray:
     """Each mode's estimated share of the mass that they hold together."""
-    return special.softmax([mode.mass.estimate[0] for mode in modes])
+    return scipy.special.softmax([mode.mass.estimate[0] for mode in modes])
 
 
 def weighty(modes: Sequence[Mode]) -> list[bool]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import numpy as np
@@ -13,11 +13,12 @@ from probjax.mcmc.engine import Engine, Order, Rows, Task
 from probjax.mcmc.kernel import Point
 from probjax.mcmc.programs import COLUMNS, LOG_DENSITY, NEXT_STEP, Controls, blank_rows, report
 from probjax.mcmc.settings import Method
+from probjax.mcmc.skew import Skew
 from probjax.mcmc.state import Block, SamplerState
 from probjax.modeling.layout import Layout, Quantity
 from probjax.modeling.target import Target
 from probjax.runtime.compiling import compiled
-from probjax.runtime.devices import Place
+from probjax.runtime.devices import Place, on_all_cores
 from probjax.transforms.coordinates import Coordinates, Quadratics
 
 if TYPE_CHECKING:
@@ -121,11 +122,18 @@ class Sampler:
         batches = np.resize(flat, (-(-len(flat) // rows), rows, flat.shape[1]))
         density = Density(self.whole, centring)
         static = {"names": self.kept, "effects": self.coordinates.effects}
-        program = compiled(report, density, batches[0], batch=self.engine.batch, **static)
-        results = [program(density, batch) for batch in batches]
+        threaded = self.engine.batch is None
+        program = compiled(
+            report, density, batches[0], one_core=threaded, batch=self.engine.batch, **static
+        )
 
-        def join(*parts: jax.Array) -> np.ndarray:
-            whole = np.concatenate([np.asarray(part) for part in parts], dtype=float)[: len(flat)]
+        def run(batch: np.ndarray) -> Any:
+            return jax.device_get(program(density, batch))
+
+        results = on_all_cores(run, batches) if threaded else list(map(run, batches))
+
+        def join(*parts: np.ndarray) -> np.ndarray:
+            whole = np.concatenate(parts, dtype=float)[: len(flat)]
             return whole.reshape(points.shape[:-1] + whole.shape[1:])
 
         values, hierarchies = jax.tree.map(join, *results)
@@ -136,8 +144,19 @@ class Sampler:
         """The coordinates under a `new` centring of points that are given under an `old` one."""
         if not old:
             return points.copy()
-        _, hierarchies = self.report(self.place.put(old), points)
-        return recentred(self.target.layout, points, hierarchies, jax.device_get(new))
+        return recentred(
+            self.target.layout, points, self.hierarchies(old, points), jax.device_get(new)
+        )
+
+    def hierarchies(self, centring: Changes, points: np.ndarray) -> dict[str, Hierarchy]:
+        """The ingredients of a centring at these points. A skew alone needs no compiled code."""
+        skews = {name: x for name, x in jax.device_get(centring).items() if isinstance(x, Skew)}
+        if len(skews) < len(centring):
+            return self.report(self.place.put(centring), points)[1]
+        blocks = self.target.layout.split(points)
+        return {
+            name: Hierarchy(skew.undone(blocks[name]), None, None) for name, skew in skews.items()
+        }
 
     def _completed(self, points: np.ndarray, page: int) -> tuple[np.ndarray, np.ndarray]:
         """Points of the `whole` target, and the log density of the noise that was added to each."""

@@ -28,6 +28,10 @@ class Skew(NamedTuple):
         x, slope = self._tilted(y, -self.tilt, jnp)
         return x, jnp.sum(jnp.log(slope))
 
+    def undone(self, y: np.ndarray) -> np.ndarray:
+        """x alone, on the host."""
+        return self._tilted(y, -self.tilt, np)[0]
+
     def as_sampled(self, x: np.ndarray) -> np.ndarray:
         return self._tilted(x, self.tilt, np)[0]
 

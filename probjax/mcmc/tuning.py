@@ -118,7 +118,7 @@ def _widest(z: np.ndarray) -> float:
 
 def _recentre(sampler: Sampler, state: SamplerState, block: Block) -> tuple[SamplerState, Block]:
     """Choose new weights, and rewrite the block in the coordinates that they give."""
-    _, hierarchies = sampler.report(state.centring, block.position)
+    hierarchies = sampler.hierarchies(state.centring, block.position)
     centring = {name: choose_centring(draws) for name, draws in hierarchies.items()}
     position = recentred(sampler.target.layout, block.position, hierarchies, centring)
     moved, points = sampler.probe(replace(state, centring=sampler.place.put(centring)), position)

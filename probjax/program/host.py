@@ -7,7 +7,6 @@ import jax
 import numpy as np
 from jax import Array
 from jax.extend.core import Primitive
-from scipy import special
 
 Rule = Callable[..., Any]
 
@@ -136,10 +135,7 @@ _RULES: dict[str, Rule] = {
     "copy": _plain(np.asarray),
     "integer_pow": lambda x, *, y: x**y,
     "add_any": _plain(np.add),
-    "logistic": _plain(special.expit),
-    "lgamma": _plain(special.gammaln),
-    "erf": _plain(special.erf),
-    "erfc": _plain(special.erfc),
+    "logistic": _plain(lambda x: 1 / (1 + np.exp(-x))),
     "rsqrt": _plain(lambda x: 1 / np.sqrt(x)),
     "select_n": _plain(_select),
     "cumsum": _cumsum,

@@ -7,15 +7,14 @@ or is missing or infinite somewhere, gets NaN.
 
 import functools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft, special
 
 from probjax.runtime.arrays import UserArray, as_numbers
-from probjax.runtime.devices import core_count
+from probjax.runtime.devices import on_all_cores
 from probjax.runtime.errors import require_count, suggest
 
 _DRAWS_A_BATCH = 2**17  # Near the size of a CPU's cache.
@@ -131,9 +130,7 @@ def _by_scalar(
             if len(usable):
                 flat[:, first + usable] = statistics(x[usable])
 
-    firsts = range(0, columns.shape[-1], width)
-    with ThreadPoolExecutor(core_count()) as pool:
-        list(pool.map(fill, firsts) if len(firsts) > 1 else map(fill, firsts))
+    on_all_cores(fill, range(0, columns.shape[-1], width))
     return result
 
 
@@ -145,7 +142,8 @@ def _halves(x: np.ndarray) -> np.ndarray:
 @functools.lru_cache(maxsize=2)
 def _score_table(count: int) -> np.ndarray:
     """Normal scores of the ranks 1, 1.5, 2, ..., count."""
-    return special.ndtri((np.arange(2, 2 * count + 1) / 2 - 3 / 8) / (count + 1 / 4))
+    levels = (np.arange(2, 2 * count + 1) / 2 - 3 / 8) / (count + 1 / 4)
+    return np.fromiter(map(NormalDist().inv_cdf, levels.tolist()), float)  # SciPy is slow to load.
 
 
 def _rank(x: np.ndarray) -> _Ranks:
@@ -225,8 +223,8 @@ def _ess(x: np.ndarray, lags: int = _FIRST_LAGS) -> np.ndarray:
         shifted = sliding_window_view(rows, rows.shape[1] - lags + 1, axis=1)
         products = np.vecdot(shifted, shifted[:, :1])
     else:
-        spectrum = fft.rfft(padded, size := fft.next_fast_len(length + lags, real=True))
-        products = fft.irfft((spectrum.real**2 + spectrum.imag**2).sum(axis=1), size)[:, :lags]
+        spectrum = np.fft.rfft(padded, size := 2 ** (length + lags - 1).bit_length())
+        products = np.fft.irfft((spectrum.real**2 + spectrum.imag**2).sum(axis=1), size)[:, :lags]
     covariance = products / (chains * length)
     within = covariance[:, :1] * length / (length - 1)
     rho = 1 - (within - covariance) / (covariance[:, :1] + means.var(axis=1, ddof=1))

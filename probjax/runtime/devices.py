@@ -3,19 +3,21 @@
 import contextlib
 import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from probjax.runtime.errors import DataError
 from probjax.runtime.keys import is_key
 from probjax.runtime.pytree import Pytree
+
+Result = TypeVar("Result")
 
 AXIS = "devices"
 
@@ -88,7 +90,7 @@ class Place:
         """The largest of all the processes' numbers, so that their clocks cannot part them."""
         if not self.distributed:
             return number
-        return float(multihost_utils.process_allgather(np.float32(number)).max())
+        return float(_from_every_process(np.float32(number)).max())
 
     def _put_array(self, value: Any, split: bool) -> Any:
         if is_key(value):
@@ -109,7 +111,7 @@ class Place:
     def _require_same(self, tree: Any) -> None:
         arrays = [jax.random.key_data(x) if is_key(x) else x for x in jax.tree.leaves(tree)]
         sums = [zlib.crc32(np.ascontiguousarray(array).data) for array in arrays]
-        if np.ptp(multihost_utils.process_allgather(np.uint32(sum(sums) % 2**32))):
+        if np.ptp(_from_every_process(np.uint32(sum(sums) % 2**32))):
             raise DataError(
                 "The processes hold different data. Give every process all the rows, and the same "
                 "seed: each then sends only its own share to its devices."
@@ -166,6 +168,12 @@ def full_precision() -> Any:
     return contextlib.nullcontext() if exact else jax.default_matmul_precision("highest")
 
 
+def _from_every_process(number: np.generic) -> np.ndarray:
+    from jax.experimental import multihost_utils  # Slow to load, and seldom needed.
+
+    return np.asarray(multihost_utils.process_allgather(number))
+
+
 def _find_device(device: Any) -> Any:
     if isinstance(device, jax.Device):
         return device
@@ -182,6 +190,14 @@ def _find_device(device: Any) -> Any:
 def core_count() -> int:
     """The CPU cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def on_all_cores(function: Callable[[Any], Result], items: Collection[Any]) -> list[Result]:
+    """`map`, on a thread for each core, for a function that lets go of Python's lock."""
+    if len(items) < 2:
+        return list(map(function, items))
+    with ThreadPoolExecutor(core_count()) as pool:
+        return list(pool.map(function, items))
 
 
 def memory_size() -> int:

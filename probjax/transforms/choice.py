@@ -8,6 +8,7 @@ import numpy as np
 
 from probjax.modeling.starts import Region
 from probjax.modeling.target import Target
+from probjax.transforms.balancing import broadcast_balanced
 from probjax.transforms.coordinates import Coordinates, Quadratics, Singular
 from probjax.transforms.effects import gaussian_effects, hierarchical, is_latent
 from probjax.transforms.rows import large_terms
@@ -56,7 +57,7 @@ def with_fewer_rows(target: Target) -> tuple[Target, dict[str, dict[str, int]]]:
         after = target.program.outputs
         for name in sorted(before.keys() - after.observations.keys()):
             shortened[how][name] = target.program.flow.size(after.log_likelihoods[name])
-    return target, shortened
+    return broadcast_balanced(target), shortened
 
 
 def choose(written: Target, target: Target, start: Region, among: Collection[str]) -> Chosen:

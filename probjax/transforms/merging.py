@@ -68,7 +68,9 @@ def _distinct_rows(target: Target, axes: Axes, name: str) -> Merged | None:
     labels, firsts = classes(columns, len(kept))
     if not 0 < len(firsts) <= SHRINKAGE * len(value):
         return None
-    rows = kept[firsts]
+    # Sorted rows are slow to scatter, since each sum waits for the last. So they are shuffled.
+    order = np.random.default_rng(0).permutation(len(firsts))
+    rows, labels = kept[firsts[order]], np.argsort(order)[labels]
     totals = np.bincount(labels, weights[kept])
     distinct = {s: x.take(rows, place) for s, x, place in zip(slots, data, places, strict=True)}
     if not pools:

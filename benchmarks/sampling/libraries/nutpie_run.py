@@ -24,6 +24,9 @@ def build(
             adaptation=adaptation,
             progress_bar=False,
         )
-        return Result({name: trace.posterior[name].values for name in QUANTITIES[posterior]}, {})
+        return Result(
+            {name: trace.posterior[name].values for name in QUANTITIES[posterior]},
+            {"divergences": int(trace.sample_stats["diverging"].sum())},
+        )
 
     return sample
