@@ -63,7 +63,7 @@ def trilateration(m, stations, distance, error):
 
 @pj.model
 def funnel(m, scale, size):
-    """Neal's (2003) funnel in `size` dimensions. `m.add` keeps it from being non-centred."""
+    """Neal's (2003) funnel in `size` dimensions. It is hard only with `auto_center=False`."""
     v = m.param("v", pj.Normal(0, scale))
     x = m.param("x", shape=size - 1)
     m.add("funnel", pj.Normal(0, jnp.exp(v / 2)).log_prob(x), prior_of="x")

@@ -22,7 +22,7 @@ from probjax.modeling.target import Target
 from probjax.results.posterior import Posterior
 from probjax.runtime.devices import Place, find_place, memory_size
 from probjax.runtime.errors import ModelError, require_count, require_known
-from probjax.runtime.problems import warn_of
+from probjax.runtime.problems import warn, warn_of
 from probjax.runtime.storage import PathLike
 from probjax.transforms.choice import choose, with_fewer_rows
 
@@ -31,6 +31,7 @@ Start = Mapping[str, Any]
 _USUAL_CHAINS = 4
 _MOST_DRAWS = 100_000  # A chain, when `until_ess` decides.
 _LARGEST_DENSE_METRIC = 5000
+_MANY_STATEMENTS = 200  # These take about five seconds to compile.
 _SUPERCHAINS = 8  # Many chains start from this many points, for nested R-hat to compare.
 _MEMORY_ASKED_FOR = 0.8  # The share of the memory that `draws` may take,
 _MEMORY_UNASKED = 1 / 3  # and that `until_ess` may, which copies the draws as they grow.
@@ -102,6 +103,7 @@ def sample(
 
     structure = checked_structure(model)
     target = structure.target
+    _warn_of_a_long_loop(target.layout)
     place = find_place(device, lambda: count * target.program.work)
     vectorize = _vectorizes(vectorize, place, count)
     kept = _kept_quantities(target.layout, keep, method)
@@ -165,6 +167,16 @@ def sample(
     posterior = as_posterior(run, plan, model, structure, shortened)
     warn_of(posterior.problems)
     return posterior
+
+
+def _warn_of_a_long_loop(layout: Layout) -> None:
+    """Before compiling, since that is what takes the time."""
+    if len(layout.names) >= _MANY_STATEMENTS:
+        warn(
+            f"The model calls m.param {len(layout.names):,} times, and each call is compiled on "
+            "its own, which is slow and takes much memory. In place of a Python loop, declare one "
+            "array with shape= or over=, and use jax.lax.scan for a recursion."
+        )
 
 
 def _vectorizes(vectorize: bool | None, place: Place, count: int) -> bool:

@@ -128,7 +128,7 @@ class Sampler:
         )
 
         def run(batch: np.ndarray) -> Any:
-            return jax.device_get(program(density, batch))
+            return jax.tree.map(np.asarray, program(density, batch))
 
         results = on_all_cores(run, batches) if threaded else list(map(run, batches))
 

@@ -107,7 +107,9 @@ def _find_effects(
         except quadratic.Unfit as unfit:
             among = set(names) - unfit.names
         except Singular:  # Coefficients that are collinear, or that separate the responses.
-            if scaled == set(names):
+            # The search for a flat direction would be misled by a map that follows a curve.
+            flat = set(names) - scaled - dict(layout.prior_of).keys()
+            if scaled == set(names) or (flat and found.form.curves):
                 return None
             among = scaled
     return None

@@ -83,16 +83,16 @@ def _distinct_rows(target: Target, axes: Axes, name: str) -> Merged | None:
 
 
 def _row_axis(target: Target, axes: Axes, name: str) -> Axis:
-    return axes.of(target.program.outputs.observations[name].value)[0]
+    return axes.of(target.program.outputs.log_likelihoods[name])[0]
 
 
 def _data_by_row(target: Target, axes: Axes, name: str) -> list[Slot] | None:
     """The data that tell a term's rows apart; None unless each row needs only its own."""
     program, term = target.program, target.program.outputs.observations[name]
-    rows = _row_axis(target, axes, name)
     density = program.outputs.log_likelihoods[name]
-    if not is_built_in(term.distribution) or axes.of(density) != (rows,):
+    if not (is_built_in(term.distribution) and program.shape(density)):
         return None
+    rows = _row_axis(target, axes, name)
     # The family's own steps count too: a chain of hidden states reads across its rows.
     leaves = jax.tree.leaves(term.distribution)
     of_family = _walk(target, axes, rows, [density], until=leaves)

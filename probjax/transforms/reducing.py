@@ -165,6 +165,8 @@ def _eliminate(matrix: np.ndarray, pivots: range, groups: np.ndarray) -> np.ndar
         direction = matrix[pivot] / np.where(norms > 0, norms, 1.0)[groups]
         triangle[pivot, number] = norms
         for later in range(pivot + 1, len(matrix)):
-            triangle[later, number] = np.bincount(groups, direction * matrix[later])
-            matrix[later] -= direction * triangle[later, number][groups]
+            for _ in range(2):  # The second time removes what the first sum rounded away.
+                along = np.bincount(groups, direction * matrix[later])
+                matrix[later] -= direction * along[groups]
+                triangle[later, number] += along
     return triangle.reshape(len(matrix), -1)

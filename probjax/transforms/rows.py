@@ -33,13 +33,10 @@ def row_weights(target: Target, name: str) -> np.ndarray | None:
     """How many times each row, or entry, counts; None if a weight is negative or not finite."""
     term = target.program.outputs.observations[name]
     where, weights = target.program.evaluate((term.where, term.weights))
-    counts = np.ones(target.program.shape(term.value)[0])
+    ndim = max(1, np.ndim(where), np.ndim(weights))
+    counts = np.ones(target.program.shape(term.value)[:ndim]).T  # So that leading axes line up.
     if weights is not None:
-        counts = (counts * weights.T).T
+        counts = counts * weights.T
     if where is not None:
-        counts = (
-            np.where(where.T != 0, counts.T, 0.0).T
-            if where.ndim == counts.ndim
-            else counts * np.nan
-        )
-    return counts if np.all((counts >= 0) & np.isfinite(counts)) else None
+        counts = np.where(where.T != 0, counts, 0.0)
+    return counts.T if np.all((counts >= 0) & np.isfinite(counts)) else None

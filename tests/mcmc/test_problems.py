@@ -97,7 +97,9 @@ def test_divergences_in_a_neck_say_which_side_it_is_on():
 
 def test_a_neck_that_splitting_does_not_cure_is_reported():
     # Every run warns. About one in five names another symptom, and which depends on rounding.
-    runs = (troubled(TARGETS["funnel"].bind(), seed=seed)[1] for seed in range(6))
+    runs = (
+        troubled(TARGETS["funnel"].bind(), seed=seed, auto_center=False)[1] for seed in range(6)
+    )
     problems = next(problems for problems in runs if "curvature" in problems)
     assert "low values of v" in problems["curvature"].message
 
@@ -107,7 +109,7 @@ def test_the_odd_split_step_is_no_problem_however_draws_are_thinned():
     assert post.converged and post.stats["refined"].mean() > 0.2
 
 
-@pytest.mark.parametrize("name", ["mild_funnel", "mildest_funnel"])
+@pytest.mark.parametrize("name", ["funnel", "mild_funnel", "mildest_funnel"])
 def test_the_tails_of_a_funnel_have_their_mass(name):
     post = pj.sample(TARGETS[name].bind(), draws=5000)
     assert post.converged and not misses(estimate(TARGETS[name].statistics, post))

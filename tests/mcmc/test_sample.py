@@ -269,3 +269,14 @@ def test_single_precision_when_the_user_asks_for_it():
     subprocess.run(
         [sys.executable, "-W", "error::UserWarning", "-c", script], env=environment, check=True
     )
+
+
+def test_a_long_python_loop_is_pointed_out_before_anything_compiles(compilations):
+    @pj.model
+    def loop(m):
+        for i in range(200):
+            m.param(f"x{i}", pj.Normal(0, 1))
+
+    with pytest.raises(pj.InferenceWarning, match="shape= or over="):  # Tests make it an error.
+        pj.sample(loop())
+    assert not any("fill_page" in name for name in compilations)

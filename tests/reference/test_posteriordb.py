@@ -18,8 +18,8 @@ from models.posteriordb_data import NAMES, load_data
 
 MOST_R_HAT = 1.01
 LEAST_ESS = 400
-# These mix slowly: with the default number of draws, about one seed in ten gives a problem.
-SETTINGS = {name: {"draws": 4000} for name in ("gp_poisson", "irt_2pl", "radon")}
+# It mixes slowly: with the default number of draws, some seeds give a problem.
+SETTINGS = {"irt_2pl": {"draws": 4000}}
 # Enough to show a shortfall in K_m's upper tail, where trajectories tend to diverge.
 ODE_DRAWS = 10_000
 

@@ -1,8 +1,9 @@
 """The checkpoints beside this file are of format 1, from runs that were cut short.
 
-Every release must resume them: never replace one. Of the sampler's two, `sampling` has its fields
-by position, as the first release wrote them, and `sampling_by_name` has them by name. So too for
-training's, of which `training_float64` is of a network that would now be trained in float32.
+Every release must resume them: never replace one. Of the sampler's, `sampling` has its fields by
+position, as the first release wrote them, `sampling_by_name` has them by name, and
+`sampling_standardised` has a map for its effects. Training's are by position and by name too, and
+`training_float64` is of a network that would now be trained in float32.
 """
 
 import shutil
@@ -12,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
 import probjax as pj
 from probjax import nn
@@ -24,6 +26,12 @@ Y = np.array([1.0, 2.0, 4.0])
 def levels(m, y):
     theta = m.param("theta", pj.Normal(m.param("mu", pj.Normal(0, 1)), 1), shape=3)
     m.observe("y", pj.Normal(theta, 1), y)
+
+
+@pj.model
+def rates(m, y):
+    a = m.param("a", pj.Normal(0, m.param("tau", pj.LogNormal(0, 0.5))), shape=3)
+    m.observe("y", pj.Poisson(log_rate=a), y)
 
 
 NETWORKS = {
@@ -58,6 +66,21 @@ def test_sampling_goes_on_from_an_old_checkpoint(name, upgraded):
     np.testing.assert_array_equal(mu[:, :25], before)
     assert abs(mu.mean() - Y.sum() / 5) < 4 * pj.mcse(mu)
     assert abs(mu.std() - 0.4**0.5) < 4 * pj.mcse(mu, "sd")
+
+
+def test_sampling_goes_on_in_the_coordinates_of_its_checkpoint(upgraded):
+    path = upgraded("sampling_standardised")
+    before = storage.read(path, "sampling checkpoint")["snapshot"]["stored"]["values"][0]
+    post = pj.sample(rates(Y), checkpoint=path)
+    np.testing.assert_array_equal(post["tau"][:, :25], before)
+    log_tau, a = np.linspace(-3, 3, 200), np.linspace(-12, 4, 2000)
+    joint = stats.norm.pdf(a, 0, np.exp(log_tau)[:, None, None]) * stats.poisson.pmf(
+        Y[:, None], np.exp(a)
+    )
+    weights = joint.sum(axis=2).prod(axis=1) * stats.norm.pdf(log_tau, 0, 0.5)
+    means = weights @ (joint @ a / joint.sum(axis=2)) / weights.sum()
+    assert post.info["standardized"] == ("a",)
+    assert np.all(np.abs(post["a"].mean((0, 1)) - means) < 4 * pj.mcse(post["a"]))
 
 
 @pytest.mark.parametrize("shortcut", ["divergences", "multimodal"])
