@@ -1,4 +1,4 @@
-"""A small script's second run, over that of importing JAX and pandas: python -m benchmarks.startup."""
+"""A small script's later runs, beside importing JAX and pandas: python -m benchmarks.startup."""
 
 import compileall
 import os

@@ -66,7 +66,7 @@ def volatility(m, y):
 
 @pj.model
 def drivers(m, X, y):
-    """Drivers killed or hurt a month: a level, a season, the price of petrol and a seat-belt law."""
+    """Drivers hurt a month: a level, a season, the price of petrol and a seat-belt law."""
     s = m.param("s", pj.HalfStudentT(4, 1), shape=3)
     beta = m.param("beta", pj.Normal(0, 10), shape=2)
     level = m.param("level", shape=len(y))

@@ -2,7 +2,10 @@
 
 from typing import Any
 
-import probjax
+# `saving` knows a class of result only once its module has been loaded.
+from probjax import learn, nn  # noqa: F401
+from probjax.assess import calibration, checking, comparison, validation  # noqa: F401
+from probjax.fit import bootstrap_result, result  # noqa: F401
 from probjax.runtime import saving, storage
 
 
@@ -19,8 +22,6 @@ def load(path: storage.PathLike, model: Any = None) -> Any:
         A result of the class that was saved.
     """
     kind = storage.kind_of(path)
-    for name in probjax.__all__:  # A class becomes known to `saving` when it is loaded.
-        getattr(probjax, name)
     if kind not in saving.CLASSES:
         cure = "Repeat the call that wrote it" if "checkpoint" in kind else "Upgrade probjax"
         raise ValueError(f"{str(path)!r} holds a {kind!r}, which pj.load does not read. {cure}.")

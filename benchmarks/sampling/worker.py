@@ -26,7 +26,7 @@ PRIMING_SEED = 0
 WARM_SEED_OFFSET = 1000
 # A slow compiler says nothing of the warm rate, so building is allowed longer than sampling.
 BUILD_LIMIT_FACTOR = 3
-# A peer compiles as it builds. If it then samples for longer than this, that run is its warm one too.
+# If a peer compiles as it builds, and then samples for longer than this, that run is also warm.
 SECONDS_FOR_ONE_RUN = 10.0
 
 

@@ -5,7 +5,6 @@ compiling a sampler's whole loop as one function.
 """
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
@@ -24,7 +23,7 @@ def eliminate(square: Array, vector: Array) -> tuple[Array, Array]:
         row *= lax.rsqrt(jnp.sum(unit * row[:-1]))
         return rest - row[:-1, None] * row, row
 
-    _, rows = lax.scan(step, jnp.column_stack([square, vector]), np.eye(size))
+    _, rows = lax.scan(step, jnp.column_stack([square, vector]), jnp.eye(size))
     return rows[:, :-1], rows[:, -1]
 
 
@@ -38,4 +37,4 @@ def substitute(upper: Array, vector: Array) -> Array:
         unit, row, value = equation
         return solved + unit * (value - jnp.sum(row * solved)) / jnp.sum(unit * row), None
 
-    return lax.scan(step, jnp.zeros(size), (np.eye(size), upper, vector), reverse=True)[0]
+    return lax.scan(step, jnp.zeros(size), (jnp.eye(size), upper, vector), reverse=True)[0]

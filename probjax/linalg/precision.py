@@ -21,7 +21,7 @@ _FEW_ROWS = 8
 
 
 class Precision(NamedTuple):
-    """A symmetric matrix P, whose `entries` are at the `Pattern.places` of their rows and columns."""
+    """A symmetric matrix P, whose `entries` are where `Pattern.places` says."""
 
     pattern: Pattern
     entries: Array
@@ -120,7 +120,7 @@ def _products(rows: Array) -> Array:
 def _eliminate_leaves(
     stage: Stage, entries: Array, columns: Array
 ) -> tuple[list[Array], Array, Array, Array]:
-    """The leaves' rows of Lᵀ and their solved columns; and the entries and columns that are left."""
+    """The leaves' rows of Lᵀ and their solved columns; and the entries and columns left."""
     links, count = stage.neighbours.shape
     sizes = [count] * (links + 1)
     *own, entries = split(entries, [*sizes, len(entries) - sum(sizes)])

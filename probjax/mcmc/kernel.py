@@ -56,7 +56,8 @@ class Shelf(NamedTuple):
         return cls(*rows), Held(jnp.int32(0), start.energy)
 
     def phase(self, held: Held) -> Phase:
-        return Phase(*jax.tree.map(lambda rows: row_of(rows, held.row), self), held.energy)
+        point, momentum = jax.tree.map(lambda rows: row_of(rows, held.row), self)
+        return Phase(point, momentum, held.energy)
 
     def put(self, phase: Phase, sparing: Sequence[Held]) -> tuple["Shelf", Held]:
         """Keep a phase in the first row that none of these is in."""

@@ -81,7 +81,7 @@ def as_posterior(
 
 
 def _centring_weights(run: Run, structure: Structure) -> dict[str, np.ndarray]:
-    """The weights of each hierarchical prior. A Gaussian effect has those that its map amounts to."""
+    """Each hierarchical prior's weights. A Gaussian effect has those that its map amounts to."""
     sampler, state = run.sampler, run.state
     weights = {
         n: np.asarray(c.weight) for n, c in state.centring.items() if isinstance(c, Centring)

@@ -121,7 +121,7 @@ class Sampler:
         rows = self._report_rows()
         batches = np.resize(flat, (-(-len(flat) // rows), rows, flat.shape[1]))
         density = Density(self.whole, centring)
-        static = {"names": self.kept, "effects": self.coordinates.effects}
+        static: dict[str, Any] = {"names": self.kept, "effects": self.coordinates.effects}
         threaded = self.engine.batch is None
         program = compiled(
             report, density, batches[0], one_core=threaded, batch=self.engine.batch, **static

@@ -1,8 +1,9 @@
-"""Take the skew out of a bounded parameter's coordinate, by a sinh-arcsinh map (Jones and Pewsey 2009).
+"""Take the skew out of a bounded parameter's coordinate, by a sinh-arcsinh map.
 
 Once its effects are standardised, a group's scale that may be near zero is the hardest thing left.
 Its logarithm has a long tail on one side and a cliff on the other, which sets the step. This map
-stretches the cliff and shrinks the tail. It is linear far out, so no tail changes its kind.
+(Jones and Pewsey 2009) stretches the cliff and shrinks the tail. It is linear far out, so no tail
+changes its kind.
 """
 
 from types import ModuleType

@@ -66,7 +66,7 @@ class Expansion:
         return whole[0].take(entries)._replace(rows=np.arange(len(entries)))
 
     def pairs(self, step: Step) -> tuple[np.ndarray, np.ndarray]:
-        """The entries of its two factors that a product multiplies, as (result's entry, summand)."""
+        """The entries of each factor that a product multiplies, as (result's entry, summand)."""
         one, other = factors_of(self._program, step) or step.inputs
         size, shape = self._flow.size(step.outputs[0]), self._flow.shapes[step.outputs[0]]
         if step.name != "dot_general":
@@ -154,7 +154,7 @@ class Expansion:
         )
 
     def _added(self, step: Step) -> Polynomial:
-        """What a scatter adds. Its transpose fetches each update's destination, or 0 if it has none."""
+        """What a scatter adds. Its transpose fetches each update's destination, if any."""
         array, indices, updates = step.inputs
         with jax.core.eval_context():
             blank, places = np.zeros(self._flow.shapes[array]), self._known[indices]
@@ -184,7 +184,9 @@ class Expansion:
         (slot,) = step.outputs
         shape = self._flow.shapes[slot]
         parts = [self.multiplier(s, self._entries(s, shape).ravel()) for s in step.inputs]
-        columns = [x for part in parts for x in (part.coefficients, *(a.index for a in part.atoms))]
+        columns = [
+            x for part in parts for x in (part.coefficients, *(a.entries for a in part.atoms))
+        ]
         labels, firsts = poly.classes(columns, self._flow.size(slot))
         return poly.variable(slot, firsts[labels])
 

@@ -1,4 +1,4 @@
-"""The distinct products of atoms in some polynomials, numbered so that a program can compute them."""
+"""The distinct products of atoms in some polynomials, numbered for a program to compute."""
 
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -46,7 +46,7 @@ class Monomials(Pytree):
 
 
 def number_monomials(flow: Flow, parts: Sequence[Part]) -> tuple[Monomials, list[np.ndarray]]:
-    """The parts' distinct monomials, and the number of each summand's. Number 0 is the constant 1."""
+    """The parts' distinct monomials, and each summand's number among them. The first is 1."""
     atoms = [sorted(part.atoms, key=lambda atom: atom[:2]) for part in parts]
     members: dict[Kind, list[int]] = {(): []}
     for member, own in enumerate(atoms):
@@ -55,7 +55,7 @@ def number_monomials(flow: Flow, parts: Sequence[Part]) -> tuple[Monomials, list
     counts: list[int] = [1]
     entries: list[list[np.ndarray | None]] = [[]]
     for kind, alike in list(members.items())[1:]:
-        columns = [np.concatenate([atoms[m][i].index for m in alike]) for i in range(len(kind))]
+        columns = [np.concatenate([atoms[m][i].entries for m in alike]) for i in range(len(kind))]
         labels, firsts = classes(columns, len(columns[0]))
         order = np.argsort(columns[0][firsts], kind="stable")
         labels = sum(counts) + np.argsort(order)[labels]

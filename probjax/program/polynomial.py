@@ -23,7 +23,7 @@ class Atom(NamedTuple):
 
     slot: Slot
     power: int
-    index: np.ndarray
+    entries: np.ndarray
 
 
 class Part(NamedTuple):
@@ -34,7 +34,7 @@ class Part(NamedTuple):
     atoms: tuple[Atom, ...] = ()
 
     def take(self, summands: np.ndarray) -> "Part":
-        atoms = tuple(atom._replace(index=atom.index[summands]) for atom in self.atoms)
+        atoms = tuple(atom._replace(entries=atom.entries[summands]) for atom in self.atoms)
         return Part(self.rows[summands], self.coefficients[summands], atoms)
 
     def inverse(self) -> "Part":
@@ -106,7 +106,7 @@ def require_room(summands: int) -> None:
 
 
 def classes(columns: Iterable[np.ndarray], size: int) -> tuple[np.ndarray, np.ndarray]:
-    """A label for each of `size` rows, equal where all the columns are; and each label's first row."""
+    """A label for each row, equal where all the columns are; and each label's first row."""
     labels = np.zeros(size, int)
     for column in columns:
         codes, distinct = pd.factorize(column, use_na_sentinel=False)

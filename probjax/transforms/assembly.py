@@ -40,7 +40,7 @@ class Summand(NamedTuple):
 
 
 class DenseRows(NamedTuple):
-    """A matrix whose `places` get coefficients times monomials. Its last column is the constant's."""
+    """A matrix whose `places` get coefficients times monomials. Its last column is for 1."""
 
     blank: np.ndarray
     places: Index
@@ -56,7 +56,7 @@ class DenseProduct(NamedTuple):
 
 
 class Assembly(NamedTuple):
-    """Where each sum goes, in a vector of the precision's entries, the shift, and one spare place."""
+    """Where each sum goes, among the precision's entries, the shift, and one spare place."""
 
     pairs: Index  # (2, pair) of monomials. The first few have full columns.
     scattered_places: Index
@@ -98,7 +98,7 @@ def all_products(form: Form) -> list[Product]:
 
 
 def work_of(product: Product) -> tuple[float, float]:
-    """At most what a gradient spends on it: by sums for pairs of features, and by forming its rows."""
+    """A gradient's work on it, at most: by pairs of features, and by forming its rows."""
     _, left, right = product
     meetings = np.diff(left.matrix.indptr).astype(float) @ np.diff(right.matrix.indptr)
     pairs = min(meetings, float(len(left.effects)) * len(right.effects))

@@ -1,4 +1,4 @@
-"""Choose the rewrites for a target, by counted work. The clock has no say, so a seed fixes the draws."""
+"""Choose the rewrites by counted work. The clock has no say, so a seed fixes the draws."""
 
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, NamedTuple
@@ -45,7 +45,7 @@ class Chosen(NamedTuple):
 
 
 def with_fewer_rows(target: Target) -> tuple[Target, dict[str, dict[str, int]]]:
-    """The same density from fewer rows; and how many are left of each term that either way shortened."""
+    """The same density from fewer rows; and, for either way, how many each term has left."""
     shortened: dict[str, dict[str, int]] = {"reduced": {}, "merged": {}}
     if not (_has_all_digits() and large_terms(target)):
         return target, shortened
@@ -116,7 +116,7 @@ def _find_effects(
 
 
 def _leaves_the_hard_part(written: Target, found: "Standardiser") -> bool:
-    """Whether another large latent array would keep trajectories as long as they are without the map.
+    """Whether another large latent array would keep trajectories long in spite of the map.
 
     That is so for item response, whose effects multiply. The centring of each prior then does as
     well as the map for independent groups, and costs next to nothing.

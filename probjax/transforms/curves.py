@@ -45,7 +45,7 @@ def weighted_products(
 
 
 class Normal:
-    """The distribution with the log density uᵀ `matrix` u / 2, for effects u with a last entry of 1."""
+    """The distribution with log density uᵀ `matrix` u / 2, where u is the effects and then 1."""
 
     def __init__(self, matrix: sparse.csr_array, order: np.ndarray) -> None:
         self._position = np.argsort(order)

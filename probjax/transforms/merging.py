@@ -113,7 +113,7 @@ def _data_by_row(target: Target, axes: Axes, name: str) -> list[Slot] | None:
 def _walk(
     target: Target, axes: Axes, rows: Axis, slots: list[Slot], until: list[Slot] | None = None
 ) -> list[Slot] | None:
-    """The data with these rows that some slots come from, if every step between keeps rows apart."""
+    """The data with these rows that some slots come from, if each step keeps rows apart."""
     program = target.program
     seen, pending, data = set(until or ()), list(slots), []
     while pending:

@@ -136,7 +136,7 @@ def linear_rows(
     monomials, numbers = number_monomials(target.program.flow, others)
 
     def effect_of(part: Part) -> np.ndarray:
-        found = [firsts[atom.slot] + atom.index for atom in part.atoms if atom.slot in firsts]
+        found = [firsts[atom.slot] + atom.entries for atom in part.atoms if atom.slot in firsts]
         return found[0] if found else np.full(len(part.rows), size)
 
     found, remaining = [], iter(numbers)
@@ -173,7 +173,7 @@ def _products(
             )
             continue
         step = target.program.flow.makers[atom.slot]
-        entries = [pair[atom.index] for pair in expansion.pairs(step)]
+        entries = [pair[atom.entries] for pair in expansion.pairs(step)]
         factors = zip(factors_of(target.program, step), entries, strict=True)
         left, right = (poly.gathered(expansion[factor], own.ravel()) for factor, own in factors)
         count = entries[0].size

@@ -130,7 +130,7 @@ def _reduce_weighted(target: Target, name: str, weights: np.ndarray) -> Reduced 
 def _triangle(
     design: sparse.sparray, response: np.ndarray, scale_of_row: np.ndarray
 ) -> tuple[np.ndarray, ...] | None:
-    """[R c] as `Reduced` holds it, with c last among the shared columns; None if it is no smaller."""
+    """[R c] as `Reduced` holds it, with c as the last shared column; None if it is no smaller."""
     design = design.tocsr()
     count, width = design.shape
     touching = np.bincount(design.indices, minlength=width)

@@ -50,7 +50,7 @@ class Rerun:
     def evaluation(
         self, run: Run, observations: Collection[str] = (), **changes: Mapping[str, Any]
     ) -> Evaluation:
-        """What a sampler needs of a run, and some `observations`. `changes` go by field and name."""
+        """What a sampler needs, and some `observations`. `changes` go by field and name."""
         slots = self.target.program.outputs
 
         def read(field: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What the two rewrites that shorten a likelihood share: which terms repay it, and their weights."""
+"""What merging and reducing share: which terms repay them, and their rows' weights."""
 
 import numpy as np
 

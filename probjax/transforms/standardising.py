@@ -100,7 +100,7 @@ class Standardiser:
         return rewrite(self.source, evaluate, self._arrays, layout)
 
     def shares_of_data(self, point: Point, quadratics: Quadratics) -> dict[str, np.ndarray]:
-        """For each effect with a prior, the share of its conditional precision that is not that's."""
+        """The share of each effect's conditional precision that is not from its own prior."""
         given = self.given(point)
         whole = self.form.layout.split(given.precision_diagonal(quadratics))
         return {
@@ -152,7 +152,7 @@ class Standardiser:
 
 
 def standardiser(target: Target, effects: Sequence[str], most_work: float) -> Standardiser:
-    """The map for these effects. Raises `Unfit` if it cannot be had for that much work a gradient."""
+    """The map for these effects. Raises `Unfit` if it takes more than that work a gradient."""
     source = use_states(non_centre(target, effects), effects)
     form = quadratic_form(source, effects)
     size, owners = form.layout.size, form.layout.owner_of_each

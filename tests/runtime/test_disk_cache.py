@@ -67,3 +67,14 @@ def test_a_plain_sample_loads_nothing_heavy(tmp_path):
         "print([name for name in heavy if name in sys.modules])\n"
     )
     assert run(script, tmp_path, PROBJAX_CACHE_DIR="") == "[]"
+
+
+def test_load_alone_knows_every_kind_of_file(tmp_path):
+    script = (
+        "from probjax import load\n"
+        "from probjax.runtime.saving import CLASSES\n"
+        "known = {kind: list(classes) for kind, classes in CLASSES.items()}\n"
+        "from probjax import *\n"
+        "print(known == CLASSES)\n"
+    )
+    assert run(script, tmp_path) == "True"
