@@ -10,12 +10,19 @@ import sys
 import time
 import timeit
 import warnings
-from functools import partial
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 import probjax as pj
+from models.hierarchical import logistic_lines
+from models.structured import volatility
+from probjax.modeling.analysis import target_of
+from probjax.modeling.starts import starting_region
+from probjax.runtime.compiling import compiled
+from probjax.transforms.choice import choose, with_fewer_rows
 
 rng = np.random.default_rng(0)
 
@@ -39,6 +46,24 @@ def with_parameters(count):
     return means(rng.normal(size=count))
 
 
+def logistic(rows, groups):
+    return logistic_lines(
+        pj.groups(rng.permutation(rows) % groups), rng.normal(size=rows), rng.random(rows) < 0.4
+    )
+
+
+def logistic_by_rows(rows):
+    return logistic(rows, 100)
+
+
+def logistic_by_groups(groups):
+    return logistic(5 * groups, groups)
+
+
+def volatility_by_days(days):
+    return volatility(rng.normal(size=days))
+
+
 def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
@@ -48,21 +73,43 @@ def resident_megabytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
 
 
-def seconds_a_gradient(model, draws):
-    """What deeper trees add to a warm run of NUTS, for each gradient that they add."""
-    seconds, gradients = [], []
-    for depth in (2, 8):
-        method = pj.NUTS(step=1e-6, max_depth=depth)
-        run = partial(pj.sample, model, method=method, warmup=0, draws=draws, progress=False)
-        gradients.append(run().gradient_count)
-        seconds.append(min(timeit.repeat(run, number=1, repeat=3)))
-    return (seconds[1] - seconds[0]) / (gradients[1] - gradients[0])
+def sampled_gradient(model):
+    """The microseconds and the megabytes for one gradient of what `pj.sample` would move on."""
+    written = target_of(model)
+    shorter, _ = with_fewer_rows(written)
+    chosen = choose(written, shorter, starting_region(written), written.layout.names)
+    target, count = jax.device_put(chosen.target), 20
+
+    def loop(target, x):
+        return jax.lax.fori_loop(
+            0, count, lambda _, x: x + 1e-14 * jax.grad(target.log_density)(x), x
+        )
+
+    x = np.full(target.layout.size, 0.1)
+    run = compiled(loop, target, x, hot_loop=True, one_core=True)
+    seconds = min(timeit.repeat(lambda: np.asarray(run(target, x)), number=1, repeat=7)) / count
+    memory = jax.jit(loop).lower(target, x).compile().memory_analysis()
+    size = memory.argument_size_in_bytes + memory.temp_size_in_bytes
+    return round(1e6 * seconds, 1), round(size / 2**20, 2)
 
 
 def cost_of_a_gradient():
-    for label, build in (("rows", with_rows), ("parameters", with_parameters)):
-        costs = {n: seconds_a_gradient(build(n), 10**5 // n) for n in (1000, 10_000, 100_000)}
-        print(f"µs a gradient, by {label}:", {n: round(1e6 * s, 1) for n, s in costs.items()})
+    for build in (with_rows, logistic_by_rows, logistic_by_groups, volatility_by_days):
+        costs = {n: sampled_gradient(build(n)) for n in (1000, 10_000, 100_000)}
+        print(f"µs and MB a gradient, {build.__name__}:", costs, flush=True)
+
+
+def python_loop():
+    @pj.model
+    def loop(m, y):
+        levels = [m.param(f"a{i}", pj.Normal(0, 1)) for i in range(len(y))]
+        m.observe("y", pj.Normal(jnp.stack(levels), 1), y)
+
+    start = time.perf_counter()
+    pj.sample(loop(rng.normal(size=500)), progress=False)
+    print(
+        f"500 calls of m.param: {time.perf_counter() - start:.0f} s, peak {peak_megabytes():.0f} MB"
+    )
 
 
 def many_parameters():
@@ -87,7 +134,7 @@ def refits():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pj.InferenceWarning)
-    jobs = {job.__name__: job for job in (cost_of_a_gradient, many_parameters, refits)}
+    jobs = {job.__name__: job for job in (cost_of_a_gradient, python_loop, many_parameters, refits)}
     if sys.argv[1:]:
         jobs[sys.argv[1]]()
     else:

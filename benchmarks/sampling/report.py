@@ -7,7 +7,6 @@ from benchmarks.sampling.libraries import LIBRARIES
 from benchmarks.sampling.measure import PHASES, Record
 from benchmarks.sampling.posteriors import QUANTITIES, SETS
 from benchmarks.sampling.scores import rates, score
-from probjax.runtime.devices import core_count
 
 
 def report(records: list[Record]) -> str:
@@ -26,8 +25,6 @@ def report(records: list[Record]) -> str:
             for names in SETS.values()
             if runs.posterior.isin(names).any()
         ),
-        "probjax's warm time over the floor: one bare gradient an effective draw, on all cores.",
-        _markdown(_floor(runs)),
         "Peak resident memory in MB, of the largest process (for Stan, the C++ compiler).",
         _markdown(_grid(by_cell.peak_rss_mb.max().map(_number))),
         *_exclusions(runs),
@@ -65,21 +62,11 @@ def _ratios(runs: pd.DataFrame) -> pd.DataFrame:
         table[f"peer, {phase}"] = best.map(_number)
         table[f"probjax, {phase}"] = ours.map(_number)
         table[f"ratio, {phase}"] = ratio.map(_number)
+    ours = runs[runs.library == "probjax"]
+    table["gradients an effective draw"] = (
+        (ours.gradients / ours.ess).groupby(ours.posterior).median().map(_number)
+    )
     return pd.DataFrame(table).reindex([*posteriors, "geometric mean"])
-
-
-def _floor(runs: pd.DataFrame) -> pd.DataFrame:
-    ours = runs[(runs.library == "probjax") & (runs.phase == "warm")]
-    columns = {
-        "bare gradient, µs": 1e6 * ours.gradient_seconds,
-        "gradients an effective draw": ours.gradients / ours.ess,
-        "time a gradient, in bare ones": core_count()
-        * ours.seconds
-        / ours.gradients
-        / ours.gradient_seconds,
-        "times the floor": core_count() / ours.rate / ours.gradient_seconds,
-    }
-    return pd.DataFrame(columns).groupby(ours.posterior, sort=False).median().map(_number)
 
 
 def _exclusions(runs: pd.DataFrame) -> list[str]:

@@ -9,7 +9,7 @@ from benchmarks.sampling.reference import allowance, discrepancy
 
 CONTENDER_FACTOR = 1.5
 _KEYS = ["posterior", "library", "seed", "phase", "status", "limit"]
-_FIGURES = ["seconds", "peak_rss_mb", "ess", "discrepancy", "rate", "gradients", "gradient_seconds"]
+_FIGURES = ["seconds", "peak_rss_mb", "ess", "discrepancy", "rate", "gradients"]
 
 
 def score(records: list[Record]) -> pd.DataFrame:

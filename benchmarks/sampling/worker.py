@@ -62,8 +62,6 @@ def main(library: str, posterior: str, seed: int, limit: float, folder: Path) ->
             result, seconds = timed(partial(sample, seed + offset), limit)
         np.savez(folder / phase, **{name: result.draws[name] for name in QUANTITIES[posterior]})
         facts = {"seconds": spent + seconds, "peak_rss_mb": _peak_rss_mb(), **result.notes}
-        if phase == "warm" and hasattr(module, "gradient_seconds"):
-            facts["gradient_seconds"] = module.gradient_seconds(posterior, load_data(posterior))
         (folder / f"{phase}.json").write_text(json.dumps(facts))
 
 
