@@ -4,11 +4,12 @@ A small one is factorised by a loop. LAPACK would be no quicker, and a call of i
 compiling a sampler's whole loop as one function.
 """
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-MOST_WITHOUT_LAPACK = 24
+MOST_WITHOUT_LAPACK = 24 if jax.__version_info__ >= (0, 11) else 3  # Before, it never did that.
 
 
 def eliminate(square: Array, vector: Array) -> tuple[Array, Array]:

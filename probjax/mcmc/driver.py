@@ -16,8 +16,9 @@ from probjax.mcmc.checkpoint import Journal
 from probjax.mcmc.findings import Findings
 from probjax.mcmc.improper import find_improper
 from probjax.mcmc.limits import MOST_R_HAT
-from probjax.mcmc.pilot import keeps_its_digits, pilot
+from probjax.mcmc.pilot import pilot
 from probjax.mcmc.review import SeparateMode, review_modes
+from probjax.mcmc.rounding import keeps_its_digits
 from probjax.mcmc.runner import Runner
 from probjax.mcmc.sampler import Sampler
 from probjax.mcmc.snapshot import Snapshot
@@ -124,8 +125,9 @@ def _warm_up(build: Build, plan: Plan, model: Model) -> tuple[Sampler, Snapshot]
         if state := first_state(sampler, _as_written(sampler, plan), regions, plan.chains, model):
             sampler, state, findings = pilot(sampler, state, brief)
             state, findings = warm_up(sampler, state, brief, findings)
+            state, is_accurate = keeps_its_digits(sampler, state)
             evaluations += state.evaluations
-            if keeps_its_digits(sampler, state):
+            if is_accurate:
                 break
         given_up = sampler.coordinates.effects
     stored = nothing_stored(sum(quantity.size for quantity in sampler.quantities), plan.chains)

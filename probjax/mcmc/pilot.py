@@ -15,7 +15,6 @@ _MOST_ROUNDS = 4
 _SHARE_OF_WARMUP = 1 / 3  # Of a given total. No round begins after this.
 _SETTLED = 0.5  # The root mean square move of the effects, in their conditional sds.
 _LARGEST_Z = 2.5  # A z that made up for a poor map means nothing under a better one.
-_CHAINS_CHECKED = 4
 
 
 def pilot(
@@ -30,9 +29,8 @@ def pilot(
         if findings.improper or findings.warmup > _SHARE_OF_WARMUP * (brief.total or np.inf):
             break
         state, findings = settle(sampler, state, brief, findings)
-        middle = np.argsort(state.point.log_density)[state.chains // 2]
         try:
-            quadratics = effects.given(written_point(sampler, state, middle)).fit()
+            quadratics = effects.given(written_point(sampler, state)).fit()
         except Singular:
             break
         fitted = sampler.with_quadratics(quadratics)
@@ -48,22 +46,16 @@ def pilot(
     return sampler, state, findings
 
 
-def keeps_its_digits(sampler: Sampler, state: SamplerState) -> bool:
-    """Whether the effects' precision is well enough conditioned where the chains now are."""
-    if sampler.effects is None:
-        return True
-    try:
-        for chain in range(min(state.chains, _CHAINS_CHECKED)):
-            given = sampler.effects.given(written_point(sampler, state, chain))
-            given.normal(sampler.coordinates.quadratics)
-    except Singular:
-        return False
-    return True
+def typical_chain(state: SamplerState) -> int:
+    """The one of median density."""
+    return int(np.argsort(state.point.log_density)[state.chains // 2])
 
 
-def written_point(sampler: Sampler, state: SamplerState, chain: int) -> dict[str, np.ndarray]:
-    """A chain's blocks, with any centring undone."""
-    position = state.point.position[chain]
+def written_point(
+    sampler: Sampler, state: SamplerState, position: np.ndarray | None = None
+) -> dict[str, np.ndarray]:
+    """The blocks of a position, by default the typical chain's, with any centring undone."""
+    position = state.point.position[typical_chain(state)] if position is None else position
     written = sampler.translate(position, state.centring, as_written_like(state.centring))
     return sampler.target.layout.split(written)
 

@@ -88,9 +88,7 @@ def _centring_weights(run: Run, structure: Structure) -> dict[str, np.ndarray]:
     }
     hierarchies = as_written(structure.target, automatic=True).keys() & sampler.coordinates.effects
     if sampler.effects is not None and hierarchies:
-        point = written_point(
-            sampler, state, np.argsort(state.point.log_density)[state.chains // 2]
-        )
+        point = written_point(sampler, state)
         shares = sampler.effects.shares_of_data(point, sampler.coordinates.quadratics)
         weights |= {name: share for name, share in shares.items() if name in hierarchies}
     return weights

@@ -18,7 +18,7 @@ _LARGEST_STEP = 1.5  # Leapfrog is unstable from 2, even on a standard normal.
 _WALK_STEP = 2.0  # Over √size: a little under Roberts, Gelman and Gilks's (1997) 2.38.
 _LEAST_NUTS_LENGTH = 2.5  # In standard deviations of the widest whitened direction.
 _HMC_LENGTH = math.pi / 2  # Likewise. A quarter of a period forgets where it began.
-_LONG_TRAJECTORY = 40  # With more steps than this, a richer metric is worth trying.
+_LONG_TRAJECTORY = 16  # With more steps than this, a richer metric is worth trying.
 # Shares of the draws with a split step: the most that a normal posterior gives while the step is
 # being tuned, and what any harder posterior is brought down to.
 _USUAL_SPLIT = 0.08
@@ -54,7 +54,10 @@ def tune(
         state, block = _recentre(sampler, state, block)
     x = deviations(block.position)
     g = deviations(block.gradient) if sampler.method.kernel.needs_gradient else None
-    struggling = old.kind != "diagonal" or block.stats["leaves"].mean() > _LONG_TRAJECTORY
+    # Narrow directions can turn trajectories early, so also count the steps across the widest.
+    across = _LEAST_NUTS_LENGTH * _widest(old.whiten(x)) / np.median(state.step) if lengthen else 0
+    steps = max(block.stats["leaves"].mean(), across)
+    struggling = old.kind != "diagonal" or steps > _LONG_TRAJECTORY
     metric = learn_metric(x, g, old, sampler.method.metric, sampler.work if struggling else None)
     if metric is old:
         return state, block, True

@@ -15,8 +15,8 @@ from probjax.modeling.target import Target
 from probjax.transforms.coordinates import Quadratic, Quadratics, Singular
 from probjax.transforms.quadratic import Form
 
-# A pivot under this share of its diagonal entry has lost ten of its sixteen digits.
-_LEAST_PIVOT = 1e-10
+_EPSILON = np.finfo(float).eps
+_MOST_ERROR = 1e-3  # That rounding may add to the log density.
 _MOSTLY_FULL = 0.25  # Beyond this share of entries, a dense product is quicker.
 
 _MOST_NEWTON_STEPS = 50
@@ -62,7 +62,7 @@ class Normal:
         except RuntimeError:
             raise Singular from None
         self._pivots = self._factor.U.diagonal()
-        if not self._pivots.min() > _LEAST_PIVOT:
+        if not self._pivots.min() > _EPSILON:
             raise Singular
         self.mean = np.append(self._solve(rows[:, [-1]].toarray())[:, 0], 1.0)
 
@@ -70,6 +70,16 @@ class Normal:
         """Draws less the mean, of shape (effect, draw). They are the same at every call."""
         noise = np.random.default_rng(0).standard_normal((len(self._pivots), count))
         return self._solve(self._factor.L @ (np.sqrt(self._pivots)[:, None] * noise))
+
+    def rounding_error(self) -> float:
+        """About how much rounding adds to a log density that is worked out from such a factor.
+
+        It changes each entry of the precision P by a share ε. The log determinant then moves by
+        ε Σ Pᵢᵢ Var(uᵢ), and the density at the mean by Σ (ε Pᵢᵢ uᵢ)² Var(uᵢ).
+        """
+        root = 1 / self._scale[self._position]
+        variances = np.mean((root[:, None] * self.deviations(_SPREAD_DRAWS)) ** 2, axis=1)
+        return float(variances @ (_EPSILON + (_EPSILON * root * self.mean[:-1]) ** 2))
 
     def _solve(self, columns: np.ndarray) -> np.ndarray:
         return (self._scale[:, None] * self._factor.solve(columns))[self._position]
@@ -101,6 +111,13 @@ class Conditional:
         """The effects' distribution, were these the curves. Raises `Singular` if there is none."""
         return Normal(self._matrix(quadratics), self._order)
 
+    def rounding_error(self, quadratics: Quadratics) -> float:
+        """That of `normal`; infinite if there is none."""
+        try:
+            return self.normal(quadratics).rounding_error()
+        except Singular:
+            return np.inf
+
     def precision_diagonal(self, quadratics: Quadratics) -> np.ndarray:
         return -self._matrix(quadratics).diagonal()[:-1]
 
@@ -125,7 +142,8 @@ class Conditional:
                     variances = np.mean((rows[:, :-1] @ deviations) ** 2, axis=1)
                     spacing = np.clip(np.sqrt(3 * variances), *_SPACING)
                     quadratics[name] = self._through(name, rows @ normal.mean, spacing)
-            self.normal(quadratics)
+            if not self.rounding_error(quadratics) < _MOST_ERROR:
+                raise Singular
         return quadratics
 
     def is_concave(self, name: str) -> bool:

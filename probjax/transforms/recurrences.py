@@ -118,6 +118,8 @@ def _find_shocks(target: Target, effects: Sequence[str], step: Step) -> Shocks |
     """An effect for each state, which enters no other turn."""
     flow = target.program.flow
     shape = _shape_of_states(flow, step)
+    if not shape[1]:
+        return None
     if step.bodies and any(flow.dtypes[s] != np.float64 for s in step.inputs[_carries(flow, step)]):
         return None
 
@@ -126,7 +128,7 @@ def _find_shocks(target: Target, effects: Sequence[str], step: Step) -> Shocks |
 
     alone = rewrite(target, turns, ())
     slot, degrees = alone.program.outputs, degrees_in(alone, effects)
-    if not shape[1] or degrees[slot].degree != LINEAR:
+    if degrees[slot].degree != LINEAR:
         return None
     try:
         polynomial = expansion_in(alone, degrees)[slot]

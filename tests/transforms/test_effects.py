@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import probjax as pj
 from models import latent, posteriordb, posteriordb_data, structured, structured_data
 from probjax.modeling.analysis import target_of
 from probjax.modeling.starts import starting_region
@@ -86,6 +87,15 @@ def check(name, model):
 @pytest.mark.parametrize("name", latent.MODELS)
 def test_each_way_of_writing_effects(name):
     check(name, latent.MODELS[name])
+
+
+def test_a_loop_that_carries_nothing_is_left_as_it_is():
+    @pj.model
+    def mapped(m, y):
+        scale, z = m.param("scale", pj.HalfNormal(1)), m.param("z", pj.Normal(0, 1), shape=8)
+        m.observe("y", pj.Normal(jax.lax.map(lambda entry: scale * entry, z), 1), y)
+
+    check("mapped", mapped(np.arange(8.0)))
 
 
 @pytest.mark.parametrize("name", posteriordb_data.NAMES)

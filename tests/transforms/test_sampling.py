@@ -179,3 +179,24 @@ def test_a_walk_agrees_with_the_model_as_written():
     for name in ("s", "drift", "mu"):
         error = np.hypot(pj.mcse(post[name]), pj.mcse(written[name]))
         assert abs(post[name].mean() - written[name].mean()) < 4 * error
+
+
+@pytest.mark.parametrize(("method", "seed"), [("nuts", 1), ("nuts", 2), ("metropolis", 0)])
+def test_rounding_makes_no_wall_where_a_walks_steps_die_away(method, seed):
+    """Past a decay of about a half, the states' precision spans more than sixteen digits."""
+    times = np.arange(40)
+    y = 1 + 0.5 * np.random.default_rng(0).normal(size=40)
+
+    @pj.model
+    def fading(m, y):
+        decay, z = m.param("decay", pj.Uniform(0, 1)), m.param("z", pj.Normal(0, 1), shape=40)
+        m.observe("y", pj.Normal(jnp.cumsum(z * jnp.exp(-decay * times)), 0.5), y)
+
+    with warnings.catch_warnings(action="ignore", category=pj.InferenceWarning):
+        post = pj.sample(fading(y), method=method, seed=seed)
+    assert not post.info["collapsed"]
+    if method == "nuts":
+        decays, shared = np.linspace(0.005, 0.995, 100), np.minimum.outer(times, times)
+        covariances = [np.cumsum(np.exp(-2 * d * times))[shared] + np.eye(40) / 4 for d in decays]
+        weights = np.array([stats.multivariate_normal(cov=c).pdf(y) for c in covariances])
+        assert_moments(post["decay"], weights, decays)
