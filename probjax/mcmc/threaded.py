@@ -29,7 +29,7 @@ from probjax.mcmc.programs import (
     evaluator,
 )
 from probjax.runtime.compiling import as_one_kernel, compiled
-from probjax.runtime.devices import core_count
+from probjax.runtime.devices import core_count, on_all_cores
 
 _SEED, _GAIN = -2, -1  # Where a row holds these on the way in.
 _LARGEST_SEED = 2**32 - 2**8  # Single precision would round anything larger up to 2³².
@@ -58,16 +58,17 @@ class ThreadedEngine:
     def probe(self, density: Density, points: np.ndarray) -> np.ndarray:
         identity = diagonal(np.ones(self.size)).factors()
         program = self._program(density, identity)
-        found = []
-        for first in range(0, len(points), self.page_rows):
+
+        def evaluate(first: int) -> np.ndarray:
             batch = points[first : first + self.page_rows]
             rows = slice(1, len(batch) + 1)
             page = self._blank_page()
             page[rows, : self.size] = batch
             controls = np.array(Controls(last=len(batch), budget=np.inf, probing=True), float)
             filled = program(density, identity, np.zeros(self.size), controls, page)
-            found.append(np.asarray(filled)[rows])
-        return np.concatenate(found)
+            return np.asarray(filled)[rows]
+
+        return np.concatenate(on_all_cores(evaluate, range(0, len(points), self.page_rows)))
 
     def tasks(self, order: Order) -> list[Task]:
         program = self._program(order.density, order.factors)
