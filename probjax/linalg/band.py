@@ -1,6 +1,6 @@
 """Cholesky's method on a band, a row at a time, with a window of the updates that are pending.
 
-A band has shape (bandwidth + 1, row): each row's entries from the diagonal outwards.
+A band has shape (bandwidth + 1, row): its diagonals, from the main one outwards.
 """
 
 import jax.numpy as jnp

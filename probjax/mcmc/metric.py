@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Up to here a dense metric costs next to nothing, so compiled code always has room for one.
-SMALL = 64
+from probjax.transforms.choice import MOST_FOR_A_METRIC, WORK_A_COORDINATE
+
+# Compiled code always has room for a dense metric of this size.
+SMALL = MOST_FOR_A_METRIC
 # Past this the automatic choice is diagonal or low rank: a dense metric outgrows the CPU's cache.
 LARGEST_DENSE = 1000
 _MOST_DIRECTIONS = 16  # Of the widest, and as many of the stiffest, in a low-rank metric.
@@ -22,9 +24,7 @@ _SPARE_DRAWS = 4
 _DRAWS_A_LARGE_COORDINATE = 1.6  # The same, once some are held out.
 _HELD_OUT = 4  # One draw in this many judges the metrics that the rest have given.
 _LEAST_GAIN = 1.5  # A richer metric must cut the time of a trajectory by this factor.
-# Measured, in units of a model's work: one entry of a metric, and the rest of a step a coordinate.
-_WORK_AN_ENTRY = 0.8
-_WORK_A_COORDINATE = 20
+_WORK_AN_ENTRY = 0.8  # Of a metric, measured in units of a model's work.
 
 _WALK_MEMORY = 3.0  # A random walk takes about this many draws a coordinate to forget where it was.
 _WALK_VARIANCE = 1e-2  # What its variances are shrunk towards, in units of the diagonal's.
@@ -145,7 +145,7 @@ def _condition(metric: Metric, x: np.ndarray, g: np.ndarray) -> float:
 def _slowdown(metric: Metric, work: int) -> float:
     """The time of a step with this metric, over that with a diagonal one."""
     entries = sum(factor.size for factor in metric.factors())
-    return 1 + _WORK_AN_ENTRY * entries / (work + _WORK_A_COORDINATE * len(metric.scale))
+    return 1 + _WORK_AN_ENTRY * entries / (work + WORK_A_COORDINATE * len(metric.scale))
 
 
 def _dense(x: np.ndarray, g: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

@@ -24,7 +24,7 @@ def pilot(
     findings, effects = Findings(), sampler.effects
     if effects is None or not effects.form.curves:
         return sampler, state, findings
-    is_z = np.isin(sampler.target.layout.owner_of_each, effects.names)
+    is_z = sampler.target.layout.belongs_to(effects.names)
     for _ in range(_MOST_ROUNDS):
         if findings.improper or findings.warmup > _SHARE_OF_WARMUP * (brief.total or np.inf):
             break

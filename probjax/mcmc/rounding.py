@@ -39,7 +39,7 @@ def keeps_its_digits(sampler: Sampler, state: SamplerState) -> tuple[SamplerStat
 
 def _edges(sampler: Sampler, state: SamplerState) -> tuple[SamplerState, np.ndarray]:
     """On rays from a chain, the first stop at which the density has fallen away or failed."""
-    is_z = np.isin(sampler.target.layout.owner_of_each, sampler.coordinates.effects)
+    is_z = sampler.target.layout.belongs_to(sampler.coordinates.effects)
     others, metric = np.flatnonzero(~is_z), state.metric
     axes = others[np.argsort(-metric.scale[others])[:_MOST_AXES]]
     if not len(axes):

@@ -162,7 +162,7 @@ class Sampler:
         """Points of the `whole` target, and the log density of the noise that was added to each."""
         if not (count := self.layout.size - self.size):
             return points, np.zeros(len(points))
-        is_z = np.isin(self.layout.owner_of_each, self.coordinates.effects)
+        is_z = self.layout.belongs_to(self.coordinates.effects)
         noise = np.random.default_rng([self.seed, page, 2]).standard_normal((len(points), count))
         whole = np.empty((len(points), len(is_z)))
         whole[:, is_z], whole[:, ~is_z] = noise, points

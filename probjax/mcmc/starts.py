@@ -58,7 +58,7 @@ def first_state(
 
 def in_coordinates(sampler: Sampler, region: Region) -> Region:
     """A region of the model's own coordinates, as the sampler has it. Any z starts about 0."""
-    is_effect = np.isin(sampler.layout.owner_of_each, sampler.coordinates.effects)
+    is_effect = sampler.layout.belongs_to(sampler.coordinates.effects)
     if sampler.size < len(is_effect):
         return Region(region.centre[~is_effect], region.spread[~is_effect])
     return Region(np.where(is_effect, 0.0, region.centre), np.where(is_effect, 1.0, region.spread))

@@ -184,6 +184,10 @@ class Layout:
             blocks=tuple(q for q in self.blocks if q.name not in names),
         )
 
+    def only(self, names: Collection[str]) -> "Layout":
+        """The layout whose flat vector has just these parameters."""
+        return self.without(set(self.names) - set(names))
+
     def marks(self, slots: Iterable[int]) -> dict[int, str]:
         """The parameter in each free slot of a target's program. JAX sorts a dict by its keys."""
         return dict(zip(slots, sorted(self.names), strict=True))
@@ -211,6 +215,10 @@ class Layout:
     def owner_of_each(self) -> np.ndarray:
         """The name of the parameter at each position of the flat vector."""
         return scalar_owners(self.blocks)
+
+    def belongs_to(self, names: Collection[str]) -> np.ndarray:
+        """Whether each position of the flat vector is one of these parameters'."""
+        return np.repeat([name in names for name in self.names], [b.size for b in self.blocks])
 
     def owners(self, coordinates: Iterable[int]) -> tuple[str, ...]:
         """The parameters that these positions of the flat vector belong to, each once."""

@@ -33,6 +33,12 @@ shift_right_arithmetic shift_right_logical sign sin sinh sqrt square stop_gradie
 zeta"""
 ELEMENTWISE = frozenset(_ELEMENTWISE.split())
 _REDUCTIONS = "argmax argmin reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum"
+# Each entry of their result is an entry of an input.
+MOVES = (
+    *("broadcast_in_dim", "concatenate", "convert_element_type", "copy", "dynamic_slice"),
+    *("dynamic_update_slice", "gather", "name", "pad", "reshape", "rev", "scatter", "select_n"),
+    *("slice", "split", "squeeze", "stack", "tile", "transpose", "unstack"),
+)
 CUMULATIVE = ("cumlogsumexp", "cummax", "cummin", "cumprod", "cumsum")
 SCATTERS = ("scatter", "scatter-add", "scatter-sub", "scatter-mul", "scatter-max", "scatter-min")
 

@@ -10,19 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from probjax.program import alignment
 from probjax.program.core import Program
 from probjax.program.flow import Slot, Step
 from probjax.program.running import scanned
 
 CONSTANT, LINEAR, QUADRATIC, CURVED = range(4)
 
-# Each entry of their result is an entry of an input.
-MOVES = (
-    *("broadcast_in_dim", "concatenate", "convert_element_type", "copy", "dynamic_slice"),
-    *("dynamic_update_slice", "gather", "name", "pad", "reshape", "rev", "scatter", "select_n"),
-    *("slice", "split", "squeeze", "stack", "tile", "transpose", "unstack"),
-    "optimization_barrier",
-)
+MOVES = (*alignment.MOVES, "optimization_barrier")
 SUMS = ("add", "add_any", "sub", "neg", "reduce_sum", "cumsum", "scatter-add")
 PRODUCTS = ("mul", "dot_general")
 

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
+from probjax.program.alignment import MOVES
 from probjax.program.digest import has_users_code
 from probjax.program.flow import open_up, tag
 
@@ -27,11 +28,7 @@ _LABEL = "offset from a bound"
 _LONGEST_CHAIN = 32  # Of steps that are followed, so that an unrolled loop is not computed twice.
 
 # These only move or negate entries, so they apply to each part alike.
-_MOVES = (
-    *("broadcast_in_dim", "concatenate", "convert_element_type", "copy", "dynamic_slice"),
-    *("dynamic_update_slice", "gather", "name", "neg", "pad", "reshape", "rev", "scatter"),
-    *("select_n", "slice", "split", "squeeze", "stack", "tile", "transpose", "unstack"),
-)
+_MOVES = (*MOVES, "neg")
 _SUMS = ("add", "sub")
 _POWERS = ("pow", "integer_pow", "square", "sqrt")
 _SINGULAR_AT_ZERO = ("log", "pow", "rsqrt", "sqrt")

@@ -18,10 +18,11 @@ if TYPE_CHECKING:
     from probjax.transforms.standardising import Standardiser
 
 _LEAST_HIERARCHY = 3  # Scalars. Fewer are coefficients that happen to be multiplied.
-_MOST_FOR_A_METRIC = 64  # Up to here, a dense metric does as much for effects with a fixed prior.
+# Up to here a dense metric costs next to nothing, and does as much for effects with a fixed prior.
+MOST_FOR_A_METRIC = 64
 # The map typically saves this factor in gradients, so it may make each one that much dearer.
 _TYPICAL_SAVING = 20
-_WORK_A_COORDINATE = 20  # Of a sampler's step, besides the gradient.
+WORK_A_COORDINATE = 20  # Of a sampler's step, besides the gradient.
 _LEAST_WORK = 5000  # Likewise, however few coordinates there are.
 _LEAST_LATENT_ARRAY = 16
 _MOST_ATTEMPTS = 4
@@ -94,11 +95,11 @@ def _find_effects(
         names = gaussian_effects(written, among)
         scaled = hierarchical(written, names) if names else frozenset()
         is_hierarchy = _count(sizes, scaled) >= _LEAST_HIERARCHY
-        if not is_hierarchy and _count(sizes, names) <= _MOST_FOR_A_METRIC:
+        if not is_hierarchy and _count(sizes, names) <= MOST_FOR_A_METRIC:
             return None
         from probjax.transforms import quadratic, standardising
 
-        plain = target.program.work + _WORK_A_COORDINATE * layout.size + _LEAST_WORK
+        plain = target.program.work + WORK_A_COORDINATE * layout.size + _LEAST_WORK
         try:
             found = standardising.standardiser(target, names, _TYPICAL_SAVING * plain)
             if not (is_hierarchy or found.is_coupled) or _leaves_the_hard_part(written, found):

@@ -44,7 +44,7 @@ def weighted_products(
     return (left.T @ scaled).tocsr()
 
 
-class Normal:
+class Gaussian:
     """The distribution with log density uᵀ `matrix` u / 2, where u is the effects and then 1."""
 
     def __init__(self, matrix: sparse.csr_array, order: np.ndarray) -> None:
@@ -107,9 +107,9 @@ class Conditional:
             half += product
         self._exact = (half + half.T).tocsr()
 
-    def normal(self, quadratics: Quadratics) -> Normal:
+    def normal(self, quadratics: Quadratics) -> Gaussian:
         """The effects' distribution, were these the curves. Raises `Singular` if there is none."""
-        return Normal(self._matrix(quadratics), self._order)
+        return Gaussian(self._matrix(quadratics), self._order)
 
     def rounding_error(self, quadratics: Quadratics) -> float:
         """That of `normal`; infinite if there is none."""

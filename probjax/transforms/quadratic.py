@@ -102,7 +102,7 @@ def quadratic_form(target: Target, effects: Sequence[str]) -> Form:
             ) from None
     monomials, rows = linear_rows(target, effects, [*sides, *curved])
     return Form(
-        layout=_layout(target, effects),
+        layout=target.layout.only(effects),
         monomials=monomials,
         products=tuple(Product(name, *rows[2 * i : 2 * i + 2]) for i, name in enumerate(owners)),
         curves={
@@ -128,7 +128,7 @@ def linear_rows(
     target: Target, effects: Sequence[str], polynomials: Sequence[tuple[Polynomial, int]]
 ) -> tuple[Monomials, list[Rows]]:
     """Polynomials that are linear in the effects, each with its number of rows, as matrices."""
-    layout, slots = _layout(target, effects), block_slots(target)
+    layout, slots = target.layout.only(effects), block_slots(target)
     firsts = {slots[name]: place.start for name, place in layout.slices.items()}
     size = layout.size
     parts = [part for polynomial, _ in polynomials for part in polynomial]
@@ -150,10 +150,6 @@ def linear_rows(
         matrix.eliminate_zeros()
         found.append(Rows(matrix, effect[distinct], monomial[distinct], size))
     return monomials, found
-
-
-def _layout(target: Target, effects: Sequence[str]) -> Layout:
-    return target.layout.without(set(target.layout.names) - set(effects))
 
 
 def _products(

@@ -151,7 +151,7 @@ def _find_shocks(target: Target, effects: Sequence[str], step: Step) -> Shocks |
 def _with_states(target: Target, effects: Sequence[str], step: Step, shocks: Shocks) -> Target:
     flow = target.program.flow
     shape = _shape_of_states(flow, step)
-    layout = target.layout.without(set(target.layout.names) - set(effects))
+    layout = target.layout.only(effects)
     all_have_shocks = shocks.has_shock.all()
     changed = layout.owners(np.flatnonzero(shocks.is_shock))
 
