@@ -45,6 +45,7 @@ class Plan(NamedTuple):
 
     chains: int
     superchains: int | None
+    vectorize: bool
     regions: Sequence[Region]  # Of the distinct starts, in the model's own coordinates.
     may_move: bool  # False if each chain was given a start of its own.
     auto_center: bool
@@ -79,7 +80,8 @@ def drive(
     """Warm up and sample. Ctrl-C ends the run early, or is raised if there are no draws yet."""
     threads = _THREADS_A_CORE * core_count()
     with ThreadPoolExecutor(threads) as pool, progress_bar(0, "sampling", progress) as bar:
-        runner = Runner(pool, bar, journal, place)
+        # Vectorized tasks take turns: devices that exchange sums must do so in one order.
+        runner = Runner(None if plan.vectorize else pool, bar, journal, place)
 
         def compiled_for(effects: Collection[str]) -> Sampler:
             sampler = replace(build(effects), fill=runner.fill)

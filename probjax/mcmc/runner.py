@@ -19,11 +19,11 @@ _SECONDS_A_FIRST_TURN = 1e-2  # A cautious guess, until a call has been timed.
 
 
 class Runner:
-    """Its `fill` is a sampler's `Fill`."""
+    """Its `fill` is a sampler's `Fill`. With no `pool`, tasks take turns on the caller's thread."""
 
     def __init__(
         self,
-        pool: ThreadPoolExecutor,
+        pool: ThreadPoolExecutor | None,
         bar: ProgressBar,
         journal: Journal,
         place: Place,
@@ -55,7 +55,7 @@ class Runner:
         seconds_a_task = draws * self._turns_a_draw * self._seconds_a_turn
         jobs: list[Future[None]] = []
         try:
-            if len(tasks) == 1 or seconds_a_task < _SECONDS_WORTH_A_THREAD:
+            if self._pool is None or seconds_a_task < _SECONDS_WORTH_A_THREAD:
                 for task in tasks:
                     self._finish(task, rows, draws, saves=True)
             else:

@@ -115,6 +115,7 @@ def sample(
     plan = Plan(
         chains=count,
         superchains=superchains,
+        vectorize=vectorize,
         regions=regions if each else regions * (superchains or count),
         may_move=not each,
         auto_center=auto_center,
