@@ -18,6 +18,7 @@ import numpy as np
 
 import probjax as pj
 from models.hierarchical import logistic_lines
+from models.posteriordb import two_state_chain
 from models.structured import volatility
 from probjax.modeling.analysis import target_of
 from probjax.modeling.starts import starting_region
@@ -64,6 +65,10 @@ def volatility_by_days(days):
     return volatility(rng.normal(size=days))
 
 
+def hidden_markov_by_days(days):
+    return two_state_chain(rng.normal(3, 1, size=days))
+
+
 def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
@@ -94,7 +99,8 @@ def sampled_gradient(model):
 
 
 def cost_of_a_gradient():
-    for build in (with_rows, logistic_by_rows, logistic_by_groups, volatility_by_days):
+    series = (volatility_by_days, hidden_markov_by_days)
+    for build in (with_rows, logistic_by_rows, logistic_by_groups, *series):
         costs = {n: sampled_gradient(build(n)) for n in (1000, 10_000, 100_000)}
         print(f"µs and MB a gradient, {build.__name__}:", costs, flush=True)
 

@@ -3,13 +3,18 @@
 A band has shape (bandwidth + 1, row): its diagonals, from the main one outwards.
 """
 
+from collections.abc import Callable
+
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from probjax.runtime.joining import join, split
+from probjax.runtime.scanning import Carry, Results, Rows, scan_in_blocks
 
 # A window of up to this many entries is carried as scalars, which XLA keeps in registers.
 _MOST_SCALARS = 32
+_NUMBERS_A_BLOCK = 2**14  # Of the rows that one loop goes through.
 
 Band = Array | list[Array]  # A narrow one is a list of its diagonals.
 Scalars = list[list[Array]]
@@ -44,10 +49,21 @@ def substitute(upper: Band, vector: Array) -> Array:
 
     if isinstance(upper, list):
         links = [diagonal / upper[0] for diagonal in upper[1:]]
-        return lax.scan(by_scalars, [jnp.zeros(())] * len(links), [values, *links], reverse=True)[1]
-    return lax.scan(
-        by_arrays, jnp.zeros(len(upper) - 1), (values, (upper[1:] / upper[0]).T), reverse=True
-    )[1]
+        return _sweep(by_scalars, [jnp.zeros(())] * len(links), [values, *links], reverse=True)
+    rows = (values, (upper[1:] / upper[0]).T)
+    return _sweep(by_arrays, jnp.zeros(len(upper) - 1), rows, reverse=True)
+
+
+def _sweep(
+    step: Callable[[Carry, Rows], tuple[Carry, Results]],
+    first: Carry,
+    rows: Rows,
+    reverse: bool = False,
+) -> Results:
+    arrays = jax.tree.leaves(rows)
+    length = len(arrays[0])
+    block = 1 + _NUMBERS_A_BLOCK * length // sum(map(jnp.size, arrays))
+    return scan_in_blocks(step, first, rows, length, reverse, block)[1]
 
 
 def _by_arrays(band: Array, columns: Array) -> Array:
@@ -62,7 +78,7 @@ def _by_arrays(band: Array, columns: Array) -> Array:
         return (square, beside), row
 
     nothing = (jnp.zeros((width, width)), jnp.zeros((width, len(columns))))
-    return lax.scan(step, nothing, join([band, columns]).T)[1].T
+    return _sweep(step, nothing, join([band, columns]).T).T
 
 
 def _unstacked(array: Array) -> list[Array]:
@@ -86,4 +102,4 @@ def _by_scalars(band: list[Array], columns: list[Array]) -> list[Array]:
         return [*left[:outermost], row[outermost], *left[outermost:]]
 
     nothing = [[jnp.zeros(())] * (width - i + len(columns)) for i in range(width)]
-    return lax.scan(step, nothing, [*band, *columns])[1]
+    return _sweep(step, nothing, [*band, *columns])

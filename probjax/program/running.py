@@ -10,6 +10,7 @@ from jax import lax
 
 from probjax.program.flow import CUSTOM_CALLS, Body, Flow, Shape, Slot, Step
 from probjax.program.host import in_numpy
+from probjax.runtime.scanning import scan_in_blocks
 
 Rule = Callable[[Step, list[Any]], Sequence[Any]]
 ShapeOf = Callable[[Slot], Shape]
@@ -115,7 +116,7 @@ def _apply_in_jax(
         return lambda *arguments: _run_body(flow, body, arguments, shape_of)
 
     if step.name == "scan":
-        return _scan(flow, step, function(step.bodies[0]), inputs, shape_of)
+        return apply_scan(flow, step, inputs, shape_of)
     if step.name == "while":
         return _while(step, function(step.bodies[0]), function(step.bodies[1]), inputs)
     if step.name == "cond":
@@ -128,22 +129,29 @@ def _run_body(flow: Flow, body: Body, inputs: Sequence[Any], shape_of: ShapeOf |
     return Run(flow, values, lambda step, x: apply(flow, step, x, shape_of)).read(body.outputs)
 
 
-def _scan(
-    flow: Flow, step: Step, body: Callable[..., Any], inputs: Sequence[Any], shape_of: ShapeOf
+def apply_scan(
+    flow: Flow,
+    step: Step,
+    inputs: Sequence[Any],
+    shape_of: ShapeOf | None = None,
+    block: int | None = None,
 ) -> list[Any]:
-    """Inputs are constants, carries and sequences, in that order; outputs, the last two."""
+    """Trace a scan again, at other sizes or a `block` of turns at a time.
+
+    Inputs are constants, carries and sequences, in that order; outputs, the last two.
+    """
     carries = scanned(flow, step.outputs, step.bodies[0].outputs).count(False)
     whole = scanned(flow, step.inputs, step.bodies[0].inputs).count(False)
     constants = inputs[: whole - carries]
 
     def turn(carry: list[Any], entries: list[Any]) -> tuple[list[Any], list[Any]]:
-        results = body(*constants, *carry, *entries)
+        results = _run_body(flow, step.bodies[0], [*constants, *carry, *entries], shape_of)
         return results[:carries], results[carries:]
 
-    sequences = step.inputs[whole:]
-    length = shape_of(sequences[0])[0] if sequences else step.params["length"]
-    first = list(inputs[whole - carries : whole])
-    last, stacked = lax.scan(turn, first, list(inputs[whole:]), length, step.params["reverse"])
+    first, sequences = list(inputs[whole - carries : whole]), list(inputs[whole:])
+    length = len(sequences[0]) if sequences else step.params["length"]
+    reverse = step.params["reverse"]
+    last, stacked = scan_in_blocks(turn, first, sequences, length, reverse, block or length)
     return [*last, *stacked]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from probjax.modeling.starts import Region
 from probjax.modeling.target import Target
 from probjax.transforms.balancing import broadcast_balanced
+from probjax.transforms.blocking import block_scans
 from probjax.transforms.coordinates import Coordinates, Quadratics, Singular
 from probjax.transforms.effects import gaussian_effects, hierarchical, is_latent
 from probjax.transforms.rows import large_terms
@@ -72,7 +73,8 @@ def choose(written: Target, target: Target, start: Region, among: Collection[str
     """
     found = _find_effects(written, target, start, among) if _has_all_digits() else None
     if found is None:
-        return Chosen(target, target, target.program.work, None, Coordinates())
+        blocked = block_scans(target)
+        return Chosen(blocked, blocked, target.program.work, None, Coordinates())
     effects, quadratics = found
     whole = effects.standardised(quadratics)
     return Chosen(
