@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
@@ -20,14 +19,6 @@ class Case(NamedTuple):
     settings: list  # The first is ordinary; the rest are extreme.
     invalid: list
     counts: int = 0  # How many leading parameters are whole numbers.
-
-
-def quick(function):
-    """jit without the optimising that takes most of a test's time."""
-    options = {"xla_backend_optimization_level": 0}
-    if jax.__version__.startswith("0.10."):
-        options["xla_cpu_use_fusion_emitters"] = False
-    return jax.jit(function, compiler_options=options)
 
 
 def sigmoid(t):

@@ -11,7 +11,7 @@ from scipy import special, stats
 
 import probjax as pj
 from probjax.program.core import on_host
-from tests.distributions.oracles import quick
+from tests.compiling import quick
 
 KEY = jax.random.key(5, impl="rbg")
 DRAWS = 2000

@@ -10,7 +10,7 @@ import pytest
 from scipy import special, stats
 
 import probjax as pj
-from tests.distributions.oracles import quick
+from tests.compiling import quick
 
 KEY = jax.random.key(3, impl="rbg")
 INITIAL, TRANSITION = np.array([0.6, 0.4]), np.array([[0.9, 0.1], [0.3, 0.7]])

@@ -7,7 +7,8 @@ from scipy import special, stats
 
 import probjax as pj
 from probjax.distributions.divergence import has_closed_form_kl
-from tests.distributions.oracles import CASES, quick
+from tests.compiling import quick
+from tests.distributions.oracles import CASES
 
 NAMES = """Normal Cauchy Laplace Gumbel HalfNormal LogNormal Exponential Gamma InverseGamma
 ChiSquared Weibull Rayleigh Uniform Beta Bernoulli Binomial Poisson(log_rate) Geometric Categorical

@@ -8,7 +8,8 @@ import pytest
 from scipy import special, stats
 
 import probjax as pj
-from tests.distributions.oracles import CASES, beta_binomial, quick
+from tests.compiling import quick
+from tests.distributions.oracles import CASES, beta_binomial
 
 POINTS = {  # x, then the parameters
     "Poisson": [(1e12 + 2e6, 1e12), (3, 1e15), (1e15, 1e-300)],

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
-from tests.distributions.oracles import CASES, quick
+from tests.compiling import quick
+from tests.distributions.oracles import CASES
 
 # The scope keeps a family's tests together, so that parallel workers do not each compile it.
 pytestmark = pytest.mark.parametrize("name", CASES, scope="module")

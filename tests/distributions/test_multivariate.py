@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 import probjax as pj
-from tests.distributions.oracles import quick
+from tests.compiling import quick
 
 KEY, DRAWS = jax.random.key(2, impl="rbg"), 4000
 COV = np.array([[2.0, 0.6, -0.3], [0.6, 1.0, 0.2], [-0.3, 0.2, 0.5]])

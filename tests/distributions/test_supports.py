@@ -7,7 +7,7 @@ import pytest
 
 import probjax as pj
 from probjax.distributions.supports import OrderedWithin
-from tests.distributions.oracles import quick
+from tests.compiling import quick
 
 MIXED_BOUNDS = np.array([0, -np.inf, -np.inf, 2]), np.array([1, 3, np.inf, np.inf])
 SUPPORTS = {

@@ -7,6 +7,7 @@ import pytest
 
 from probjax.linalg import Pattern, Precision
 from probjax.linalg.ordering import find_ordering, links_of
+from tests.compiling import quick
 
 
 def cliques(*members):
@@ -99,7 +100,7 @@ def test_the_factor_and_its_gradient_agree_with_dense_algebra(name):
         draw = jnp.linalg.solve(whole, shift[order]) + jnp.linalg.solve(upper, noise[order])
         return jnp.linalg.slogdet(whole)[1] + weights[order] @ draw
 
-    @jax.jit
+    @quick
     def everything(values):
         whole = precision(values)
         variances = whole.variances(pattern.places(diagonal, diagonal))
@@ -121,4 +122,4 @@ def test_a_matrix_that_is_not_positive_definite_gives_nan(name):
     pattern, rows, columns = laid_out(*PATTERNS[name][0])
     entries = np.zeros(sum(pattern.lengths))
     entries[pattern.places(rows, columns)] = np.where(rows == columns, 1.0, 2.0)
-    assert np.isnan(jax.jit(Precision.log_determinant)(Precision(pattern, entries)))
+    assert np.isnan(quick(Precision.log_determinant)(Precision(pattern, entries)))

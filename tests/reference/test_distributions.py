@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import probjax as pj
-from tests.distributions.oracles import quick
+from tests.compiling import quick
 
 
 def make(name, params):

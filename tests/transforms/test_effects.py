@@ -10,6 +10,7 @@ from models import latent, posteriordb, posteriordb_data, structured, structured
 from probjax.modeling.analysis import target_of
 from probjax.modeling.starts import starting_region
 from probjax.transforms.choice import choose, with_fewer_rows
+from tests.compiling import quick
 
 # The effects of each model, and whether they collapse.
 EXPECTED = {
@@ -61,16 +62,15 @@ def check(name, model):
         return as_written(y.at[is_z].set(z))[is_z]
 
     def expected(y):
-
         jacobian = jax.jacfwd(effects)(y[is_z], y) if names else jnp.eye(1)
         return written.log_density(as_written(y)), jacobian
 
     def log_jacobian(y):
         return np.linalg.slogdet(compiled(y)[0][1])[1]
 
-    compiled = jax.jit(jax.value_and_grad(expected, has_aux=True))
+    compiled = quick(jax.value_and_grad(expected, has_aux=True))
     (value, _), slope = compiled(y)
-    found, gradient = jax.jit(jax.value_and_grad(chosen.whole.log_density))(y)
+    found, gradient = quick(jax.value_and_grad(chosen.whole.log_density))(y)
     np.testing.assert_allclose(found, value + log_jacobian(y), rtol=1e-9)
     np.testing.assert_allclose(gradient[is_z], slope[is_z], rtol=1e-6, atol=1e-6)
     step = 1e-4 * np.random.default_rng(1).normal(size=layout.size)
@@ -78,7 +78,7 @@ def check(name, model):
     np.testing.assert_allclose(gradient @ step, slope @ step + change, rtol=1e-5, atol=1e-7)
     if collapses:  # Then z is exactly a standard normal, and independent of the rest.
         z = y[is_z]
-        marginal, own = jax.jit(jax.value_and_grad(chosen.target.log_density))(y[~is_z])
+        marginal, own = quick(jax.value_and_grad(chosen.target.log_density))(y[~is_z])
         np.testing.assert_allclose(gradient[is_z], -z, atol=1e-6)
         np.testing.assert_allclose(marginal, found + (z @ z + len(z) * np.log(2 * np.pi)) / 2, 1e-9)
         np.testing.assert_allclose(own, gradient[~is_z], rtol=1e-6, atol=1e-6)
