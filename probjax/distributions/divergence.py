@@ -61,7 +61,7 @@ def has_closed_form_kl(p: Distribution, q: Distribution) -> bool:
     if first is None or second is None:
         return True
     is_traced = isinstance(first, jax.core.Tracer) or isinstance(second, jax.core.Tracer)
-    return is_traced or bool(np.equal(first, second).all())
+    return is_traced or bool(np.all(np.asarray(first) == np.asarray(second)))
 
 
 @compiled

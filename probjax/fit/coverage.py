@@ -1,13 +1,14 @@
 """How often a large-sample 95% region covers, when its covariance comes from few units."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 LEVEL = 0.95
 LEAST_COVERAGE = 0.88  # Below this it is a problem. Seven equal units just reach it.
 
 
-def coverage(units: ArrayLike, lack: ArrayLike, quantities: int = 1) -> np.ndarray:
+def coverage(
+    units: float | np.ndarray, lack: float | np.ndarray, quantities: int = 1
+) -> np.ndarray:
     """The chance that it covers, by Hotelling's T², which for one quantity is Student's t.
 
     Args:

@@ -60,7 +60,7 @@ def log_mass(block: Block, metric: Metric) -> Mass:
 
 def negligible(upper: np.ndarray | float, best_lower: float) -> np.ndarray:
     """Whether a log mass of at most `upper` is as nothing beside one of at least `best_lower`."""
-    return np.less(upper, best_lower + math.log(NEGLIGIBLE))
+    return np.asarray(upper < best_lower + math.log(NEGLIGIBLE))
 
 
 def hopeless(mass: Mass, rise: np.ndarray, best_lower: float) -> np.ndarray:

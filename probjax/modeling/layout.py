@@ -89,8 +89,8 @@ class Selection(NamedTuple):
         whole = np.asarray(values[self.quantity.name])
         if self.element is None:
             return whole
-        index = np.unravel_index(self.element, self.quantity.shape)
-        return whole[..., *index]  # type: ignore[arg-type]
+        index: tuple = (..., *np.unravel_index(self.element, self.quantity.shape))
+        return whole[index]
 
 
 def select(

@@ -7,27 +7,28 @@ from types import ModuleType
 
 import numpy as np
 from jax import Array
-from numpy.typing import ArrayLike
+
+Numbers = float | np.ndarray
 
 
 @np.errstate(all="ignore")
-def link(value: ArrayLike, low: ArrayLike, high: ArrayLike) -> np.ndarray:
+def link(value: Numbers, low: Numbers, high: Numbers) -> np.ndarray:
     """The value on that scale."""
     above = np.where(np.isfinite(low), np.log(np.subtract(value, low)), 0.0)
     below = np.where(np.isfinite(high), np.log(np.subtract(high, value)), 0.0)
-    return np.where(np.isfinite(low) | np.isfinite(high), above - below, value)
+    return np.where(_is_bounded(low, high), above - below, value)
 
 
 @np.errstate(all="ignore")
-def link_slope(value: ArrayLike, low: ArrayLike, high: ArrayLike) -> np.ndarray:
+def link_slope(value: Numbers, low: Numbers, high: Numbers) -> np.ndarray:
     """The derivative of `link`."""
     slope = 1 / np.subtract(value, low) + 1 / np.subtract(high, value)
-    return np.where(np.isfinite(low) | np.isfinite(high), slope, 1.0)
+    return np.where(_is_bounded(low, high), slope, 1.0)
 
 
 @np.errstate(all="ignore")
 def unlink(
-    u: float | np.ndarray | Array, low: ArrayLike, high: ArrayLike, xp: ModuleType = np
+    u: Numbers | Array, low: Numbers | Array, high: Numbers | Array, xp: ModuleType = np
 ) -> np.ndarray:
     """The inverse of `link`, in NumPy or, with `xp`, in `jax.numpy`."""
     has_low = xp.isfinite(low)
@@ -40,3 +41,7 @@ def unlink(
     if_low = xp.where(has_high, between, low + distance)
     if_no_low = xp.where(has_high, high - distance, u)
     return xp.where(has_low, if_low, if_no_low)
+
+
+def _is_bounded(low: Numbers, high: Numbers) -> np.ndarray:
+    return np.asarray(np.logical_or(np.isfinite(low), np.isfinite(high)))

@@ -30,8 +30,8 @@ def ranks(post: Any, names: Any = None) -> np.ndarray:
     axes = []
     for ax, draws in panels(_draws(post, names, 12)):
         shares = pd.Series(draws.ravel()).rank(pct=True).to_numpy().reshape(draws.shape)
-        heights = np.array([np.histogram(row, 20, (0, 1))[0] for row in shares])
-        heights = 0.85 * heights / heights.max()
+        counts = np.array([np.histogram(row, 20, (0, 1))[0] for row in shares])
+        heights = 0.85 * counts / counts.max()
         for chain, row in enumerate(heights):
             ax.bar(np.arange(20) / 20, row, 0.05, chain, align="edge")
             ax.axhline(chain + row.mean(), color="black", linewidth=0.6)

@@ -164,7 +164,8 @@ class Conditional:
             slopes = np.diff(heights, axis=0) / np.diff(offsets)[:, None]
             slack = _ROUNDING * (1 + np.abs(slopes[1:]))
             bends_up = np.diff(slopes, axis=0) > slack
-        return np.isfinite(heights[np.abs(offsets) <= _NEAR[-1]]).all() and not bends_up.any()
+        is_finite = np.isfinite(heights[np.abs(offsets) <= _NEAR[-1]]).all()
+        return bool(is_finite and not bends_up.any())
 
     def _heights(self, name: str, predictor: np.ndarray) -> np.ndarray:
         curve = self._form.curves[name]

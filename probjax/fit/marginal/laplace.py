@@ -296,7 +296,7 @@ class Marginal(Objective):
         matrix, steps, real = np.zeros((free, free)), np.zeros(free), ~self.ends.any(axis=0)
         for j, (dx, dz) in enumerate(self._moves(at)):
             matrix[j] = effects.at(x, z, dz, dx).change[:free]
-            step = _STEP / np.sqrt(abs(matrix[j, j]))
+            step = float(_STEP / np.sqrt(abs(matrix[j, j])))
             safe = _STEP * (max(1.0, abs(x[j])) if real[j] else 1.0)
             step = step if real[j] and step < np.inf else min(safe, step)
             steps[j] = min(step, safe)

@@ -65,7 +65,7 @@ def find_entries(products: Products, strands: np.ndarray) -> Entries:
             entries, read = _read_in_buckets(products, strands, unread, _BUCKETS[level])
             found.append(entries)
             unread &= ~read
-            level += unread.sum() > 0.75 * before
+            level += int(unread.sum() > 0.75 * before)
     rows, columns, values = map(np.concatenate, zip(*found, strict=True))
     return rows, columns, values
 
