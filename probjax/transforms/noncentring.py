@@ -5,16 +5,31 @@ need the inverse of a covariance matrix, or would lose its digits as a group's s
 """
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import jax.numpy as jnp
 from jax import Array
 
 from probjax.distributions.location_scale import Normal
 from probjax.modeling.target import Evaluation, Target
+from probjax.program.flow import Slot
 from probjax.program.running import Run
 from probjax.transforms.effects import degrees_in, multivariate
+from probjax.transforms.recurrences import use_states
 from probjax.transforms.rewriting import Blocks, Rerun, block_slots, rewrite
+
+_WRITTEN = "written block of "  # Before an effect's name, among the values.
+
+
+def sparse_form(target: Target, effects: Sequence[str]) -> Target:
+    """The same posterior, with these Gaussian effects in coordinates whose precision is sparse."""
+    return use_states(non_centre(target, effects), effects)
+
+
+def written_blocks(sparse: Target, effects: Collection[str]) -> dict[str, Slot]:
+    """The slots of a `sparse_form`'s program that hold the effects' blocks as first written."""
+    values = sparse.program.outputs.values
+    return {name: values.get(_WRITTEN + name, values[name]) for name in effects}
 
 
 def non_centre(target: Target, effects: Collection[str]) -> Target:

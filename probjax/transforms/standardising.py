@@ -31,9 +31,8 @@ from probjax.transforms import assembly
 from probjax.transforms.assembly import Assembler, Assembly, Sums
 from probjax.transforms.coordinates import Quadratics
 from probjax.transforms.curves import Conditional
-from probjax.transforms.noncentring import non_centre
+from probjax.transforms.noncentring import sparse_form
 from probjax.transforms.quadratic import Form, Unfit, quadratic_form
-from probjax.transforms.recurrences import use_states
 from probjax.transforms.rewriting import Blocks, Rerun, block_slots, rewrite
 
 Point = Mapping[str, np.ndarray]  # Unconstrained blocks. Those of the effects are not read.
@@ -153,7 +152,7 @@ class Standardiser:
 
 def standardiser(target: Target, effects: Sequence[str], most_work: float) -> Standardiser:
     """The map for these effects. Raises `Unfit` if it takes more than that work a gradient."""
-    source = use_states(non_centre(target, effects), effects)
+    source = sparse_form(target, effects)
     form = quadratic_form(source, effects)
     size, owners = form.layout.size, form.layout.owner_of_each
     products = assembly.all_products(form)
