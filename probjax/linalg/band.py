@@ -3,6 +3,7 @@
 A band has shape (bandwidth + 1, row): its diagonals, from the main one outwards.
 """
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -37,21 +38,86 @@ def eliminate(band: Array, columns: Array) -> tuple[Band, Array]:
 
 def substitute(upper: Band, vector: Array) -> Array:
     """L⁻ᵀ times a vector."""
-    values = vector / upper[0]
+    return _recur(_multipliers(upper), vector / upper[0], reverse=True)
 
-    def by_scalars(later: list[Array], row: list[Array]) -> tuple[list[Array], Array]:
-        value = row[0] - sum(link * x for link, x in zip(row[1:], later, strict=True))
-        return [value, *later[:-1]], value
 
-    def by_arrays(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        value = row[0] - jnp.sum(row[1] * later)
-        return jnp.concatenate([value[None], later[:-1]]), value
+def substitute_forwards(upper: Band, vector: Array) -> Array:
+    """L⁻¹ times a vector."""
+    links = _multipliers(upper)
+    if isinstance(links, list):
+        links = [jnp.pad(link, (lag, 0))[:-lag] for lag, link in enumerate(links, 1)]
+    else:
+        # Read as rows that are one shorter, each diagonal lies one further on than the last.
+        width, size = links.shape
+        padded = jnp.pad(links, ((0, 0), (1, width))).ravel()
+        links = padded[:-width].reshape(width, -1)[:, :size]
+    return _recur(links, vector, reverse=False) / upper[0]
 
+
+def invert(upper: Band) -> Array:
+    """The band of (L Lᵀ)⁻¹. The window holds the inverse among the rows just after this one."""
+    width = len(upper) - 1
+    links = _multipliers(upper)
+
+    def by_scalars(window: Scalars, row: list[Array]) -> tuple[Scalars, list[Array]]:
+        beside = [-_dot(row[1:], line) for line in window]
+        own = [row[0] - _dot(row[1:], beside), *beside]
+        later = [[x, *line[:-1]] for x, line in zip(beside, window, strict=True)]
+        return [own[:-1], *later[:-1]], own
+
+    def by_arrays(window: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        beside = lax.optimization_barrier(-jnp.sum(window * row[1], axis=1))
+        own = jnp.concatenate([(row[0] - jnp.sum(row[1] * beside))[None], beside])
+        later = jnp.column_stack([beside[:-1], window[:-1, :-1]])
+        return jnp.concatenate([own[None, :-1], later]), own
+
+    if isinstance(links, list):
+        nothing = [[jnp.zeros(())] * width] * width
+        return jnp.stack(_sweep(by_scalars, nothing, [upper[0] ** -2, *links], reverse=True))
+    return _sweep(by_arrays, jnp.zeros((width, width)), (upper[0] ** -2, links.T), reverse=True).T
+
+
+def gram(width: int, vectors: Array) -> Array:
+    """The band of V Vᵀ, for V of shape (row, column)."""
+    padded = jnp.pad(vectors, ((0, width), (0, 0)))
+
+    def diagonal(lag: Array) -> Array:
+        return jnp.sum(vectors * lax.dynamic_slice_in_dim(padded, lag, len(vectors)), axis=1)
+
+    return lax.map(diagonal, jnp.arange(width + 1))
+
+
+def multiplicities(width: int, size: int) -> Array:
+    """How many times each of a band's entries occurs in the matrix."""
+    lag = jnp.arange(width + 1)[:, None]
+    return jnp.where(lag + jnp.arange(size) < size, 1 + (lag > 0), 0)
+
+
+def _multipliers(upper: Band) -> Band:
+    """The other diagonals, over the main one."""
     if isinstance(upper, list):
-        links = [diagonal / upper[0] for diagonal in upper[1:]]
-        return _sweep(by_scalars, [jnp.zeros(())] * len(links), [values, *links], reverse=True)
-    rows = (values, (upper[1:] / upper[0]).T)
-    return _sweep(by_arrays, jnp.zeros(len(upper) - 1), rows, reverse=True)
+        return [diagonal / upper[0] for diagonal in upper[1:]]
+    return upper[1:] / upper[0]
+
+
+def _recur(links: Band, values: Array, reverse: bool) -> Array:
+    """Each result is its value, less its links times the results just before, nearest first."""
+
+    def by_scalars(last: list[Array], row: list[Array]) -> tuple[list[Array], Array]:
+        value = row[0] - _dot(row[1:], last)
+        return [value, *last[:-1]], value
+
+    def by_arrays(last: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        value = row[0] - jnp.sum(row[1] * last)
+        return jnp.concatenate([value[None], last[:-1]]), value
+
+    if isinstance(links, list):
+        return _sweep(by_scalars, [jnp.zeros(())] * len(links), [values, *links], reverse)
+    return _sweep(by_arrays, jnp.zeros(len(links)), (values, links.T), reverse)
+
+
+def _dot(one: list[Array], other: list[Array]) -> Array:
+    return functools.reduce(jnp.add, (x * y for x, y in zip(one, other, strict=True)))
 
 
 def _sweep(

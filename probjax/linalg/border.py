@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 MOST_WITHOUT_LAPACK = 24 if jax.__version_info__ >= (0, 11) else 3  # Before, it never did that.
+_MOST_INVERTED_WHOLE = 320
 
 
 def eliminate(square: Array, vector: Array) -> tuple[Array, Array]:
@@ -39,3 +40,27 @@ def substitute(upper: Array, vector: Array) -> Array:
         return solved + unit * (value - jnp.sum(row * solved)) / jnp.sum(unit * row), None
 
     return lax.scan(step, jnp.zeros(size), (jnp.eye(size), upper, vector), reverse=True)[0]
+
+
+def substitute_forwards(upper: Array, vectors: Array) -> Array:
+    """L⁻¹ times a vector or a matrix."""
+    return solve_triangular(upper.T, vectors, lower=True)
+
+
+def invert(upper: Array) -> Array:
+    """(L Lᵀ)⁻¹. Takahashi's recursion on halves skips the zeros, two thirds of the work."""
+    size = len(upper)
+    if size <= _MOST_INVERTED_WHOLE:
+        root = substitute_forwards(upper, jnp.eye(size))
+        return root.T @ root
+    half = size // 2
+    multipliers = solve_triangular(upper[:half, :half], upper[:half, half:])
+    last = invert(upper[half:, half:])
+    beside = -(multipliers @ last)
+    first = invert(upper[:half, :half]) - beside @ multipliers.T
+    return jnp.block([[first, beside], [beside.T, last]])
+
+
+def multiplicities(size: int) -> Array:
+    """How many times each entry of a square occurs in the matrix whose lower triangle it holds."""
+    return jnp.tri(size, dtype=int) + jnp.tri(size, k=-1, dtype=int)

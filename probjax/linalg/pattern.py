@@ -1,21 +1,14 @@
 """`Pattern`: where a `Precision` may have entries, and where in one vector it keeps each."""
 
 import itertools
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from probjax.linalg.indexing import Index, as_index
+from probjax.linalg.indexing import as_index
+from probjax.linalg.leaves import Stage
 from probjax.linalg.ordering import Ordering
 from probjax.runtime.pytree import Pytree
-
-
-class Stage(NamedTuple):
-    """Leaves that are eliminated together. One with fewer links than others has zeros for them."""
-
-    neighbours: Index  # (link, leaf): rows, counted from the end of this stage.
-    updated: Index  # (pair of links, leaf): places of entries, counted likewise.
 
 
 class Pattern(Pytree):
@@ -43,7 +36,7 @@ class Pattern(Pytree):
         neighbours = [padded_rows(rows, rows.indices, -1) for rows in leaves]
         # The places of a stage's updates depend on the layout of all the later stages.
         self.stages = tuple(
-            Stage(np.where(rows < 0, -1, rows - end), np.zeros(0))
+            Stage(np.where(rows < 0, -1, rows - end), np.zeros(0), np.zeros(0))
             for rows, end in zip(neighbours, ends[1:], strict=True)
         )
         self.stages = tuple(map(self._with_updates, range(len(neighbours)), ends[1:]))
@@ -94,7 +87,8 @@ class Pattern(Pytree):
         one, other = (neighbours[link] for link in np.tril_indices(len(neighbours)))
         places = self._places(one + end, other + end) - sum(self.lengths[: number + 1])
         updated = np.where((one < 0) | (other < 0), 0, places)
-        return Stage(as_index(np.maximum(neighbours, 0)), as_index(updated))
+        degrees = np.sum(neighbours >= 0, axis=0)
+        return Stage(*map(as_index, (np.maximum(neighbours, 0), updated, degrees)))
 
 
 def padded_rows(matrix: sparse.csr_array, values: np.ndarray, filler: float) -> np.ndarray:

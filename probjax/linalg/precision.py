@@ -9,12 +9,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from probjax.linalg import band, border
+from probjax.linalg import band, border, leaves
 from probjax.linalg.band import Band
-from probjax.linalg.indexing import add_at, take
-from probjax.linalg.pattern import Pattern, Stage
+from probjax.linalg.indexing import take
+from probjax.linalg.pattern import Pattern
 from probjax.runtime.joining import join, split
 
 _FEW_ROWS = 8
@@ -36,7 +36,7 @@ class Precision(NamedTuple):
         columns = join([beside, shift]).reshape(pattern.border + 1, pattern.inner)
         stages, solved = [], [columns[:, :0]]
         for stage in pattern.stages:
-            upper, own, rest, columns = _eliminate_leaves(stage, rest, columns)
+            upper, own, rest, columns = leaves.eliminate(stage, rest, columns)
             stages.append(upper)
             solved.append(own)
         upper_band = upper_corner = None
@@ -47,23 +47,24 @@ class Precision(NamedTuple):
         if pattern.border:
             corner = corner.reshape(pattern.border, -1)
             taken = _products(inner)
-            schur = corner + jnp.tril(corner, -1).T - taken[:-1, :-1]
+            schur = (
+                jnp.where(jnp.tri(pattern.border, dtype=bool), corner, corner.T) - taken[:-1, :-1]
+            )
             upper_corner, last = border.eliminate(schur, last - taken[-1, :-1])
         centre = join([inner[-1], last])
         return Factor(pattern, tuple(stages), upper_band, inner[:-1], upper_corner, centre)
 
     def log_determinant(self) -> Array:
-        """log det P."""
-        return self.factor(jnp.zeros(self.pattern.size)).log_determinant
+        """log det P. Its derivative is from the selected inverse, so no loop's steps are stored."""
+        return _log_determinant(self)
 
     def solve(self, vector: Array) -> Array:
         """P⁻¹ times a vector."""
         return self.factor(vector).mean
 
     def variances(self, diagonal: np.ndarray) -> Array:
-        """The diagonal of P⁻¹, given its places: the log determinant's slope in those entries."""
-        slopes = jax.grad(lambda x: Precision(self.pattern, x).log_determinant())(self.entries)
-        return take(slopes, diagonal)
+        """The diagonal of P⁻¹, given its places."""
+        return take(self.factor(jnp.zeros(self.pattern.size)).inverse_entries(), diagonal)
 
 
 class Factor(NamedTuple):
@@ -93,21 +94,108 @@ class Factor(NamedTuple):
         """The mean plus L⁻ᵀ times the noise: a draw, if that is standard normal."""
         return self._substitute(self.centre + take(noise, self.pattern.order))
 
+    def deviation(self, noise: Array) -> Array:
+        """L⁻ᵀ times the noise: a draw less the mean. `jax.vmap` makes many."""
+        return self._substitute(take(noise, self.pattern.order))
+
+    def solve(self, vector: Array) -> Array:
+        """P⁻¹ times a vector. `jax.vmap` solves for many."""
+        return self._substitute(self._substitute_forwards(vector))
+
+    def inverse_entries(self) -> Array:
+        """The selected inverse: P⁻¹ at the pattern's places, and zero at those that are padding.
+
+        The recursion of Takahashi, Fagan and Chin (1973) gives it for the rows before the border.
+        The border then adds a term of low rank, as in the inverse of any partitioned matrix.
+        """
+        pattern = self.pattern
+        inverse = jnp.zeros(0) if self.band is None else band.invert(self.band).ravel()
+        for stage, upper in zip(pattern.stages[::-1], self.stages[::-1], strict=True):
+            inverse = leaves.invert(stage, upper, inverse)
+        if self.corner is not None:
+            corner = border.invert(self.corner)
+            sides = self.sides
+            if pattern.inner:
+                regression = jax.vmap(self._substitute_inner)(sides)
+                sides = -corner @ regression
+                inverse += _gram(pattern, border.substitute_forwards(self.corner, regression).T)
+            inverse = join([inverse, sides.ravel(), corner.ravel()])
+        return jnp.where(_multiplicities(pattern) > 0, inverse, 0)
+
+    def log_determinant_gradient(self) -> Array:
+        """The slope of log det P in each entry. One off the diagonal is in the matrix twice."""
+        return _multiplicities(self.pattern) * self.inverse_entries()
+
+    def _substitute_forwards(self, vector: Array) -> Array:
+        """L⁻¹ times a vector, in the order of elimination."""
+        pattern = self.pattern
+        later, last = split(take(vector, pattern.order), [pattern.inner, pattern.border])
+        solved = []
+        for stage, upper in zip(pattern.stages, self.stages, strict=True):
+            own, later = leaves.substitute_forwards(stage, upper, later)
+            solved.append(own)
+        if self.band is not None:
+            later = band.substitute_forwards(self.band, later)
+        inner = join([*solved, later])
+        if self.corner is not None:
+            last = border.substitute_forwards(self.corner, last - self.sides @ inner)
+        return join([inner, last])
+
     def _substitute(self, vector: Array) -> Array:
+        """L⁻ᵀ times a vector that is in the order of elimination."""
         pattern = self.pattern
         vector, last = split(vector, [pattern.inner, pattern.border])
         if self.corner is not None:
             last = border.substitute(self.corner, last)
             vector -= last @ self.sides
+        return take(join([self._substitute_inner(vector), last]), pattern.position)
+
+    def _substitute_inner(self, vector: Array) -> Array:
+        pattern = self.pattern
         counts = [len(upper[0]) for upper in self.stages]
-        *leaves, later = split(vector, [*counts, pattern.band])
+        *parts, later = split(vector, [*counts, pattern.band])
         if self.band is not None:
             later = band.substitute(self.band, later)
-        for stage, upper, own in list(zip(pattern.stages, self.stages, leaves, strict=True))[::-1]:
-            for neighbour, link in zip(stage.neighbours, upper[1:], strict=True):
-                own -= link * take(later, neighbour)
-            later = join([own / upper[0], later])
-        return take(join([later, last]), pattern.position)
+        for stage, upper, own in list(zip(pattern.stages, self.stages, parts, strict=True))[::-1]:
+            later = leaves.substitute(stage, upper, own, later)
+        return later
+
+
+@jax.custom_jvp
+def _log_determinant(precision: Precision) -> Array:
+    return precision.factor(jnp.zeros(precision.pattern.size)).log_determinant
+
+
+@_log_determinant.defjvp
+def _log_determinant_jvp(
+    primals: tuple[Precision], tangents: tuple[Precision]
+) -> tuple[Array, Array]:
+    """d log det P = tr(P⁻¹ dP), as in TMB (Kristensen and others, 2016)."""
+    (precision,), (tangent,) = primals, tangents
+    factor = precision.factor(jnp.zeros(precision.pattern.size))
+    return factor.log_determinant, jnp.sum(factor.log_determinant_gradient() * tangent.entries)
+
+
+def _gram(pattern: Pattern, vectors: Array) -> Array:
+    """V Vᵀ at the places before the border's, for V of shape (row, column)."""
+    parts = []
+    for stage in pattern.stages:
+        parts.append(leaves.gram(stage, vectors))
+        vectors = vectors[len(stage.degrees) :]
+    if pattern.band:
+        parts.append(band.gram(pattern.bandwidth, vectors).ravel())
+    return join(parts)
+
+
+def _multiplicities(pattern: Pattern) -> Array:
+    """How many times each entry occurs in the matrix: 1 on the diagonal, 2 off it, 0 if padding."""
+    parts = [
+        *map(leaves.multiplicities, pattern.stages),
+        band.multiplicities(pattern.bandwidth, pattern.band),
+        jnp.full(pattern.inner * pattern.border, 2),
+        border.multiplicities(pattern.border),
+    ]
+    return join([part.ravel().astype(jnp.int8) for part in parts])
 
 
 def _products(rows: Array) -> Array:
@@ -115,25 +203,3 @@ def _products(rows: Array) -> Array:
     if len(rows) > _FEW_ROWS:
         return rows @ rows.T
     return jnp.sum(rows[:, None] * rows, axis=-1)
-
-
-def _eliminate_leaves(
-    stage: Stage, entries: Array, columns: Array
-) -> tuple[list[Array], Array, Array, Array]:
-    """The leaves' rows of Lᵀ and their solved columns; and the entries and columns left."""
-    links, count = stage.neighbours.shape
-    sizes = [count] * (links + 1)
-    *own, entries = split(entries, [*sizes, len(entries) - sum(sizes)])
-    solved, columns = split(columns, [count, columns.shape[1] - count], axis=1)
-    inverse_root = lax.rsqrt(own[0])
-    upper = [row * inverse_root for row in own]
-    solved *= inverse_root
-    if links:
-        pairs = zip(*np.tril_indices(links), strict=True)
-        products = join([upper[one + 1] * upper[other + 1] for one, other in pairs])
-        entries = add_at(entries, stage.updated.ravel(), -products)
-        columns = columns.T
-        for neighbour, link in zip(stage.neighbours, upper[1:], strict=True):
-            columns = add_at(columns, neighbour, -(link * solved).T)
-        columns = columns.T
-    return upper, solved, entries, columns

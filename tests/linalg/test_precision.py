@@ -71,6 +71,14 @@ def laid_out(rows, columns):
     return pattern, *np.nonzero(np.tril(links.toarray() + np.eye(size)))
 
 
+def dominant(size, rows, columns):
+    matrix = np.zeros((size, size))
+    matrix[rows, columns] = np.random.default_rng(3).normal(size=len(rows))
+    matrix += matrix.T
+    matrix[np.diag_indices(size)] = np.abs(matrix).sum(axis=1) + 0.1
+    return matrix
+
+
 @pytest.mark.parametrize("name", PATTERNS)
 def test_the_factor_and_its_gradient_agree_with_dense_algebra(name):
     places, parts = PATTERNS[name]
@@ -78,10 +86,7 @@ def test_the_factor_and_its_gradient_agree_with_dense_algebra(name):
     if parts:
         assert (len(pattern.stages), pattern.band > 0, pattern.border > 0) == parts
     rng, size = np.random.default_rng(2), pattern.size
-    matrix = np.zeros((size, size))
-    matrix[rows, columns] = rng.normal(size=len(rows))
-    matrix += matrix.T
-    matrix[np.diag_indices(size)] = np.abs(matrix).sum(axis=1) + 0.1
+    matrix = dominant(size, rows, columns)
     shift, noise, weights = rng.normal(size=(3, size))
     order, diagonal = pattern.order, np.arange(size)
 
@@ -104,14 +109,18 @@ def test_the_factor_and_its_gradient_agree_with_dense_algebra(name):
     def everything(values):
         whole = precision(values)
         variances = whole.variances(pattern.places(diagonal, diagonal))
+        factor = whole.factor(shift)
         return (
-            whole.solve(shift),
+            factor.solve(weights),
+            jax.grad(lambda x: precision(x).log_determinant())(values),
             variances,
             *(jax.value_and_grad(f)(values) for f in (ours, dense)),
         )
 
-    solved, variances, found, expected = everything(matrix[rows, columns])
-    np.testing.assert_allclose(solved, np.linalg.solve(matrix, shift), atol=1e-12)
+    solved, slopes, variances, found, expected = everything(matrix[rows, columns])
+    np.testing.assert_allclose(solved, np.linalg.solve(matrix, weights), atol=1e-12)
+    expected_slopes = np.linalg.inv(matrix)[rows, columns] * (1 + (rows != columns))
+    np.testing.assert_allclose(slopes, expected_slopes, atol=1e-12)
     np.testing.assert_allclose(variances, np.diag(np.linalg.inv(matrix)), rtol=1e-10)
     np.testing.assert_allclose(found[0], expected[0], rtol=1e-12)
     np.testing.assert_allclose(found[1], expected[1], atol=1e-10)
@@ -123,3 +132,25 @@ def test_a_matrix_that_is_not_positive_definite_gives_nan(name):
     entries = np.zeros(sum(pattern.lengths))
     entries[pattern.places(rows, columns)] = np.where(rows == columns, 1.0, 2.0)
     assert np.isnan(quick(Precision.log_determinant)(Precision(pattern, entries)))
+
+
+@pytest.mark.parametrize("name", ["nested", "wide band and a border"])
+def test_a_factor_is_carried_through_a_loop_and_mapped_over_vectors(name):
+    pattern, rows, columns = laid_out(*PATTERNS[name][0])
+    matrix = dominant(pattern.size, rows, columns)
+    entries = np.zeros(sum(pattern.lengths))
+    entries[pattern.places(rows, columns)] = matrix[rows, columns]
+    units = np.eye(pattern.size)
+
+    @quick
+    def inverses(precision):
+        factor = jax.lax.fori_loop(0, 2, lambda _, same: same, precision.factor(units[0]))
+        root = jax.vmap(factor.deviation)(units)
+        return jax.vmap(factor.solve)(units), root.T @ root, factor.inverse_entries()
+
+    solved, covariance, selected = inverses(Precision(pattern, entries))
+    inverse = np.linalg.inv(matrix)
+    np.testing.assert_allclose(solved, inverse, atol=1e-12)
+    np.testing.assert_allclose(covariance, inverse, atol=1e-12)
+    places = pattern.places(rows, columns)
+    np.testing.assert_allclose(selected[places], inverse[rows, columns], atol=1e-12)
