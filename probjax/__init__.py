@@ -32,10 +32,17 @@ if TYPE_CHECKING:
     from probjax.fit.resampling import bootstrap
     from probjax.fit.result import Fit
     from probjax.loading import load
+    from probjax.processes import kernels
+    from probjax.processes.areal import BYM2, ICAR
+    from probjax.processes.gp import GP
+    from probjax.processes.maps import adjacency
+    from probjax.processes.series import AR, RandomWalk, Seasonal
+    from probjax.processes.spline import Spline
 
 __all__ = [
     *distributions.__all__,
     *("Groups", "Model", "Recorder", "from_log_density", "groups", "model"),
+    *("AR", "BYM2", "GP", "ICAR", "RandomWalk", "Seasonal", "Spline", "adjacency", "kernels"),
     *("HMC", "NUTS", "Metropolis", "Posterior", "ess", "mcse", "r_hat", "sample"),
     *("Bootstrap", "Fit", "bootstrap", "fit_map", "fit_mle", "likelihood_ratio_test"),
     *("Calibration", "CrossValidation", "Graph", "Loo", "PredictiveCheck"),
@@ -48,6 +55,7 @@ __all__ = [
 _LATER_MODULES = {
     **{name: name for name in ("assess", "fit", "learn", "nn", "optimize", "plot")},
     "conjugate": "fit.conjugate",
+    "kernels": "processes.kernels",
     "scores": "assess.scores",
 }
 _LATER_NAMES = {
@@ -68,6 +76,11 @@ _LATER_NAMES = {
     "bootstrap": "fit.resampling",
     "Fit": "fit.result",
     "load": "loading",
+    **dict.fromkeys(["AR", "RandomWalk", "Seasonal"], "processes.series"),
+    **dict.fromkeys(["BYM2", "ICAR"], "processes.areal"),
+    "GP": "processes.gp",
+    "Spline": "processes.spline",
+    "adjacency": "processes.maps",
 }
 
 if not TYPE_CHECKING:  # Or a type checker would let any misspelt name pass.

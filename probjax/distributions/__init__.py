@@ -12,6 +12,7 @@ from probjax.distributions.counts import (
     Poisson,
 )
 from probjax.distributions.divergence import kl_divergence
+from probjax.distributions.fields import ZeroSumNormal
 from probjax.distributions.limited import Censored, Truncated, ZeroInflated
 from probjax.distributions.location_scale import (
     Cauchy,
@@ -89,6 +90,7 @@ __all__ = [
     "Uniform",
     "Weibull",
     "ZeroInflated",
+    "ZeroSumNormal",
     "correlation_cholesky",
     "interval",
     "kl_divergence",

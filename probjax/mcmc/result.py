@@ -16,6 +16,7 @@ from probjax.modeling.dimensions import shared_dimensions
 from probjax.modeling.identity import Origin
 from probjax.modeling.layout import named_draws
 from probjax.modeling.model import Model
+from probjax.modeling.process_checks import date_units, find_poor_bases
 from probjax.modeling.structure import Structure
 from probjax.results.posterior import Posterior
 from probjax.runtime.problems import Problem
@@ -53,7 +54,8 @@ def as_posterior(
         count, goal = run.store.count, run.store.contents.goal
         text = f"Sampling was interrupted after {count} of {goal} draws a chain."
         problems = (Problem("interrupted", (), text), *problems)
-    problems = (*find_missed_limits(structure), *problems, *run.checkpoint_problems)
+    of_model = (*find_missed_limits(structure), *find_poor_bases(structure, draws))
+    problems = (*of_model, *problems, *run.checkpoint_problems)
     effects, collapsed = sampler.coordinates.effects, sampler.size < sampler.layout.size
     info = {
         "device": str(sampler.place),
@@ -73,6 +75,7 @@ def as_posterior(
         "not_standardized": run.findings.unstandardised,
         "merged_rows": dict(shortened.get("merged", {})),
         "reduced_rows": dict(shortened.get("reduced", {})),
+        **date_units(structure),
     }
     origin = Origin.of(model, structure, {name: x[0, 0] for name, x in draws.items()})
     count = run.state.evaluations

@@ -15,20 +15,27 @@ from probjax.modeling.record import ModelRecord
 from probjax.modeling.sites import Role, Site
 from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target
-from probjax.modeling.tracing import trace_model
+from probjax.modeling.tracing import Domains, trace_model
 from probjax.program.core import Program
 from probjax.program.flow import Slot
 from probjax.runtime.errors import ModelError
 
 
-def analyse(model: ModelRecord, floats: Collection[Path] = ()) -> Structure:
-    """Trace a model, without checking its data. See `trace_model` for `floats`."""
+def analyse(
+    model: ModelRecord, floats: Collection[Path] = (), fitted: Structure | None = None
+) -> Structure:
+    """Trace a model, without checking its data. See `trace_model` for `floats`.
+
+    Its processes keep the domains that they have in the `fitted` one.
+    """
     if not isinstance(model, ModelRecord):
         cure = "Call it with its data first" if hasattr(model, "from_table") else "See pj.model"
         raise ModelError(f"Expected a model bound to data, not {type(model).__name__}. {cure}.")
-    structure = _as_traced(model, floats)
+    domains = {name: p.domain for name, p in fitted.placings.items()} if fitted else {}
+    structure = _as_traced(model, floats, domains)
     if columns := relabelled_columns(structure):
-        structure = _as_traced(replace(model, data=with_values(model.data, columns)), floats)
+        relabelled = replace(structure.model, data=with_values(structure.model.data, columns))
+        structure = _as_traced(relabelled, floats, domains)
     return sparing_left_out_rows(structure)
 
 
@@ -44,13 +51,21 @@ def target_of(model: ModelRecord) -> Target:
     return checked_structure(model).target
 
 
-def _as_traced(model: ModelRecord, floats: Collection[Path]) -> Structure:
-    traced = trace_model(model, floats)
+def _as_traced(model: ModelRecord, floats: Collection[Path], domains: Domains) -> Structure:
+    traced = trace_model(model, floats, domains)
     sites = _with_parents(traced.ledger.sites, traced.to_read)
     target = Target(traced.to_compile, sites, _lay_out(sites, traced.blocks))
     is_traced = traced.to_compile is traced.to_read
     unobserved = tuple(traced.ledger.unobserved)
-    return Structure(traced.model, target, traced.to_read, traced.from_numpy, is_traced, unobserved)
+    return Structure(
+        model=traced.model,
+        target=target,
+        program=traced.to_read,
+        from_numpy=traced.from_numpy,
+        is_traced=is_traced,
+        unobserved=unobserved,
+        placings=traced.ledger.placings,
+    )
 
 
 def _with_parents(sites: Mapping[str, Site], program: Program) -> tuple[Site, ...]:
@@ -58,6 +73,7 @@ def _with_parents(sites: Mapping[str, Site], program: Program) -> tuple[Site, ..
     returning = (Role.PARAMETER, Role.FIXED, Role.DERIVED)
     marks = {value_slot(program, s): name for name, s in sites.items() if s.role in returning}
     marks |= {slot: name for name, slot in run.inspection.responses.items()}
+    marks |= {reading.output: name for name, reading in run.inspection.processes.items()}
     sources = program.sources(marks)
 
     def inputs(site: Site) -> list[Slot]:
@@ -65,7 +81,8 @@ def _with_parents(sites: Mapping[str, Site], program: Program) -> tuple[Site, ..
             return program.flow.makers[run.values[site.name]].inputs
         if site.role is Role.PARAMETER:
             prior = run.priors[site.name]
-            return jax.tree.leaves((prior.distribution, prior.support))
+            reading = run.inspection.processes.get(site.name)
+            return jax.tree.leaves((prior.distribution, prior.support, reading and reading.process))
         return jax.tree.leaves((run.observations | run.inspection.added).get(site.name))
 
     order = {name: number for number, name in enumerate(sites)}

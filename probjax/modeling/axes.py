@@ -75,6 +75,7 @@ class ModelAxes:
         self.mismatches: list[Mismatch] = []
         self.clashes: list[tuple[Site, Site]] = []
         self._indexed: set[Column] = set()
+        self._join_processes()
         self._join_per_group()
         self._join_row_numbers()
         self._join_levels()
@@ -130,6 +131,10 @@ class ModelAxes:
             mark is column and not self._relevant.isdisjoint(step.outputs)
             for step, mark in self.codes.arithmetic.items()
         )
+
+    def _join_processes(self) -> None:
+        for reading in self._program.outputs.inspection.processes.values():
+            self.graph.join((reading.at, 0), (reading.design, 0), (reading.output, 0))
 
     def _join_per_group(self) -> None:
         for step in filter(is_per_group, self._program.flow.steps):
@@ -289,7 +294,8 @@ def statement_inputs(program: Program) -> list[Slot]:
     run = program.outputs
     inspection = run.inspection
     priors = (run.priors, inspection.fixed_priors)
-    return jax.tree.leaves((run.values, priors, run.observations, inspection.added))
+    outputs = [reading.output for reading in inspection.processes.values()]
+    return jax.tree.leaves((run.values, priors, run.observations, inspection.added, outputs))
 
 
 def _counts_from_zero(value: np.ndarray) -> bool:

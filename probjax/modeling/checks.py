@@ -10,6 +10,7 @@ from probjax.modeling.columns import Column, with_values
 from probjax.modeling.index_checks import check_indices
 from probjax.modeling.label_checks import check_labels
 from probjax.modeling.left_out import left_out_rows
+from probjax.modeling.process_checks import check_processes
 from probjax.modeling.record import ModelRecord
 from probjax.modeling.sites import Role
 from probjax.modeling.structure import Structure, names_of
@@ -31,6 +32,7 @@ def check(structure: Structure, analyse: Analyse) -> None:
         slot = structure.slots.inspection.in_support[site.name]
         if structure.is_known(slot) and not structure.evaluate(slot).all():
             raise ModelError(f"The value that {site.name!r} is fixed at is outside its support.")
+    check_processes(structure, {})
     check_indices(structure)
     check_labels(structure)
 

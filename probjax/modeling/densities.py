@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from probjax.distributions.fields import GaussianField
 from probjax.modeling.checks import require_responses
 from probjax.modeling.declaring import fit_to_shape
 from probjax.modeling.labels import in_order_of
@@ -50,7 +51,14 @@ def evaluate_at(
         for q in layout.parameters:
             known[slots.values[q.name]] = fit_to_shape(values[q.name], q.name, q.shape, "The value")
         run = Run(program.flow, known, bind)
-        densities = run.read(slots.log_priors | slots.log_likelihoods)
+        # The program has a field's density in terms of its block, which no value determines.
+        fields = {
+            name: run.read(prior.distribution).log_prob(run[slots.values[name]])
+            for name, prior in slots.priors.items()
+            if isinstance(prior.distribution, GaussianField)
+        }
+        others = {name: slot for name, slot in slots.log_priors.items() if name not in fields}
+        densities = fields | run.read(others | slots.log_likelihoods)
         totals = {name: jnp.sum(density) for name, density in densities.items()}
         for name, prior in slots.priors.items():
             inside = jnp.all(run.read(prior.support).contains(run[slots.values[name]]))

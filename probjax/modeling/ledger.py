@@ -8,12 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from probjax.distributions.fields import GaussianField
+from probjax.distributions.supports import real
 from probjax.modeling.columns import array_of
 from probjax.modeling.declaring import Over, Unknown, dimensions_of, fit_to_shape
 from probjax.modeling.groups import Groups
+from probjax.modeling.placing import Placing, Request, declare_process
 from probjax.modeling.sites import Role, Site
-from probjax.modeling.target import Evaluation, Inspection
-from probjax.modeling.terms import Observation, sum_by_row
+from probjax.modeling.target import Evaluation, Inspection, Reading
+from probjax.modeling.terms import Observation, Prior, sum_by_row
+from probjax.processes.base import Domain
 from probjax.program.flow import tag
 from probjax.program.followed import Followed, Trail, follow
 from probjax.runtime.errors import ModelError, require_known
@@ -30,6 +34,7 @@ class Ledger:
         fixed: The values given to `Model.fix`.
         trail: In a function that calls NumPy, that of its data.
         plain: Whether the function cannot even take a `Followed` response.
+        domains: Of the processes. One that has none yet is noted as `unsurveyed`, and stands aside.
     """
 
     def __init__(
@@ -38,11 +43,16 @@ class Ledger:
         fixed: Mapping[str, Array],
         trail: Trail | None,
         plain: bool,
+        domains: Mapping[str, Domain],
     ) -> None:
         self._choose = choose
         self._fixed = fixed
         self._trail = trail
         self._plain = plain
+        self._domains = domains
+        self.unsurveyed: dict[str, Request] = {}
+        self.placings: dict[str, Placing] = {}
+        self._readings: dict[str, Reading] = {}
         self.sites: dict[str, Site] = {}
         self.unobserved: list[str] = []  # The terms whose value is None.
         self.unknowns: dict[str, Unknown] = {}
@@ -80,6 +90,25 @@ class Ledger:
         self._over[name] = unknown.over
         self._values[name] = tag(value, name)
         return self._values[name]
+
+    def enter_process(self, request: Request) -> Array:
+        process, at, by = request
+        name = at.name
+        if name not in self._domains:
+            self.unsurveyed[name] = request
+            stand_in = Unknown(name, Prior(None, real, None), at.values.shape[:1], ())
+            self.sites[name] = Site(name, Role.PARAMETER, stand_in.shape)
+            self.unknowns[name] = stand_in
+            return self._choose(stand_in)
+        domain = self._domains[name]
+        value = self.enter_unknown(declare_process(request, domain))
+        copy = None if by is None else jnp.asarray(by.codes)
+        design = tag(process._design(domain, at), name)
+        output = tag(process._read(value, design, copy), name)
+        requirements = {words: jnp.all(met) for words, met in process._requirements().items()}
+        self.placings[name] = Placing(domain, at.labels)
+        self._readings[name] = Reading(process, at.values, copy, design, output, requirements)
+        return output
 
     def enter_derived(self, name: str, value: Array, over: Over) -> Array:
         self.sites[name] = Site(name, Role.DERIVED, value.shape, dimensions=dimensions_of(over))
@@ -131,7 +160,7 @@ class Ledger:
         terms = {n: term for n, term in self._observations.items() if n not in self.unobserved}
         usable = {name: term.usable_value() for name, term in terms.items()}
         likelihoods = {name: term.log_likelihood(usable[name]) for name, term in terms.items()}
-        log_priors = self._log_priors(self.unknowns)
+        log_priors = self._log_priors(self.unknowns, blocks)
         for name, log_density in self._added.items():
             if self.sites[name].role is Role.LIKELIHOOD:
                 likelihoods[name] = sum_by_row(log_density)
@@ -148,12 +177,17 @@ class Ledger:
             inspection=self._inspection(usable),
         )
 
-    def _log_priors(self, unknowns: Mapping[str, Unknown]) -> dict[str, Array]:
-        return {
-            name: unknown.prior.distribution.log_prob(self._values[name])
-            for name, unknown in unknowns.items()
-            if unknown.prior.distribution is not None
-        }
+    def _log_priors(
+        self, unknowns: Mapping[str, Unknown], blocks: Mapping[str, Array]
+    ) -> dict[str, Array]:
+        log_priors = {}
+        for name, unknown in unknowns.items():
+            distribution = unknown.prior.distribution
+            if isinstance(distribution, GaussianField) and name in blocks:
+                log_priors[name] = distribution._log_prob_of_block(blocks[name])
+            elif distribution is not None:
+                log_priors[name] = distribution.log_prob(self._values[name])
+        return log_priors
 
     def _inspection(self, usable: dict[str, Array]) -> Inspection:
         terms = self._observations
@@ -168,11 +202,12 @@ class Ledger:
             added=self._added,
             fixed_values={name: self._values[name] for name in self._pinned},
             fixed_priors={name: unknown.prior for name, unknown in self._pinned.items()},
-            fixed_log_priors=self._log_priors(self._pinned),
+            fixed_log_priors=self._log_priors(self._pinned, {}),
             codes={
                 name: [axis.codes if isinstance(axis, Groups) else None for axis in over]
                 for name, over in self._over.items()
             },
+            processes=self._readings,
         )
 
 

@@ -13,7 +13,9 @@ from probjax.distributions.supports import Support, real
 from probjax.modeling.declaring import as_over, as_shape, declare_unknown
 from probjax.modeling.ledger import Ledger
 from probjax.modeling.networks import apply_to_rows, split_weights
+from probjax.modeling.placing import read_request
 from probjax.modeling.terms import Observation, as_array
+from probjax.processes.base import Process
 from probjax.runtime.errors import ModelError, ShapeError
 
 
@@ -70,6 +72,36 @@ class Recorder:
         """
         self._ledger.claim(name)
         return self._ledger.enter_unknown(declare_unknown(name, prior, shape, over, support, start))
+
+    def process(self, name: str, process: Process, *, at: Any, by: Any = None) -> Array:
+        """Declare an unknown function of time, place or a predictor.
+
+        It is a parameter of this name, to `integrate=`, `keep=`, `fix` and `simulate`. Results hold
+        its values at the distinct fitted points, sorted and labelled; or its coefficients, if it
+        has a basis. Prediction draws it at new points given those.
+
+        Args:
+            name: What results call it.
+            process: `pj.RandomWalk`, `pj.AR`, `pj.Seasonal`, `pj.GP`, `pj.Spline`, `pj.ICAR` or
+                `pj.BYM2`, whose arguments may be other parameters.
+            at: Each row's point: a number, a date or an area, or for `pj.GP` a row of a matrix.
+                They may be in any order, with repeats and gaps. Numbers count in steps of 1, and
+                dates in the largest calendar step that all the fitted ones fall on.
+            by: A column of labels, each of which gets an independent copy at all the points. A
+                scale may then have an entry for each.
+
+        Returns:
+            The function's value at each row.
+
+        Raises:
+            DataError: If a point is missing, off the process's grid of times, or not on its map.
+
+        Example:
+            >>> level = m.process("level", pj.RandomWalk(0.3), at=year, by=firm)
+            >>> m.observe("y", pj.Normal(level, 1), y)
+        """
+        self._ledger.claim(name)
+        return self._ledger.enter_process(read_request(name, process, at, by))
 
     def observe(
         self,

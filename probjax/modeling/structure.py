@@ -11,6 +11,7 @@ import numpy as np
 from probjax.distributions.base import is_built_in
 from probjax.modeling.axes import ModelAxes, statement_inputs, value_slot
 from probjax.modeling.columns import Column, columns_of
+from probjax.modeling.placing import Placing
 from probjax.modeling.record import ModelRecord
 from probjax.modeling.sites import Role, Site
 from probjax.modeling.target import Evaluation, Target
@@ -34,6 +35,7 @@ class Structure:
         from_numpy: The values that NumPy gave for some of its slots.
         is_traced: Whether the target's first bound arguments are the columns too.
         unobserved: The terms whose value is None.
+        placings: Of the processes.
     """
 
     model: ModelRecord
@@ -42,6 +44,7 @@ class Structure:
     from_numpy: Mapping[Slot, np.ndarray]
     is_traced: bool
     unobserved: tuple[str, ...]
+    placings: Mapping[str, Placing]
 
     @functools.cached_property
     def sites(self) -> dict[str, Site]:

@@ -15,12 +15,24 @@ from probjax.distributions.supports import Support
 from probjax.modeling.layout import Layout
 from probjax.modeling.sites import Site
 from probjax.modeling.terms import Observation, Prior
+from probjax.processes.base import Process
 from probjax.program.core import Program
 from probjax.program.running import Run, bind
 from probjax.runtime.pytree import Pytree
 
 # In a run of the program these records hold arrays. In `Program.outputs` they hold slots.
 Value = Any
+
+
+class Reading(NamedTuple):
+    """How `m.process` gets its `output` from the parameter: by a `design`, and a row's `copy`."""
+
+    process: Process
+    at: Value
+    copy: Value
+    design: Value
+    output: Value
+    requirements: dict[str, Value]  # Whether the hyperparameters meet each, by its words.
 
 
 class Inspection(NamedTuple):
@@ -35,6 +47,7 @@ class Inspection(NamedTuple):
     fixed_priors: dict[str, Prior]
     fixed_log_priors: dict[str, Value]  # They pair a fixed value's axes with its prior's.
     codes: dict[str, list[Value]]  # For each axis in `over=`; None unless it is `Groups`.
+    processes: dict[str, Reading]
     from_numpy: tuple[Value, ...] = ()  # What NumPy calls handed to JAX.
     escaped: tuple[Value, ...] = ()  # What left for code in which it cannot be followed.
 

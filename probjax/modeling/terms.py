@@ -9,6 +9,7 @@ from jax import Array
 
 from probjax.distributions.base import Distribution
 from probjax.distributions.declarations import LocationScale
+from probjax.distributions.fields import GaussianField
 from probjax.distributions.supports import Ordered, OrderedWithin, Shape, Support
 from probjax.modeling.data import Matrix, bind
 from probjax.modeling.groups import Groups
@@ -47,6 +48,11 @@ class Prior(Pytree):
     @property
     def is_ordered(self) -> bool:
         return isinstance(self.support, Ordered | OrderedWithin)
+
+    @property
+    def lacks(self) -> str:
+        """The argument for want of which a process's prior is partly flat; "" for any other."""
+        return self.distribution._lacks if isinstance(self.distribution, GaussianField) else ""
 
     @property
     def location_scale(self) -> LocationScale | None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -14,11 +15,15 @@ from probjax.modeling.axes import statement_inputs
 from probjax.modeling.columns import Column, Path, columns_of, with_values
 from probjax.modeling.data import bind
 from probjax.modeling.declaring import Unknown
+from probjax.modeling.groups import Groups, groups
 from probjax.modeling.ledger import Ledger
+from probjax.modeling.placing import NumberedCopies
 from probjax.modeling.record import ModelRecord
 from probjax.modeling.slips import explain, is_float_index, to_blame
 from probjax.modeling.statements import Recorder
+from probjax.modeling.surveying import survey
 from probjax.modeling.target import Evaluation
+from probjax.processes.base import Domain
 from probjax.program.core import Program, trace
 from probjax.program.flow import Slot
 from probjax.program.followed import CannotFollow, Followed, Lifter, Trail, value_of
@@ -27,6 +32,16 @@ from probjax.runtime.errors import DataError, ModelError
 
 _LARGEST_INDEX = 2**31
 _ROUNDING = 1e-6  # Relative: NumPy and JAX may round a float32 differently.
+
+
+Domains = Mapping[str, Domain]
+
+
+class _NeedsLabels(Exception):
+    """The function must be traced again, with these `Groups` in place of columns of numbers."""
+
+    def __init__(self, columns: Mapping[Path, Groups]) -> None:
+        self.columns = columns
 
 
 class Form(enum.IntEnum):
@@ -58,27 +73,37 @@ class Trace(NamedTuple):
     from_numpy: dict[Slot, np.ndarray]
 
 
-def trace_model(model: ModelRecord, floats: Collection[Path] = ()) -> Trace:
-    """Trace a model. `floats` are columns that must stay floats, though they are whole numbers."""
+def trace_model(model: ModelRecord, floats: Collection[Path], domains: Domains) -> Trace:
+    """Trace a model.
+
+    Args:
+        model: With its data.
+        floats: The columns that must stay floats, though they are whole numbers.
+        domains: Those that processes keep from a fit. Any others are found from the data.
+    """
     try:
-        return _trace_in_any_form(model, floats)
+        return _trace_in_any_form(model, floats, domains)
     except Exception as first:
         # A tuple of ints or of text may be a shape or some names. If that fails, it is a column.
         if not (tuples := _tuples_as_columns((), dict(model.data))):
             raise
         try:
-            return _trace_in_any_form(replace(model, data=with_values(model.data, tuples)), floats)
+            model = replace(model, data=with_values(model.data, tuples))
+            return _trace_in_any_form(model, floats, domains)
         except Exception:
             raise first from None
 
 
-def _trace_in_any_form(model: ModelRecord, floats: Collection[Path]) -> Trace:
+def _trace_in_any_form(model: ModelRecord, floats: Collection[Path], domains: Domains) -> Trace:
     forms = list(Form)
     failures: list[Exception] = []
     while forms:
         try:
             with full_precision():
-                return _trace_faithfully(forms[0], model)
+                return _trace_faithfully(forms[0], model, domains)
+        except _NeedsLabels as need:
+            model = replace(model, data=with_values(model.data, need.columns))
+            continue
         except (DataError, ModelError):
             raise
         except Exception as error:
@@ -90,12 +115,12 @@ def _trace_in_any_form(model: ModelRecord, floats: Collection[Path]) -> Trace:
     raise explain(to_blame(failures), model.data) from None
 
 
-def _trace_faithfully(form: Form, model: ModelRecord) -> Trace:
+def _trace_faithfully(form: Form, model: ModelRecord, domains: Domains) -> Trace:
     """Raise unless the function does in this form what it does with plain arrays.
 
     It can tell a `Followed` array from NumPy's own, as by `isinstance` or `str`.
     """
-    traced = _trace_in(form, model)
+    traced = _trace_in(form, model, domains)
     if form is Form.TRACED:
         # `np.argsort` passes `stable=None` to a tracer, which JAX traces but cannot compile.
         if any(step.params.get("is_stable", True) is None for step in traced.to_read.flow.steps):
@@ -108,7 +133,8 @@ def _trace_faithfully(form: Form, model: ModelRecord) -> Trace:
 def _differs_from_plain(traced: Trace, model: ModelRecord) -> bool:
     try:
         with warnings.catch_warnings(action="ignore"):  # The other trace has given them.
-            plain = _trace_in(Form.PLAIN, model)
+            domains = {name: placing.domain for name, placing in traced.ledger.placings.items()}
+            plain = _trace_in(Form.PLAIN, model, domains)
     except Exception:  # It may need what only JAX's arrays have, such as `.at`.
         return False
     if plain.ledger.sites != traced.ledger.sites:
@@ -126,8 +152,8 @@ def _agree(one: np.ndarray, other: np.ndarray) -> bool:
     return one.shape == other.shape and np.allclose(one, other, _ROUNDING, equal_nan=True)
 
 
-def _trace_in(form: Form, model: ModelRecord) -> Trace:
-    """Run the function twice: for the parameters' shapes, and then in full."""
+def _trace_in(form: Form, model: ModelRecord, domains: Domains) -> Trace:
+    """Run the function for any new domains, for the parameters' shapes, and then in full."""
     columns = columns_of(model.data)
     trail = None if form is Form.TRACED else Trail()
     known = [_as_seen(column, form, trail) for column in columns]
@@ -135,18 +161,28 @@ def _trace_in(form: Form, model: ModelRecord) -> Trace:
 
     def run(arrays: Sequence[Any], fixed: Any, choose: Callable[[Unknown], Array]) -> None:
         values = {c.path: c.holding(x) for c, x in zip(columns, arrays or known, strict=True)}
-        ledgers.append(Ledger(choose, fixed, trail, plain=form is Form.PLAIN))
-        model.function(Recorder(ledgers[-1]), **with_values(model.data, values))
+        ledgers.append(Ledger(choose, fixed, trail, form is Form.PLAIN, domains))
+        try:
+            model.function(Recorder(ledgers[-1]), **with_values(model.data, values))
+        except NumberedCopies as copies:
+            raise _as_labels(copies, columns, values) from None
         ledgers[-1].check_names()
 
     def evaluate(arrays: Sequence[Any], fixed: Any, blocks: Mapping[str, Array]) -> Evaluation:
         run(arrays, fixed, lambda unknown: unknown.prior.support.constrain(blocks[unknown.name]))
         return ledgers[-1].evaluation(blocks)
 
+    def points(arrays: Sequence[Any], fixed: Any, unknown: Array) -> dict[str, Any]:
+        run(arrays, fixed, lambda own: jnp.broadcast_to(unknown, own.shape))
+        return {name: request.at.values for name, request in ledgers[-1].unsurveyed.items()}
+
     arrays = known if trail is None else []
     jax.eval_shape(
         lambda arrays, fixed: run(arrays, fixed, _placeholder), arrays, dict(model.fixed)
     )
+    if ledgers[0].unsurveyed:
+        located = trace(points, arrays, dict(model.fixed), np.zeros((), _float()), bound=2)
+        return _trace_in(form, model, {**domains, **survey(located, ledgers[-1].unsurveyed)})
     blocks = {name: _block(unknown) for name, unknown in ledgers[0].unknowns.items()}
     if trail is not None:
         trail.forget()
@@ -182,6 +218,16 @@ def _from_the_data(program: Program, known: Sequence[Any], trail: Trail, blocks:
         return run._replace(inspection=inspection)
 
     return trace(evaluate, list(map(value_of, known)), program.bound, blocks, bound=2, of=program)
+
+
+def _as_labels(
+    copies: NumberedCopies, columns: Sequence[Column], values: Mapping[Path, object]
+) -> Exception:
+    for column in (column for column in columns if values[column.path] is copies.column):
+        return _NeedsLabels({column.path: groups(column.array, name=column.name)})
+    return ModelError(
+        f"by= of {copies.name!r} is computed in the function. Pass it in as a column of labels."
+    )
 
 
 def _float() -> np.dtype:

@@ -8,10 +8,11 @@ from collections.abc import Collection, Iterable
 
 import jax
 
+from probjax.distributions.fields import GaussianField
 from probjax.distributions.location_scale import Normal
 from probjax.distributions.multivariate import MultivariateNormal
 from probjax.distributions.supports import Real
-from probjax.modeling.sites import Role
+from probjax.modeling.sites import Role, Site
 from probjax.modeling.target import Target
 from probjax.program.degree import CURVED, LINEAR, Degrees, Dependence
 from probjax.program.flow import Slot
@@ -23,10 +24,7 @@ def gaussian_effects(target: Target, among: Collection[str]) -> tuple[str, ...]:
     names = [
         site.name
         for site in target.sites
-        if site.role is Role.PARAMETER
-        and site.name in among
-        and site.family in (None, Normal, MultivariateNormal)
-        and issubclass(site.support or type(None), Real)
+        if site.role is Role.PARAMETER and site.name in among and _is_gaussian(site)
     ]
     while names and (unfit := _unfit(target, names)):
         names = [name for name in names if name not in unfit]
@@ -76,6 +74,14 @@ def is_latent(target: Target, name: str) -> bool:
     return any(
         name in site.prior_of or (site.name == name and site.parents) for site in target.sites
     )
+
+
+def _is_gaussian(site: Site) -> bool:
+    """Whether a parameter's block has a normal or a flat prior, and gives its value linearly."""
+    if site.family is not None and issubclass(site.family, GaussianField):
+        return True
+    is_free = issubclass(site.support or type(None), Real)
+    return is_free and site.family in (None, Normal, MultivariateNormal)
 
 
 def _unfit(target: Target, names: Collection[str]) -> set[str]:

@@ -10,8 +10,11 @@ from collections.abc import Collection, Sequence
 import jax.numpy as jnp
 from jax import Array
 
+from probjax.distributions.fields import GaussianField, Sparse
 from probjax.distributions.location_scale import Normal
+from probjax.distributions.supports import real
 from probjax.modeling.target import Evaluation, Target
+from probjax.modeling.terms import Prior
 from probjax.program.flow import Slot
 from probjax.program.running import Run
 from probjax.transforms.effects import degrees_in, multivariate
@@ -23,13 +26,40 @@ _WRITTEN = "written block of "  # Before an effect's name, among the values.
 
 def sparse_form(target: Target, effects: Sequence[str]) -> Target:
     """The same posterior, with these Gaussian effects in coordinates whose precision is sparse."""
-    return use_states(non_centre(target, effects), effects)
+    return use_states(non_centre(as_declared(target, effects), effects), effects)
 
 
 def written_blocks(sparse: Target, effects: Collection[str]) -> dict[str, Slot]:
     """The slots of a `sparse_form`'s program that hold the effects' blocks as first written."""
     values = sparse.program.outputs.values
     return {name: values.get(_WRITTEN + name, values[name]) for name in effects}
+
+
+def as_declared(target: Target, effects: Collection[str]) -> Target:
+    """Put each field that declares sparser coordinates than its block's in those."""
+    slots = target.program.outputs
+    fields = {name: slots.priors[name].distribution for name in effects}
+    names = [n for n, f in fields.items() if isinstance(f, GaussianField) and f._has_sparse_form]
+    if not names:
+        return target
+
+    def evaluate(rerun: Rerun, _: tuple[()], blocks: Blocks) -> Evaluation:
+        found: dict[str, Sparse] = {}
+
+        def value(name: str, run: Run) -> Array:
+            found[name] = run.read(fields[name])._sparse(blocks[name])
+            return found[name].value
+
+        run = rerun.at(blocks, {slots.values[n]: functools.partial(value, n) for n in names})
+        run.read([slots.values[name] for name in names])
+        return rerun.evaluation(
+            run,
+            values={_WRITTEN + name: found[name].block for name in names},
+            priors=dict.fromkeys(names, Prior(None, real, None)),
+            log_priors={name: found[name].log_density for name in names},
+        )
+
+    return rewrite(target, evaluate, ())
 
 
 def non_centre(target: Target, effects: Collection[str]) -> Target:

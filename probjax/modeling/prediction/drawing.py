@@ -17,7 +17,7 @@ _ORDERING_TRIES = 10_000
 
 def draw_from(distribution: Distribution, shape: Shape, words: Array, name: str) -> Array:
     """A draw for the statement of this name."""
-    return distribution.sample_like(_key(words, name), shape)
+    return distribution.sample_like(key_of(words, name), shape)
 
 
 def draw_parameter(prior: Prior, shape: Shape, words: Array, name: str) -> Array:
@@ -26,7 +26,7 @@ def draw_parameter(prior: Prior, shape: Shape, words: Array, name: str) -> Array
     assert distribution is not None
     if not prior.is_ordered:
         return jnp.asarray(draw_from(distribution, shape, words, name), float)
-    key = _key(words, name)
+    key = key_of(words, name)
     batch, event = prior.shapes()
     exchangeable = not event and batch[-1:] in ((), (1,))
 
@@ -44,5 +44,6 @@ def draw_parameter(prior: Prior, shape: Shape, words: Array, name: str) -> Array
     return jax.lax.while_loop(unfinished, attempt, start)[1]
 
 
-def _key(words: Array, name: str) -> Array:
+def key_of(words: Array, name: str) -> Array:
+    """The key for the statement of this name."""
     return cheap_key(words ^ np.uint32(zlib.crc32(name.encode())))

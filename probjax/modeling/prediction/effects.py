@@ -167,6 +167,8 @@ def _why_not_drawn(structure: Structure, site: Site, numbers: list[int], entries
         return "comes partly from m.add"
     if site.family is None:
         return "is flat"
+    if lacking := structure.prior(site.name).lacks:
+        return f"is partly flat without {lacking}pj.Normal(...)"
     if max(numbers) >= len(site.shape) - site.event_ndim:
         return f"ties all the {entries} together"
     return ""

@@ -25,6 +25,7 @@ from probjax.modeling.prediction.faults import Obstacle, Unpredictable
 from probjax.modeling.prediction.given import read
 from probjax.modeling.prediction.plan import run_everything
 from probjax.modeling.prediction.planner import make_plan
+from probjax.modeling.prediction.processes import moved_processes
 from probjax.modeling.prediction.replay import (
     Arrays,
     Draw,
@@ -172,9 +173,10 @@ class _Job:
                 "The model's answer for a new row depends on which other rows come with it. "
                 "Compute any mean or scale outside the function, and pass it in."
             )
-        drawn = drawn_slots(base, sources, self.redraw)
+        moved = moved_processes(self.fitted, base, changes, self.redraw)
+        drawn = drawn_slots(base, sources, self.redraw, moved)
         if drawn or changes.columns or changes.sizes:
-            return Scenario(make_plan(base, changes, drawn), sources, self.redraw)
+            return Scenario(make_plan(base, changes, drawn), sources, self.redraw, moved)
         return Scenario(run_everything(base, (), {}), sources, self.redraw)
 
     def _retrace(self, obstacle: Obstacle) -> Traced:

@@ -11,13 +11,15 @@ import numpy as np
 from jax import Array
 
 from probjax.distributions.base import Distribution
-from probjax.modeling.prediction.drawing import draw_from, draw_parameter
+from probjax.modeling.labels import Labels
+from probjax.modeling.prediction.drawing import draw_from, draw_parameter, key_of
 from probjax.modeling.prediction.effects import Source
 from probjax.modeling.prediction.faults import NoResponse, NotKept, Unpredictable
 from probjax.modeling.prediction.plan import Plan
 from probjax.modeling.sites import Role
 from probjax.modeling.structure import Structure
 from probjax.modeling.terms import Observation
+from probjax.processes.base import Points
 from probjax.program.core import Program, trace
 from probjax.program.flow import Shape, Slot
 from probjax.runtime.devices import full_precision
@@ -34,6 +36,7 @@ class Scenario:
     Attributes:
         sources: The parameters that do not simply have their stored values.
         redraw: Whether later terms get a draw of each response, rather than the data.
+        moved: The processes that are read at other points, with any labels of those.
         held: The terms whose data later terms get even so, wherever they are not missing.
         tied: The terms that cannot be drawn.
     """
@@ -41,14 +44,18 @@ class Scenario:
     plan: Plan
     sources: Mapping[str, Source]
     redraw: bool
+    moved: Mapping[str, Labels | None] = field(default_factory=dict)
     held: Collection[str] = ()
     tied: Mapping[str, Exception] = field(default_factory=dict)
 
 
-def drawn_slots(structure: Structure, sources: Collection[str], redraw: bool) -> list[Slot]:
+def drawn_slots(
+    structure: Structure, sources: Collection[str], redraw: bool, moved: Collection[str]
+) -> list[Slot]:
     """The slots in which a `Draw` puts values of its own."""
     responses = structure.slots.inspection.responses.values() if redraw else ()
-    return [*map(structure.slot, sources), *responses]
+    outputs = (structure.slots.inspection.processes[name].output for name in moved)
+    return [*map(structure.slot, sources), *responses, *outputs]
 
 
 class Draw:
@@ -74,6 +81,9 @@ class Draw:
         if scenario.redraw:
             responses = structure.slots.inspection.responses.items()
             drawn |= {slot: functools.partial(self._passed_on, name) for name, slot in responses}
+        for name in scenario.moved:
+            output = structure.slots.inspection.processes[name].output
+            drawn[output] = functools.partial(self._process, name)
         self._run = scenario.plan.run(fitted, drawn)
 
     def value(self, name: str) -> Array:
@@ -130,6 +140,26 @@ class Draw:
         return jnp.all(
             self._run.read(self._structure.prior(name).support).contains(self.value(name))
         )
+
+    def process_at(self, at: Points, copy: Array | None) -> Array:
+        """The process that these points name, in each one's copy, given its fitted value."""
+        name, structure = at.name, self._structure
+        process = self._run.read(structure.slots.inspection.processes[name].process)
+        value = jnp.asarray(self._run[structure.slot(name)])
+        key = jax.random.split(key_of(self._words, name))[1]  # Its own key draws any new copies.
+        extension = process._extend(structure.placings[name].domain, value, at, key)
+        self.is_random |= extension.is_random
+        return process._read(extension.value, extension.design, copy)
+
+    def _process(self, name: str) -> Array:
+        reading = self._structure.slots.inspection.processes[name]
+        at, copy = self._run.read((reading.at, reading.copy))
+        if isinstance(at, jax.core.Tracer):
+            raise Unpredictable(
+                f"at= of {name!r} comes from a response that is drawn here, but a process's points "
+                "must be known. Give m.process the column itself, not what m.observe returns."
+            )
+        return self.process_at(Points(at, self._scenario.moved[name], name), copy)
 
     def _distribution(self, name: str) -> Distribution:
         self.read.add(("arguments", name))

@@ -23,6 +23,7 @@ from probjax.modeling.prediction.changes import Changes, following_columns
 from probjax.modeling.prediction.effects import Source, by_label, for_new_rows, matched_sites
 from probjax.modeling.prediction.plan import run_everything
 from probjax.modeling.prediction.planner import absence, make_plan
+from probjax.modeling.prediction.processes import every_process, moved_processes
 from probjax.modeling.prediction.replay import Arrays, Draw, Scenario, drawn_slots
 from probjax.modeling.prediction.stand_ins import alterations, stand_ins
 from probjax.modeling.sites import Role
@@ -56,7 +57,8 @@ class Retraced:
         self._base = base
         self._changes = changes
         self._redraw = redraw
-        self._plan = make_plan(base, changes, drawn_slots(base, (), redraw))
+        moved = moved_processes(fitted, base, changes, redraw)
+        self._plan = make_plan(base, changes, drawn_slots(base, (), redraw, moved))
         self._arrays, self._structure = self._trace_alone()
         try:
             self._joined: Structure | None = self._trace_after_the_fitted_rows()
@@ -74,8 +76,10 @@ class Retraced:
             for slot in self._slots_from(column)
         }
         values = self._summaries(structure) | self._tests_of_absent_responses()
-        drawn = drawn_slots(structure, sources, self._redraw)
-        return Scenario(run_everything(structure, drawn, faults, values), sources, self._redraw)
+        moved = every_process(structure)
+        drawn = drawn_slots(structure, sources, self._redraw, moved)
+        plan = run_everything(structure, drawn, faults, values)
+        return Scenario(plan, sources, self._redraw, moved)
 
     def unsound(self, parts: Collection[Part], stored: Arrays) -> set[Part]:
         """Those of these parts of the model in which a row depends on the others."""
@@ -162,7 +166,7 @@ class Retraced:
         model = replace(base.model, data=with_values(base.model.data, values), fixed=fixed)
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore", InferenceWarning)  # As of groups with no new rows.
-            return analyse(model)
+            return analyse(model, fitted=self._fitted)
 
     def _sources(self, structure: Structure) -> dict[str, Source]:
         sources = dict.fromkeys(self._afresh, Source())

@@ -42,7 +42,7 @@ def with_settings(origin: Origin, fitted: Structure, given: Given) -> Structure:
 
     def traced(settings: dict[Path, Any]) -> Structure:
         data = with_values(fitted.model.data, settings)
-        return analyse(replace(fitted.model, data=data), floats) if settings else fitted
+        return analyse(replace(fitted.model, data=data), floats, fitted) if settings else fitted
 
     sizes = [path for path in settings if _is_row_count(fitted, path, settings[path], counts)]
     try:

@@ -11,8 +11,10 @@ from probjax.modeling.label_checks import warn_of_pairings
 from probjax.modeling.prediction.batches import run_draws, warn_of_failures
 from probjax.modeling.prediction.effects import Source
 from probjax.modeling.prediction.plan import run_everything
+from probjax.modeling.prediction.processes import at_drawn_responses
 from probjax.modeling.prediction.replay import Draw, Scenario, drawn_slots, trace_draw
 from probjax.modeling.prediction.requirements import require_followed_responses, require_no_gaps
+from probjax.modeling.process_checks import check_processes
 from probjax.modeling.sites import Role
 from probjax.modeling.structure import Structure
 from probjax.program.core import on_host
@@ -38,7 +40,9 @@ def simulate(
     _require_proper_priors(structure, sources)
     require_no_gaps(structure, {c: c.array for c in structure.columns}, sparing_left_out=True)
     warn_of_pairings(structure)
-    plan = run_everything(structure, drawn_slots(structure, sources, redraw=True), {})
+    check_processes(structure, given)
+    moved = at_drawn_responses(structure)
+    plan = run_everything(structure, drawn_slots(structure, sources, True, moved), {})
     require_followed_responses(plan)
     checked = [name for name in layout.names if name in given or structure.prior(name).is_ordered]
 
@@ -46,7 +50,7 @@ def simulate(
         return {n: draw.is_in_support(n) for n in checked} if name == _INSIDE else draw.value(name)
 
     names = [site.name for site in structure.having(Role.PARAMETER, Role.DERIVED, Role.OBSERVED)]
-    scenario = Scenario(plan, sources, redraw=True)
+    scenario = Scenario(plan, sources, True, moved)
     traced = trace_draw(scenario, report, [*names, _INSIDE], (), given)
     stored = {name: value[None] for name, value in given.items()}
     results, failures = run_draws(traced.program, stored, draws, seed)
@@ -62,6 +66,9 @@ def simulate(
 def _require_proper_priors(structure: Structure, names: Mapping[str, Source]) -> None:
     for name in (name for name in names if structure.sites[name].family is None):
         raise _cannot_draw(name, "has a flat prior")
+    for name in (name for name in names if structure.prior(name).lacks):
+        lacking = structure.prior(name).lacks
+        raise _cannot_draw(name, f"has no {lacking}pj.Normal(...), and thus a partly flat prior")
     for term in structure.having(Role.PRIOR):
         for name in (name for name in term.prior_of if name in names):
             raise _cannot_draw(name, f"has part of its prior in m.add({term.name!r}, ...)")

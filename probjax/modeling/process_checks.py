@@ -1,0 +1,72 @@
+"""Faults in a process's hyperparameters, and fitted ones at which its basis is too poor."""
+
+from collections.abc import Mapping
+
+import jax
+import numpy as np
+
+from probjax.modeling.structure import Structure
+from probjax.modeling.target import Value
+from probjax.program.flow import Slot
+from probjax.runtime.errors import ModelError
+from probjax.runtime.problems import Problem
+
+
+def check_processes(structure: Structure, values: Mapping[str, np.ndarray]) -> None:
+    """Raise for a hyperparameter that is invalid, as far as these parameters' values decide it."""
+    for name, reading in structure.slots.inspection.processes.items():
+        kind = type(reading.process).__name__
+        for condition, slot in reading.requirements.items():
+            is_met = _evaluate(structure, slot, values)
+            if is_met is not None and not is_met.all():
+                raise ModelError(f"The {kind} of {name!r} is invalid: {condition}.")
+        _check_axes(structure, name)
+
+
+def find_poor_bases(structure: Structure, draws: Mapping[str, np.ndarray]) -> tuple[Problem, ...]:
+    """The problems at the median of some draws of the parameters, of shape (..., *own shape)."""
+    problems = []
+    for name, reading in structure.slots.inspection.processes.items():
+        domain = structure.placings[name].domain
+        if domain.labels is not None:
+            continue
+        typical = {
+            q.name: np.median(np.reshape(draws[q.name], (-1, *q.shape)), axis=0)
+            for q in structure.target.layout.parameters
+            if q.name in draws and q.name != name
+        }
+        process = _evaluate(structure, reading.process, typical)
+        if process is not None and (cause := process._shortfall(domain)):
+            message = f"The basis of {name!r} is too poor: {cause}."
+            problems.append(Problem("poor_approximation", (name,), message))
+    return tuple(problems)
+
+
+def date_units(structure: Structure) -> dict[str, dict[str, str]]:
+    """For a result's `info`: the step in which each process at dates counts them, if any does."""
+    units = {name: p.domain.unit for name, p in structure.placings.items() if p.domain.unit}
+    return {"time_units": units} if units else {}
+
+
+def _evaluate(structure: Structure, slots: Value, values: Mapping[str, np.ndarray]) -> Value:
+    """A pytree of slots at some parameters' values; None if it needs others."""
+    names = structure.target.layout.names
+    sources = structure.flow.sources({structure.slot(name): name for name in names})
+    if not all(sources[slot] <= values.keys() for slot in jax.tree.leaves(slots)):
+        return None
+    given: dict[Slot, np.ndarray] = {structure.slot(name): x for name, x in values.items()}
+    with np.errstate(all="ignore"):
+        return structure.program.evaluate(slots, known={**structure.from_numpy, **given})
+
+
+def _check_axes(structure: Structure, name: str) -> None:
+    """An array with an entry for each copy or row would pass for lags, whatever its length."""
+    axes, process = structure.axes, structure.slots.inspection.processes[name].process
+    for slot in process._by_lag_or_axis():
+        for axis in axes.graph.of(slot)[-1:]:
+            if axes.graph.size(axis) > 1 and (axis in axes.levels or axis in axes.rows):
+                raise ModelError(
+                    f"The {type(process).__name__} of {name!r} is given an array with an entry for "
+                    "each group or row, where it takes one for each lag or column. For an AR "
+                    "coefficient in each copy, write phi[:, None]. Copies share one kernel."
+                )

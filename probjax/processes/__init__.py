@@ -1,0 +1,1 @@
+"""Unknown functions of time, place or a predictor, for `m.process`."""

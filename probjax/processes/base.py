@@ -1,0 +1,148 @@
+"""What every process is: a prior over some fitted points or a basis, and a way to read it."""
+
+import hashlib
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from probjax.distributions.arrays import as_parameter
+from probjax.distributions.base import Distribution
+from probjax.runtime.errors import ModelError, ShapeError
+from probjax.runtime.pytree import Pytree
+
+Labels = tuple[Hashable, ...]
+
+
+class Points(NamedTuple):
+    """Where a process is read: a number or a row of them for each row, or a code into `labels`.
+
+    `name` is that of the process, for messages.
+    """
+
+    values: np.ndarray | Array
+    labels: Labels | None
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """What a process keeps of its fitted points.
+
+    Attributes:
+        size: The length of its value.
+        labels: Of that value's entries; None for the coefficients of a basis.
+        unit: The step in which dates are counted, in words; "" if the points are not dates.
+    """
+
+    size: int
+    labels: Labels | None
+    unit: str
+
+
+class Extension(NamedTuple):
+    """A value with entries for any new points, and the design that reads it at the points asked."""
+
+    value: Array
+    design: np.ndarray | Array
+    is_random: bool
+
+
+OwnDomain = TypeVar("OwnDomain", bound=Domain)
+
+
+class Process(Pytree, Generic[OwnDomain]):
+    """A random function. Its leaves are its hyperparameters, which may be other parameters.
+
+    A *value* has the entries of a domain along its last axis, and any copies before that. A
+    *design* has a row for each point: the number of an entry, or a basis function for each.
+    """
+
+    _scales: ClassVar[tuple[str, ...]] = ("scale",)  # The hyperparameters that must be positive.
+
+    def _survey(self, at: Points) -> OwnDomain:
+        """Check the fitted points, in NumPy. The leaves are placeholders here."""
+        raise NotImplementedError
+
+    def _prior(self, domain: OwnDomain) -> Distribution:
+        """That of the value."""
+        raise NotImplementedError
+
+    def _design(self, domain: OwnDomain, at: Points) -> Array:
+        """For traced points. One that was not fitted may get any row."""
+        raise NotImplementedError
+
+    def _read(self, value: Array, design: np.ndarray | Array, copy: Array | None) -> Array:
+        """The function at each point, in the copy whose number is given for that point."""
+        if jnp.ndim(design) == 1:
+            return value[design] if copy is None else value[copy, design]
+        return design @ value if copy is None else jnp.sum(design * value[copy], axis=-1)
+
+    def _extend(self, domain: OwnDomain, value: Array, at: Points, key: Array) -> Extension:
+        """Check these points, which are in NumPy, and draw at the new ones given the value."""
+        raise NotImplementedError
+
+    def _requirements(self) -> Mapping[str, Array]:
+        """Whether the hyperparameters meet each condition, by the words that state it."""
+        return {f"its {name} must be above 0": vars(self)[name] > 0 for name in self._scales}
+
+    def _by_copy(self) -> list[Array]:
+        """The hyperparameters that are numbers, or have one for each copy. Leaves may be slots."""
+        return [vars(self)[name] for name in self._scales]
+
+    def _by_lag_or_axis(self) -> list[Array]:
+        """Those whose last axis, if they have any, runs over lags or over the points' axes."""
+        return []
+
+    def _shortfall(self, domain: OwnDomain) -> str:
+        """Why an approximation is poor at these hyperparameters, which are in NumPy; or ""."""
+        return ""
+
+    def _set(self, **hyperparameters: object) -> None:
+        for name, value in hyperparameters.items():
+            vars(self)[name] = as_hyperparameter(value, name, type(self).__name__)
+
+
+def as_hyperparameter(value: object, name: str, owner: str) -> Array:
+    """Numbers as floats. A prior in their place is the commonest slip."""
+    if value is None or isinstance(value, Pytree | str):
+        raise ModelError(
+            f"{name} of {owner} must be numbers or a parameter from m.param, not {value!r}."
+        )
+    return as_parameter(value)
+
+
+def per_copy(hyperparameter: ArrayLike) -> Array:
+    """With a last axis of one entry, so that it broadcasts with a value."""
+    return jnp.expand_dims(hyperparameter, -1) if np.ndim(hyperparameter) else hyperparameter  # type: ignore[return-value]
+
+
+def require_one_column(at: Points, process: Process) -> None:
+    """Refuse a matrix of points."""
+    if np.ndim(at.values) != 1:
+        raise ShapeError(
+            f"at= of {at.name!r} has shape {np.shape(at.values)}, but {type(process).__name__} "
+            "takes one column. Only pj.GP takes a matrix."
+        )
+
+
+class Static:
+    """Arrays that decide a program's operations. Compiled code is found by their contents."""
+
+    def __init__(self, *arrays: np.ndarray) -> None:
+        contents = repr([array.shape for array in arrays]).encode()
+        contents += b"".join(array.tobytes() for array in arrays)
+        self._digest = hashlib.blake2b(contents, digest_size=16).hexdigest()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Static) and self._digest == other._digest
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._digest})"

@@ -1,0 +1,109 @@
+"""Count dates in the largest calendar step that all the fitted ones fall on."""
+
+import datetime
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from probjax.processes.base import Labels
+from probjax.runtime.errors import DataError, list_some
+
+_HOUR = 3_600_000_000  # Every duration here is in microseconds.
+_DAY = 24 * _HOUR
+_SHORT_UNITS = {"hour": _HOUR, "minute": 60_000_000, "second": 1_000_000, "microsecond": 1}
+_MONTHS = {"year": 12, "quarter": 3, "month": 1}
+_LAST_DAY = 31  # Of a month, however long it is.
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """A way to count dates, from the first fitted one.
+
+    Attributes:
+        unit: The step, in words.
+        origin: The first fitted date.
+        duration: Of a step, unless that is some months.
+        months: In a step; or 0.
+        day: Of the month, on which such steps fall.
+    """
+
+    unit: str
+    origin: pd.Timestamp
+    duration: int = _DAY
+    months: int = 0
+    day: int = 0
+
+    def count(self, labels: Labels, name: str) -> np.ndarray:
+        """How many steps each date is after the origin, with a fraction if it is between two."""
+        elapsed = _elapsed(labels, self.origin, name)
+        if self.duration >= _DAY and self.origin.tz is not None:
+            elapsed = _without_clock_changes(elapsed)
+        if not self.months:
+            return elapsed / self.duration
+        days = elapsed / _DAY
+        reach = int(np.abs(days).max() // 28) + 2
+        months = np.arange(-reach, reach + 1)
+        return np.interp(days, _days_to(self.origin, months, self.day), months) / self.months
+
+
+def find_calendar(labels: Labels, name: str) -> Calendar:
+    """The calendar of some fitted dates."""
+    origin = _timestamp(labels[int(np.argmin(_instants(labels, name)))])
+    exact = np.unique(_elapsed(labels, origin, name))
+    elapsed = exact if origin.tz is None else _without_clock_changes(exact)
+    if np.any(elapsed % _DAY) or np.any(np.diff(elapsed) == 0):
+        duration = int(np.gcd.reduce(exact))
+        unit = next(unit for unit, length in _SHORT_UNITS.items() if duration % length == 0)
+        count = duration // _SHORT_UNITS[unit]
+        return Calendar(unit if count == 1 else f"{count} {unit}s", origin, duration)
+    days = [_LAST_DAY, origin.day] if origin.is_month_end else [origin.day]
+    candidates = [
+        *(Calendar(unit, origin, months=n, day=d) for unit, n in _MONTHS.items() for d in days),
+        Calendar("week", origin, 7 * _DAY),
+    ]
+    fitting = (c for c in candidates if not np.any(c.count(labels, name) % 1))
+    return next(fitting, Calendar("day", origin))
+
+
+def _days_to(origin: pd.Timestamp, months: np.ndarray, day: int) -> np.ndarray:
+    """From the origin to this day of each of some later months, or to the end of a shorter one."""
+    start = np.datetime64(origin.date())
+    firsts = start.astype("M8[M]") + months
+    dates = np.minimum(firsts.astype("M8[D]") + (day - 1), (firsts + 1).astype("M8[D]") - 1)
+    return (dates - start).astype(int)
+
+
+def _without_clock_changes(elapsed: np.ndarray) -> np.ndarray:
+    """Across the start or end of summer time, some whole days last an hour less or more."""
+    whole = (elapsed + _DAY // 2) // _DAY * _DAY
+    return np.where(np.abs(elapsed - whole) == _HOUR, whole, elapsed)
+
+
+def _elapsed(labels: Labels, origin: pd.Timestamp, name: str) -> np.ndarray:
+    instants = _instants(labels, name)
+    if any((_timestamp(label).tz is None) != (origin.tz is None) for label in labels):
+        raise DataError(
+            f"Some dates in at= of {name!r}, fitted or new, have a time zone and others have "
+            "none, so they cannot be compared. Give all of them one (tz_localize), or none."
+        )
+    return instants - _instants((origin,), name)[0]
+
+
+def _instants(labels: Labels, name: str) -> np.ndarray:
+    """Since 1970 in UTC. Text must be in ISO 8601, as "01/02/2020" could be either of two days."""
+    plain = [_timestamp(x) if isinstance(x, pd.Period) else x for x in labels]
+    known = [x if isinstance(x, str | datetime.date | np.datetime64) else None for x in plain]
+    text = [x.strip() if isinstance(x, str) else x for x in known]
+    dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+    if dates.hasnans:
+        wrong = (repr(labels[place]) for place in np.flatnonzero(dates.isna()))
+        raise DataError(
+            f"at= of {name!r} must hold numbers or dates, but it has {list_some(wrong, 3)}. "
+            "Convert it with pandas.to_numeric or pandas.to_datetime."
+        )
+    return dates.as_unit("us").asi8
+
+
+def _timestamp(label: object) -> pd.Timestamp:
+    return label.to_timestamp() if isinstance(label, pd.Period) else pd.Timestamp(label)

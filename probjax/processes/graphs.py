@@ -1,0 +1,136 @@
+"""The algebra of a map's graph: its connected parts, their scaling, and vectors that sum to zero.
+
+The intrinsic autoregression has the graph's Laplacian as its precision. That is scaled in each part
+so that the geometric mean of the variances is 1 (Sørbye and Rue 2014), and an island is a standard
+normal (Freni-Sterrantino, Ventrucci and Rue 2018).
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from probjax.distributions.special import LOG_ROOT_2PI
+from probjax.linalg import Precision
+from probjax.processes.base import Static
+from probjax.processes.patterns import pattern_of
+from probjax.runtime.compiling import call
+
+
+class AreaGraph(Static):
+    """Areas are numbered. A part of two or more has one *pivot*, and its other areas are free.
+
+    Attributes:
+        edges: Of shape (pair, 2).
+        part: The number of each area's connected part.
+        counts: Of the areas in each part.
+        islands: The areas that have no neighbours. They are free too.
+        free: The areas that are not pivots, in an order that keeps neighbours near each other.
+        weights: Of each edge in the scaled precision.
+        log_constant: Of the density of the scaled field.
+    """
+
+    def __init__(self, edges: np.ndarray, size: int) -> None:
+        super().__init__(edges, np.array(size))
+        self.edges = edges
+        self.size = size
+        links = sparse.csr_array((np.ones(len(edges)), tuple(edges.T)), (size, size))
+        links = links + links.T
+        self.part = csgraph.connected_components(links, directed=False)[1]
+        self.counts = np.bincount(self.part)
+        self.islands = np.flatnonzero(self.counts[self.part] == 1)
+        self._order = _narrow_order(links, edges, self.part)
+        lasts = self._order[np.cumsum(self.counts) - 1]
+        self.pivots = lasts[self.counts > 1]
+        self.free = self._order[~np.isin(self._order, self.pivots)]
+        self.pattern = pattern_of(edges[:, 0], edges[:, 1], size)
+        self._diagonal = self.pattern.places(np.arange(size), np.arange(size))
+        self._off_diagonal = self.pattern.places(edges[:, 0], edges[:, 1])
+
+        # A unit of precision at one area makes a part proper, and leaves its contrasts alone.
+        pinned = self.entries(np.ones(len(edges)), np.isin(np.arange(size), lasts))
+        variances, totals, log_minors = call(_moments, pinned, self._diagonal)
+        means = totals / self.counts[self.part]
+        variances = variances - 2 * means + self._part_means(means)[self.part]
+        variances[self.islands] = 1.0
+        log_scalings = self._part_means(np.log(variances))
+        self.weights = np.exp(log_scalings)[self.part[edges[:, 0]]]
+        # The product of a Laplacian's other eigenvalues is its size times any principal minor.
+        log_product = log_minors + np.sum(np.log(self.counts) + (self.counts - 1) * log_scalings)
+        self.log_constant = float(log_product / 2 - len(self.free) * LOG_ROOT_2PI)
+
+    def entries(self, weights: np.ndarray, diagonal: np.ndarray) -> Precision:
+        """The Laplacian with these weights on its edges, plus a diagonal."""
+        degrees = np.bincount(self.edges.ravel(), np.repeat(weights, 2), self.size)
+        entries = np.zeros(sum(self.pattern.lengths))
+        entries[self._off_diagonal] = -weights
+        entries[self._diagonal] = degrees + diagonal
+        return Precision(self.pattern, entries)  # type: ignore[arg-type]
+
+    def products(self, one: Array, other: Array) -> Array:
+        """Of two fields, through the scaled precision."""
+        roots = np.sqrt(self.weights)
+
+        def contrasts(field: Array) -> Array:
+            across = roots * (field[..., self.edges[:, 0]] - field[..., self.edges[:, 1]])
+            return jnp.concatenate([across, field[..., self.islands]], axis=-1)
+
+        left = contrasts(one)
+        return jnp.sum(jnp.square(left) if other is one else left * contrasts(other), axis=-1)
+
+    def log_density(self, field: Array) -> Array:
+        """Of the scaled field, within the plane in which each part sums to zero."""
+        return self.log_constant - self.products(field, field) / 2
+
+    def part_means(self, field: Array) -> Array:
+        """For each area, the mean of its part; 0 for an island."""
+        totals = jnp.zeros((*field.shape[:-1], len(self.counts))).at[..., self.part].add(field)
+        return (totals * np.where(self.counts > 1, 1 / self.counts, 0))[..., self.part]
+
+    def reflected(self, block: Array) -> Array:
+        """The field whose orthonormal coordinates these are: `SumToZero.constrain` in each part."""
+        field = self._spread(block, self.free)
+        root = np.sqrt(self.counts)[self.part]
+        is_pivot = np.isin(np.arange(self.size), self.pivots)
+        return field - self.part_means(field) * np.where(is_pivot, root, root / (root + 1))
+
+    def unreflected(self, field: Array) -> Array:
+        """The inverse of `reflected`."""
+        is_pivot = np.isin(np.arange(self.size), self.pivots)
+        counts = self.counts[self.part]
+        shift = self.part_means(field * is_pivot) * (counts / (np.sqrt(counts) + 1))
+        return (field - shift)[..., self.free]
+
+    def differenced(self, totals: Array) -> tuple[Array, float]:
+        """The field whose running totals in each part these are; and the map's log Jacobian."""
+        after = np.empty(self.size, int)
+        after[self._order] = np.roll(self._order, -1)
+        has_next = self.counts[self.part[self.free]] > 1
+        taken = self._spread(totals[..., np.flatnonzero(has_next)], after[self.free[has_next]])
+        return self._spread(totals, self.free) - taken, float(np.sum(np.log(self.counts)) / 2)
+
+    def _spread(self, values: Array, areas: np.ndarray) -> Array:
+        """A field with these values in these areas, and 0 in the others."""
+        places = np.full(self.size, len(areas))
+        places[areas] = np.arange(len(areas))
+        return jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, 1)])[..., places]
+
+    def _part_means(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.part, values) / self.counts
+
+
+def _narrow_order(links: sparse.csr_array, edges: np.ndarray, part: np.ndarray) -> np.ndarray:
+    """Part by part: the areas' own order or Cuthill and McKee's, whichever has the nearer ends."""
+
+    def width(order: np.ndarray) -> int:
+        return int(np.ptp(np.argsort(order)[edges], axis=1).max(initial=0))
+
+    candidates = [np.arange(len(part)), csgraph.reverse_cuthill_mckee(links, True)]
+    return min((order[np.argsort(part[order], kind="stable")] for order in candidates), key=width)
+
+
+def _moments(precision: Precision, diagonal: Array) -> tuple[Array, Array, Array]:
+    """The inverse's diagonal and row sums, and the log determinant."""
+    factor = precision.factor(jnp.ones(precision.pattern.size))
+    return factor.inverse_entries()[diagonal], factor.mean, factor.log_determinant

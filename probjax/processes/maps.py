@@ -1,0 +1,163 @@
+"""`Adjacency`: which areas of a map are neighbours, read from any of the usual forms."""
+
+import functools
+from collections.abc import Hashable, Iterable, Mapping
+from typing import cast
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from probjax.processes.base import Labels, Static
+from probjax.processes.graphs import AreaGraph
+from probjax.runtime.arrays import is_table, table_columns
+from probjax.runtime.errors import DataError, list_some
+
+
+class Adjacency(Static):
+    """The areas of a map and their neighbours. `pj.adjacency` makes one.
+
+    Attributes:
+        labels: The areas, sorted.
+        pairs: Each two neighbours, once.
+    """
+
+    def __init__(self, labels: Labels, edges: np.ndarray) -> None:
+        self.labels = labels
+        self._edges = edges
+        super().__init__(edges, np.frombuffer(repr(labels).encode(), np.uint8))
+
+    @property
+    def pairs(self) -> list[tuple[Hashable, Hashable]]:
+        return [(self.labels[one], self.labels[other]) for one, other in self._edges]
+
+    @functools.cached_property
+    def _graph(self) -> AreaGraph:
+        return AreaGraph(self._edges, len(self.labels))
+
+    def __repr__(self) -> str:
+        return f"Adjacency({len(self.labels)} areas, {len(self._edges)} pairs, {self._digest[:8]})"
+
+
+def adjacency(pairs: object, *, labels: Iterable[Hashable] | None = None) -> Adjacency:
+    """The neighbours on a map, for `pj.ICAR` and `pj.BYM2`.
+
+    A pair counts once, however often and whichever way round it is given. An area is never its own
+    neighbour.
+
+    Args:
+        pairs: Pairs of labels, as a list, an array or a table of two columns; or a mapping from
+            each label to its neighbours; or a square matrix of 0 and 1, sparse or dense.
+        labels: For a matrix, the area of each row; by default a data frame's own, or else the
+            rows' numbers. Otherwise every area, so that islands can be among them.
+
+    Returns:
+        The map. It can be an argument of a model function, or a global.
+
+    Raises:
+        DataError: If a label is missing, repeated or not in `labels`, or a matrix has weights.
+
+    Example:
+        >>> counties = pj.adjacency([("Kent", "Surrey"), ("Surrey", "Sussex"), ("Kent", "Sussex")])
+    """
+    if isinstance(pairs, Adjacency):
+        return adjacency(pairs.pairs, labels=pairs.labels if labels is None else labels)
+    listed = None if labels is None else _plain(labels)
+    if isinstance(pairs, Mapping):
+        ends = [(area, other) for area, own in pairs.items() for other in _neighbours(area, own)]
+        return _from_pairs([*ends, *((area, area) for area in pairs)], listed)
+    if isinstance(pairs, pd.DataFrame) and _is_labelled_matrix(pairs):
+        return _from_matrix(pairs.loc[:, pairs.index].to_numpy(), listed or _plain(pairs.index))
+    if sparse.issparse(pairs):
+        return _from_matrix(pairs, listed)
+    if is_table(pairs):
+        pairs = zip(*map(_plain, table_columns(pairs).values()), strict=True)
+    rows = [_as_row(row) for row in cast(Iterable[object], pairs)]
+    if _is_matrix(rows, listed):
+        return _from_matrix(np.array(rows), listed)
+    if wrong := [row for row in rows if len(row) != 2]:
+        raise DataError(
+            f"Each pair must be two labels, but one is {wrong[0]!r}. For lists of neighbours, give "
+            "a dict from each area to its list."
+        )
+    return _from_pairs(rows, listed)
+
+
+def _is_labelled_matrix(table: pd.DataFrame) -> bool:
+    is_numbered = isinstance(table.columns, pd.RangeIndex)
+    return not is_numbered and set(table.index) == set(table.columns)
+
+
+def _is_matrix(rows: list[Labels], labels: Labels | None) -> bool:
+    """Two pairs of numbers are also a square. They are a matrix only if they cannot be labels."""
+    is_square = all(len(row) == len(rows) for row in rows)
+    if not rows or not is_square or not all(isinstance(x, int | float) for x in rows[0]):
+        return False
+    return len(rows) != 2 or (labels is not None and not {*rows[0], *rows[1]} <= set(labels))
+
+
+def _from_matrix(matrix: object, labels: Labels | None) -> Adjacency:
+    entries = sparse.coo_array(sparse.csr_array(matrix, dtype=float))
+    labels = tuple(range(entries.shape[0])) if labels is None else labels
+    if entries.shape != (len(labels), len(labels)):
+        raise DataError(f"The matrix has shape {entries.shape}, for {len(labels)} labels.")
+    if len(weights := np.setdiff1d(entries.data, [0, 1])):
+        raise DataError(
+            f"The matrix holds {list_some(weights.tolist(), 3)}, but two areas are either "
+            "neighbours (1) or not (0). If every weight marks a neighbour, give matrix > 0."
+        )
+    ends = zip(entries.row[entries.data > 0], entries.col[entries.data > 0], strict=True)
+    return _from_pairs([(labels[one], labels[other]) for one, other in ends], labels)
+
+
+def _from_pairs(pairs: Iterable[Labels], labels: Labels | None) -> Adjacency:
+    ends = _plain(label for pair in pairs for label in pair)
+    if any(map(_is_missing, (*ends, *(labels or ())))):
+        raise DataError("An area has no label (NaN, None or NA). List islands in labels=.")
+    if labels is not None and len(set(labels)) < len(labels):
+        raise DataError("labels= repeats a label. Give each area once.")
+    if labels is not None and (absent := set(ends) - set(labels)):
+        raise DataError(f"The pairs have {list_some(map(repr, absent))}, which labels= has not.")
+    areas = sorted(set(labels or ends), key=lambda label: (isinstance(label, str), label))
+    if not areas:
+        raise DataError("The map has no areas.")
+    _refuse_lookalikes(areas)
+    numbers = {label: number for number, label in enumerate(areas)}
+    edges = np.sort(np.array([numbers[label] for label in ends], int).reshape(-1, 2), axis=1)
+    return Adjacency(tuple(areas), np.unique(edges[edges[:, 0] != edges[:, 1]], axis=0))
+
+
+def spelling(label: Hashable) -> str:
+    """The same for labels that differ only in case, outer spaces, leading zeros or type."""
+    text = str(label).strip().casefold()
+    return text.lstrip("0") if text.isdigit() else text
+
+
+def _refuse_lookalikes(areas: list[Hashable]) -> None:
+    seen: dict[str, Hashable] = {}
+    for area in areas:
+        if (other := seen.setdefault(spelling(area), area)) != area:
+            raise DataError(
+                f"The map has both {other!r} and {area!r}, which differ only in case, spaces or "
+                "type. Spell each area in one way, or give two areas clearly different names."
+            )
+
+
+def _neighbours(area: Hashable, own: object) -> Iterable[Hashable]:
+    if isinstance(own, str) or not isinstance(own, Iterable):
+        raise DataError(f"The neighbours of {area!r} must be a list of labels, not {own!r}.")
+    return own
+
+
+def _as_row(row: object) -> Labels:
+    return (row,) if isinstance(row, str) or not isinstance(row, Iterable) else _plain(row)  # type: ignore[return-value]
+
+
+def _plain(labels: Iterable[Hashable]) -> Labels:
+    """As Python's own values, with whole numbers as integers."""
+    items = (x.item() if isinstance(x, np.generic) else x for x in labels)
+    return tuple(int(x) if isinstance(x, float) and x.is_integer() else x for x in items)
+
+
+def _is_missing(label: Hashable) -> bool:
+    return pd.isna(label) is True

@@ -1,0 +1,332 @@
+"""Time series: random walks, autoregressions and seasonal effects."""
+
+import math
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from probjax.distributions.location_scale import Normal
+from probjax.processes.base import Extension, Points, per_copy, require_one_column
+from probjax.processes.chains import Chain, Markov, Start, Steps, Timeline, onward
+from probjax.processes.coordinates import (
+    Located,
+    at_each_row,
+    label_of,
+    locate,
+    measure,
+    nearest,
+    with_new,
+)
+from probjax.runtime.errors import DataError, ModelError, list_rows, require_count
+
+MOST_LAGS = 400  # Enough for a year of days. Each lag is an operation in the compiled program.
+MOST_LATENT_TIMES = 100_000  # In gaps, or up to a forecast, beyond order 1.
+_OFF_GRID = 1e-6  # Of a step.
+_NO_TIMES = np.zeros(0)
+
+
+class _Series(Markov):
+    """What the three share: times that are checked, and forecasts."""
+
+    @property
+    def _takes_any_gap(self) -> bool:
+        return False
+
+    @property
+    def _lacks(self) -> str:
+        return ""
+
+    def _survey(self, at: Points) -> Located:
+        require_one_column(at, self)
+        domain = locate(at)
+        times = self._times(domain, at)
+        if self._order > 1:
+            self._require_room(times.max() + 1 - domain.size, at.name, "gaps hold")
+        return domain
+
+    def _prior(self, domain: Located) -> Chain:
+        return Chain(self, Timeline(self._fitted(domain), self._order, _NO_TIMES), self._lacks)
+
+    def _design(self, domain: Located, at: Points) -> Array:
+        return at_each_row(lambda x: nearest(domain.coordinates, x), at, domain.calendar)
+
+    def _extend(self, domain: Located, value: Array, at: Points, key: Array) -> Extension:
+        fitted = self._fitted(domain)
+        new, places = with_new(fitted, self._times(domain, at))
+        if not len(new):
+            return Extension(value, places, False)
+        between, before, after = jax.random.split(key, 3)
+        chain = Chain(self, Timeline(fitted, self._order, new[(new > 0) & (new < fitted[-1])]))
+        times, whole = chain.timeline.times, value
+        if count := len(chain.timeline.unknown):
+            whole, _ = chain.filled(value, jax.random.normal(between, (*value.shape[:-1], count)))
+        # Each of these processes is the same with time reversed.
+        earlier = self._beyond(whole[..., ::-1], -new[new < 0][::-1], before, at.name)[..., ::-1]
+        later = self._beyond(whole, new[new > times[-1]] - times[-1], after, at.name)
+        inside = np.searchsorted(times, new[(new > 0) & (new <= times[-1])])
+        parts = [value, earlier, whole[..., inside], later]
+        return Extension(jnp.concatenate(parts, axis=-1), places, True)
+
+    def _beyond(self, whole: Array, ahead: np.ndarray, key: Array, name: str) -> Array:
+        """A draw at these increasing lengths of time after a chain's last entry."""
+        if not len(ahead):
+            return whole[..., :0]
+        if self._order == 1:
+            gaps, wanted = np.diff(ahead, prepend=0), np.arange(len(ahead))
+        else:
+            self._require_room(ahead[-1] - len(ahead), name, "new times skip")
+            gaps, wanted = None, ahead.astype(int) - 1
+        loc = per_copy(self.loc)
+        noise = jax.random.normal(key, (*whole.shape[:-1], wanted[-1] + 1))
+        return loc + onward(self, whole[..., -self._order :] - loc, gaps, noise)[..., wanted]
+
+    def _fitted(self, domain: Located) -> np.ndarray:
+        """The distinct fitted times, counted from the first."""
+        times = domain.coordinates - domain.coordinates[0]
+        return times if self._takes_any_gap and domain.calendar is None else np.round(times)
+
+    def _times(self, domain: Located, at: Points) -> np.ndarray:
+        """Those of some rows, likewise."""
+        times = measure(at, domain.calendar) - domain.coordinates[0]
+        if self._takes_any_gap and domain.calendar is None:
+            return times
+        if (wrong := np.abs(times - np.round(times)) > _OFF_GRID).any():
+            cure = "Give dates on that grid." if domain.unit else "Rescale the times to steps of 1."
+            raise DataError(
+                f"The time {label_of(at, int(np.argmax(wrong)))} ({list_rows(wrong)}) is off the "
+                f"grid of {at.name!r}, whose {type(self).__name__} moves in whole steps of "
+                f"{_step_in_words(domain)} from {domain.labels[0]}. {cure} "  # type: ignore[index]
+                "For uneven times use pj.GP."
+            )
+        return np.round(times)
+
+    def _require_room(self, count: float, name: str, subject: str) -> None:
+        if count > MOST_LATENT_TIMES:
+            raise DataError(
+                f"{name!r} needs a value at every step of time, and its {subject} {count:,.0f} "
+                f"steps; the limit is {MOST_LATENT_TIMES:,}. Numbers are counted in steps of 1, so "
+                "rescale them; or round dates to a coarser step."
+            )
+
+
+class _Anchored(_Series):
+    """A series that is not stationary, so that its first values need a prior of their own."""
+
+    initial: Normal | None
+
+    def _anchor(self, initial: Normal | None) -> None:
+        if initial is not None and type(initial) is not Normal:
+            raise ModelError(
+                f"initial= of {type(self).__name__} must be a pj.Normal, or None for a flat prior."
+            )
+        self.initial = initial
+        self.loc = 0.0  # type: ignore[assignment]
+
+    @property
+    def _lacks(self) -> str:
+        return "initial=" if self.initial is None else ""
+
+    def _start(self) -> Start | None:
+        if self.initial is None:
+            return None
+        sd = per_copy(self.initial.scale)
+        return Start(None, per_copy(self.initial.loc), sd, per_copy(self.scale) / sd)
+
+    def _by_copy(self) -> list[Array]:
+        return [self.scale, *jax.tree.leaves(self.initial)]
+
+
+class RandomWalk(_Anchored):
+    """A series whose differences of some order are independent normals.
+
+    Args:
+        scale: Their sd. At order 1, a step over a gap g has variance g scale², for any g.
+        order: 1 for a level that wanders, and 2 for a smooth trend whose slope does.
+        initial: A `pj.Normal` for each of the first `order` values. None is a flat prior, under
+            which the walk holds the model's intercept, and cannot be simulated.
+
+    Example:
+        >>> level = m.process("level", pj.RandomWalk(m.param("drift", pj.HalfNormal(1))), at=year)
+    """
+
+    def __init__(self, scale: ArrayLike, *, order: int = 1, initial: Normal | None = None) -> None:
+        self._set(scale=scale)
+        self.order = _as_order(require_count(order, "order of RandomWalk"))
+        self._anchor(initial)
+
+    @property
+    def _order(self) -> int:
+        return self.order
+
+    @property
+    def _takes_any_gap(self) -> bool:
+        return self.order == 1
+
+    def _survey(self, at: Points) -> Located:
+        domain = super()._survey(at)
+        if domain.size < self.order and self.initial is None:
+            raise DataError(
+                f"{at.name!r} has {domain.size} distinct times, and a walk of order {self.order} "
+                "needs at least as many as its order, or else initial=."
+            )
+        return domain
+
+    def _steps(self, gaps: np.ndarray | None) -> Steps:
+        lags = range(1, self.order + 1)
+        binomials = [(-1.0) ** (lag + 1) * math.comb(self.order, lag) for lag in lags]
+        return Steps([*binomials], 1.0 if gaps is None else np.sqrt(gaps))
+
+
+class Seasonal(_Anchored):
+    """A pattern that repeats, and slowly changes: each sum over one period is normal about 0.
+
+    Args:
+        period: The number of steps in a cycle, such as 12 for months.
+        scale: The sd of each sum of `period` consecutive values.
+        initial: A `pj.Normal` for each of the first `period - 1` values. None is a flat prior,
+            which cannot be simulated.
+
+    Example:
+        >>> season = m.process("season", pj.Seasonal(12, 0.1), at=month)
+    """
+
+    def __init__(self, period: int, scale: ArrayLike, *, initial: Normal | None = None) -> None:
+        self.period = _as_order(require_count(period, "period of Seasonal", 2))
+        self._set(scale=scale)
+        self._anchor(initial)
+
+    @property
+    def _order(self) -> int:
+        return self.period - 1
+
+    def _survey(self, at: Points) -> Located:
+        domain = super()._survey(at)
+        seen = len(np.unique(self._fitted(domain) % self.period))
+        if seen < self.period - 1 and self.initial is None:
+            raise DataError(
+                f"The times of {at.name!r}, in steps of {_step_in_words(domain)}, fall in only "
+                f"{seen} of its {self.period} seasons, so nothing determines the others. Check the "
+                "period, number the times without the absent seasons, or give initial=."
+            )
+        return domain
+
+    def _steps(self, gaps: np.ndarray | None) -> Steps:
+        if gaps is None:
+            return Steps([-1.0] * self._order, 1.0)
+        return Steps([(-1.0) ** gaps], np.sqrt(gaps))  # A period of 2.
+
+
+class AR(_Series):
+    """A stationary autoregression: each value less `loc` is a sum of those before, plus noise.
+
+    Args:
+        coefficients: One for each lag, or a number for order 1. With `by=`, they may have a row
+            for each copy.
+        scale: The sd of the noise, which is less than that of the series.
+        loc: The mean of the series.
+        partial: The partial autocorrelations, in place of `coefficients`. Any between -1 and 1
+            give a stationary series, so these are the ones to put a prior on beyond order 1.
+
+    Example:
+        >>> phi = m.param("phi", pj.Uniform(-1, 1))
+        >>> anomaly = m.process("anomaly", pj.AR(phi, 0.5), at=day)
+    """
+
+    _is_stationary = True
+
+    def __init__(
+        self,
+        coefficients: ArrayLike | None = None,
+        scale: ArrayLike | None = None,
+        loc: ArrayLike = 0.0,
+        *,
+        partial: ArrayLike | None = None,
+    ) -> None:
+        if (coefficients is None) == (partial is None):
+            raise ModelError("AR takes exactly one of coefficients and partial.")
+        self.coefficients = self.partial = None
+        self._set(
+            **{"partial": partial} if coefficients is None else {"coefficients": coefficients}
+        )
+        self._set(scale=scale, loc=loc)
+        lags = np.shape(self._given)[-1] if np.ndim(self._given) else 1
+        self.order = _as_order(require_count(lags, "The number of lags of AR"))
+
+    @property
+    def _order(self) -> int:
+        return self.order
+
+    @property
+    def _given(self) -> Array:
+        return self.partial if self.coefficients is None else self.coefficients  # type: ignore[return-value]
+
+    def _by_copy(self) -> list[Array]:
+        return [self.scale, self.loc]
+
+    def _by_lag_or_axis(self) -> list[Array]:
+        return [self._given]
+
+    def _requirements(self) -> Mapping[str, Array]:
+        condition = (
+            "its partial autocorrelations must lie strictly between -1 and 1"
+            if self.coefficients is None
+            else "its coefficients must be those of a stationary series (at order 1, strictly "
+            "between -1 and 1). For a series that never returns, use pj.RandomWalk"
+        )
+        return {**super()._requirements(), condition: jnp.abs(self._partials()) < 1}
+
+    def _steps(self, gaps: np.ndarray | None) -> Steps:
+        coefficients = self._predictors()[-1]
+        if gaps is None:
+            return Steps(list(jnp.split(coefficients, self.order, axis=-1)), 1.0)
+        carried = coefficients ** gaps.astype(int)
+        return Steps([carried], jnp.sqrt((1 - carried**2) / (1 - coefficients**2)))
+
+    def _start(self) -> Start:
+        # The error of predicting from k values has the variance that those k leave unexplained.
+        shares = jnp.sqrt(1 - self._partials() ** 2)
+        weight = shares if self.order == 1 else jnp.cumprod(shares[..., ::-1], -1)[..., ::-1]
+        matrix = None
+        if self.order > 1:
+            matrix = jnp.broadcast_to(jnp.eye(self.order), (*weight.shape, self.order))
+            for count, predictor in enumerate(self._predictors()[:-1], 1):
+                matrix = matrix.at[..., count, :count].set(-predictor[..., ::-1])
+        return Start(matrix, 0.0, per_copy(self.scale) / weight, weight)
+
+    def _partials(self) -> Array:
+        if self.partial is not None:
+            return jnp.atleast_1d(self.partial)
+        return jnp.stack([predictor[..., -1] for predictor in self._predictors()], axis=-1)
+
+    def _predictors(self) -> list[Array]:
+        """The best coefficients for 1, 2, ... lags, by the Durbin-Levinson recursion."""
+        given = jnp.atleast_1d(self._given)
+        if self.partial is not None:
+            found = [given[..., :1]]
+            for lag in range(1, self.order):
+                partial = given[..., lag : lag + 1]
+                shorter = found[-1] - partial * found[-1][..., ::-1]
+                found.append(jnp.concatenate([shorter, partial], axis=-1))
+            return found
+        found = [given]
+        for _ in range(1, self.order):
+            shorter, partial = found[-1][..., :-1], found[-1][..., -1:]
+            found.append((shorter + partial * shorter[..., ::-1]) / (1 - partial**2))
+        return found[::-1]
+
+
+def _as_order(count: int) -> int:
+    if count > MOST_LAGS:
+        raise ModelError(
+            f"A series may read {MOST_LAGS} earlier values at most, not {count}. For a long cycle, "
+            "use pj.GP with pj.kernels.Periodic and basis=."
+        )
+    return count
+
+
+def _step_in_words(domain: Located) -> str:
+    return domain.unit if domain.unit[:1].isdigit() else f"1 {domain.unit}".strip()

@@ -1,0 +1,148 @@
+"""A penalised natural cubic spline, as a normal prior on its coefficients.
+
+It is the cubic regression spline of Wood (2017), Generalized Additive Models, section 5.3.1. The
+penalty, the integral of the squared second derivative, is the sum of squares of all the
+coefficients but the first, which is that of a straight line.
+"""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from scipy.interpolate import PPoly
+
+from probjax.distributions.arrays import Shape
+from probjax.distributions.composed_supports import RealVector
+from probjax.distributions.declarations import LocationScale
+from probjax.distributions.fields import GaussianField, normal_log_density
+from probjax.distributions.location_scale import Normal
+from probjax.processes.base import Extension, Points, Process, per_copy, require_one_column
+from probjax.processes.coordinates import Measured, at_each_row, calendar_of, measure, unit_of
+from probjax.runtime.errors import DataError, ModelError, require_count
+
+MOST_KNOTS = 1000
+_LEAST_KNOTS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Pieces(Measured):
+    """Cubics in the distance from each of some `starts`, the first and last of which are straight.
+
+    `coefficients` has shape (power from the highest, piece, function).
+    """
+
+    starts: np.ndarray
+    coefficients: np.ndarray
+
+
+class Spline(Process[Pieces]):
+    """A smooth effect of one predictor. It sums to zero over the fitted rows, so add an intercept.
+
+    It is a straight line plus a curve. Beyond the fitted range it goes on straight. The result
+    holds its `k - 1` coefficients, of which the first is the slope per sd of the predictor.
+
+    Args:
+        scale: The curve's typical sd about the line, in the units of the effect.
+        k: The number of knots, which lie at quantiles of the predictor's distinct values.
+        slope: A `pj.Normal` for the first coefficient. None is a flat prior, which cannot be
+            simulated.
+
+    Example:
+        >>> effect = m.process("effect", pj.Spline(m.param("wiggle", pj.HalfNormal(1))), at=age)
+    """
+
+    scale: Array
+
+    def __init__(self, scale: ArrayLike, *, k: int = 10, slope: Normal | None = None) -> None:
+        if slope is not None and type(slope) is not Normal:
+            raise ModelError("slope= of Spline must be a pj.Normal, or None for a flat prior.")
+        self._set(scale=scale)
+        self.k = require_count(k, "k of Spline", _LEAST_KNOTS)
+        self.slope = slope
+        if self.k > MOST_KNOTS:
+            raise ModelError(f"k of Spline may be {MOST_KNOTS:,} at most, not {self.k:,}.")
+
+    def _survey(self, at: Points) -> Pieces:
+        require_one_column(at, self)
+        calendar = calendar_of(at)
+        x = measure(at, calendar)
+        if len(distinct := np.unique(x)) < self.k:
+            raise DataError(
+                f"{at.name!r} has k={self.k} knots, but at= has only {len(distinct)} distinct "
+                f"values. Lower k (to no less than {_LEAST_KNOTS}), or treat them as groups."
+            )
+        curves = _curves(np.quantile(distinct, np.linspace(0, 1, self.k)))
+        line = PPoly(np.zeros((*curves.c.shape[:2], 2)), curves.x)
+        line.c[-1, :, 0] = 1
+        line.c[-2:, :, 1] = np.stack([np.ones(self.k + 1), curves.x[:-1] - x.mean()]) / x.std()
+        # The line's two functions are orthonormal over the rows, so this is their projection.
+        straight, bent = line(x), curves(x)
+        shares = straight.T @ bent / len(x)
+        size = np.sqrt(np.sum(np.square(bent - straight @ shares)) / len(x))
+        coefficients = np.concatenate([line.c[..., 1:], (curves.c - line.c @ shares) / size], -1)
+        return Pieces(self.k - 1, None, unit_of(calendar), calendar, curves.x[:-1], coefficients)
+
+    def _prior(self, domain: Pieces) -> "Coefficients":
+        return Coefficients(self, domain.size)
+
+    def _design(self, domain: Pieces, at: Points) -> Array:
+        def design(x: Array) -> Array:
+            piece = jnp.sum(x[:, None] >= domain.starts[1:], axis=1)
+            distance = (x - jnp.asarray(domain.starts)[piece])[:, None]
+            total = jnp.asarray(domain.coefficients[0])[piece]
+            for coefficients in domain.coefficients[1:]:
+                total = total * distance + jnp.asarray(coefficients)[piece]
+            return total
+
+        return at_each_row(design, at, domain.calendar)
+
+    def _extend(self, domain: Pieces, value: Array, at: Points, key: Array) -> Extension:
+        measure(at, domain.calendar)  # For its checks.
+        return Extension(value, self._design(domain, at), False)
+
+    def _by_copy(self) -> list[Array]:
+        return [self.scale, *jax.tree.leaves(self.slope)]
+
+
+class Coefficients(GaussianField):
+    """Independent normals, of which the first may be flat."""
+
+    support = RealVector()
+
+    def __init__(self, spline: Spline, size: int) -> None:
+        slope = Normal() if spline.slope is None else spline.slope
+        is_slope = np.arange(size) == 0
+        self.loc = jnp.where(is_slope, per_copy(slope.loc), 0.0)
+        self.scale = jnp.where(is_slope, per_copy(slope.scale), per_copy(spline.scale))
+        self._lacks = "slope=" if spline.slope is None else ""
+
+    def log_prob(self, x: ArrayLike) -> Array:
+        """The log density, in which a flat slope has no part."""
+        first = 1 if self._lacks else 0
+        return normal_log_density((x - self.loc)[..., first:], self.scale[..., first:])
+
+    def sample_like(self, key: Array, value_shape: Shape) -> Array:
+        """Independent draws of exactly this shape."""
+        return self.loc + self.scale * jax.random.normal(key, value_shape)
+
+    def _log_prob_of_block(self, block: Array) -> Array:
+        return self.log_prob(block)
+
+    def _location_scale(self) -> LocationScale:
+        return LocationScale(self.loc, self.scale)
+
+
+def _curves(knots: np.ndarray) -> PPoly:
+    """Natural cubic splines whose second derivatives are orthonormal."""
+    widths = np.diff(knots)
+    # The integrals of products of the hat functions at the inner knots.
+    beside = np.diag(widths[1:-1] / 6, 1)
+    gram = np.diag((widths[:-1] + widths[1:]) / 3) + beside + beside.T
+    bends = np.pad(np.linalg.inv(np.linalg.cholesky(gram)).T, ((2, 2), (0, 0)))
+    span = knots[-1] - knots[0]
+    ends = np.concatenate([[knots[0] - span], knots, [knots[-1] + span]])
+    slopes = np.diff(bends, axis=0) / np.diff(ends)[:, None]
+    return PPoly(np.stack([slopes, bends[:-1]]), ends).antiderivative(2)
