@@ -62,7 +62,7 @@ def _evaluate(structure: Structure, slots: Value, values: Mapping[str, np.ndarra
 def _check_axes(structure: Structure, name: str) -> None:
     """An array with an entry for each copy or row would pass for lags, whatever its length."""
     axes, process = structure.axes, structure.slots.inspection.processes[name].process
-    for slot in process._by_lag_or_axis():
+    for slot in jax.tree.leaves(process._by_lag_or_axis()):
         for axis in axes.graph.of(slot)[-1:]:
             if axes.graph.size(axis) > 1 and (axis in axes.levels or axis in axes.rows):
                 raise ModelError(

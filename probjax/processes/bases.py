@@ -126,7 +126,7 @@ class Harmonics(Basis):
     def variances(self, kernel: Kernel) -> Array:
         periodic = cast(Periodic, kernel)
         turns = np.linspace(0, 1, _ANGLES_A_FUNCTION * self.size, endpoint=False)
-        covariances = periodic._covariance(turns[:, None] * periodic.period)
+        covariances = periodic._covariance(periodic.period * turns[:, None])
         cosines = np.cos(2 * math.pi * self._multiples[:, None] * turns)
         variances = np.where(self._multiples > 0, 2, 1) * (cosines @ covariances) / len(turns)
         return jnp.maximum(variances, _LEAST_VARIANCE * periodic.amplitude**2)

@@ -151,7 +151,7 @@ class Chain(GaussianField):
         order, start = self.process._order, self.process._start()
         assert start is not None
         noise = jax.random.normal(key, self.support.unconstrained_shape(value_shape))
-        first = start.mean + start.sd * noise[..., :order]
+        first = noise[..., :order] * start.sd + start.mean
         if start.matrix is not None:
             first = jnp.linalg.solve(start.matrix, first[..., None])[..., 0]
         later = onward(self.process, first, self.timeline.gaps, noise[..., order:])

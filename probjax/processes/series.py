@@ -81,7 +81,7 @@ class _Series(Markov):
             self._require_room(ahead[-1] - len(ahead), name, "new times skip")
             gaps, wanted = None, ahead.astype(int) - 1
         loc = per_copy(self.loc)
-        noise = jax.random.normal(key, (*whole.shape[:-1], wanted[-1] + 1))
+        noise = jax.random.normal(key, (*whole.shape[:-1], int(wanted[-1]) + 1))
         return loc + onward(self, whole[..., -self._order :] - loc, gaps, noise)[..., wanted]
 
     def _fitted(self, domain: Located) -> np.ndarray:

@@ -122,7 +122,7 @@ class Coefficients(GaussianField):
     def log_prob(self, x: ArrayLike) -> Array:
         """The log density, in which a flat slope has no part."""
         first = 1 if self._lacks else 0
-        return normal_log_density((x - self.loc)[..., first:], self.scale[..., first:])
+        return normal_log_density(jnp.subtract(x, self.loc)[..., first:], self.scale[..., first:])
 
     def sample_like(self, key: Array, value_shape: Shape) -> Array:
         """Independent draws of exactly this shape."""
