@@ -109,8 +109,8 @@ for _name in ("neg", "abs", "lt", "le", "gt", "ge", "eq", "ne"):
 def bind(name: str, value: Any) -> Any:
     """A private, read-only copy of one argument, in the form that model functions receive.
 
-    Numbers become float64, int64 or bool arrays, with NaN where one is missing; labels become
-    `Groups`, and a table a `Matrix`. Anything else is passed on as it is.
+    Numbers become float64, int64 or bool arrays, with NaN where one is missing; labels and dates
+    become `Groups`, and a table a `Matrix`. Anything else is passed on as it is.
     """
     if isinstance(value, Groups):
         return groups(value, name=name)

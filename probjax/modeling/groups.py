@@ -1,5 +1,6 @@
 """A column of labels, as integer codes that a model can index with."""
 
+import datetime
 import functools
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
@@ -61,6 +62,12 @@ class Groups:
 
     def refuse_as_numbers(self, *_: Any, **__: Any) -> NoReturn:
         """Raise the error for labels used where numbers belong."""
+        if any(isinstance(label, datetime.date | pd.Period) for label in self.labels):
+            raise DataError(
+                f"{self.name!r} is used as numbers, but holds dates such as {self.labels[0]}, which "
+                "are not real numbers. Convert it (to days since the first, say), or give it to "
+                f"m.process as at=. If it labels groups, use {self.name}.codes."
+            )
         numbers = pd.to_numeric(pd.Series(self.labels, dtype=object), errors="coerce")
         others = [label for label, n in zip(self.labels, numbers, strict=True) if pd.isna(n)]
         example = f"such as {others[0]!r}, which is no number" if others else "that look numeric"

@@ -69,9 +69,8 @@ def find_calendar(labels: Labels, name: str) -> Calendar:
 def _days_to(origin: pd.Timestamp, months: np.ndarray, day: int) -> np.ndarray:
     """From the origin to this day of each of some later months, or to the end of a shorter one."""
     start = np.datetime64(origin.date())
-    firsts = start.astype("M8[M]") + months
-    dates = np.minimum(firsts.astype("M8[D]") + (day - 1), (firsts + 1).astype("M8[D]") - 1)
-    return (dates - start).astype(int)
+    firsts, nexts = (start.astype("M8[M]") + n.astype("m8[M]") for n in (months, months + 1))
+    return np.minimum((firsts - start).astype(int) + day, (nexts - start).astype(int)) - 1
 
 
 def _without_clock_changes(elapsed: np.ndarray) -> np.ndarray:

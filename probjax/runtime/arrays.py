@@ -26,6 +26,7 @@ ColumnNames = tuple[Hashable, ...]
 # What `pandas.api.types.infer_dtype` calls each sort of column.
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _LABELS = {"string", "bytes", "categorical", "mixed", "mixed-integer"}
+_DATES = {"date", "datetime", "datetime64", "period"}
 # An array may be mapped from a file, so no more of its numbers than this are tested at once.
 _CHECKED_AT_ONCE = 1 << 22
 
@@ -119,13 +120,13 @@ def unmasked(value: UserArray) -> UserArray:
 
 
 def holds_labels(value: UserArray, name: str) -> bool:
-    """Whether this is one column of text or categories."""
+    """Whether this is one column of text, categories or dates."""
     value = unmasked(value)
     if not _is_column(value):
         array = _as_array(value, name)
         if array.ndim != 1 or _holds_numbers(array):
             return False
-    return _kind_of(as_series(value)) in _LABELS
+    return _kind_of(as_series(value)) in _LABELS | _DATES
 
 
 def as_series(column: UserArray) -> pd.Series:
