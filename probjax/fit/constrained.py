@@ -144,6 +144,9 @@ class _Penalised(Function):
         penalty = self.weight * np.outer(slope, slope @ directions)
         return self.objective.hessian_times(x, directions) + penalty
 
+    def noise(self, x: np.ndarray) -> float:
+        return self.objective.noise(x)
+
 
 def _minimize(function: Function, x: np.ndarray) -> tuple[np.ndarray, bool]:
     """The minimum near `x`, and whether it was reached."""

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from probjax.fit.objective import reported
+from probjax.fit.objective import Objective, reported
 from probjax.fit.rebuilding import revisit
 from probjax.fit.record import FitRecord
 from probjax.fit.reporting import by_name
@@ -23,12 +23,26 @@ def laplace_draws(fit: FitRecord, count: int, seed: int) -> dict[str, np.ndarray
     rng = np.random.default_rng(require_count(seed, "seed", 0))
     noise = rng.normal(size=(count, fit._root.shape[1]))
     with revisit(fit, "Drawing") as (objective, x):
-        layout = objective.target.layout
-        points = np.tile(fit._position, (count, 1))
-        for name, block in objective.layout.slices.items():
-            points[:, layout.slices[name]] += noise @ fit._root[block].T
-        draws = by_name(layout.quantities, call(_report_each, objective.target, points))
-        return {name: draws[name] for name in objective.determined_names(x)}
+        return _report(objective, objective.positions(x, noise @ fit._root.T, rng))
+
+
+def conditional_draws(fit: FitRecord, count: int, seed: int) -> dict[str, np.ndarray]:
+    """Draws of the integrated effects, with the other parameters held at their estimates.
+
+    They are exact for a linear Gaussian model, and otherwise from Laplace's normal. An estimate
+    may be on a boundary. The fit must have its model, with the data that were fitted.
+
+    Returns:
+        An array (draw, ...) for each parameter and derived quantity, those held included.
+    """
+    rng = np.random.default_rng(seed)
+    with revisit(fit, "Drawing") as (objective, x):
+        return _report(objective, objective.positions(x, np.zeros((count, len(x))), rng))
+
+
+def _report(objective: Objective, positions: np.ndarray) -> dict[str, np.ndarray]:
+    scalars = call(_report_each, objective.target, positions)
+    return by_name(objective.target.layout.quantities, scalars)
 
 
 def _report_each(target: Target, points: Array) -> Array:

@@ -78,6 +78,10 @@ class Objective(Function):
         """The whole target's flat vector: `x`, and the integrated parameters at their modes."""
         return x
 
+    def positions(self, x: np.ndarray, moves: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The whole flat vector after each move from `x`, with any integrated parameters drawn."""
+        return x + moves
+
     def conditional_variance(self, x: np.ndarray) -> np.ndarray | float:
         """The variance that each reported scalar would keep even if `x` were known."""
         return 0.0

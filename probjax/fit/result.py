@@ -129,12 +129,15 @@ class Fit(FitRecord):
     def draws(self, count: int = 1000, *, seed: int = 0) -> dict[str, np.ndarray]:
         """Draws from Laplace's approximation: a normal on the unconstrained scale.
 
+        Integrated effects are part of that normal. Their modes follow each draw of the other
+        parameters linearly, and they vary about those modes as Laplace's approximation has it.
+
         Args:
             count: How many.
             seed: The same seed gives the same draws.
 
         Returns:
-            An array (draw, ...) for each quantity that depends on no integrated parameter.
+            An array (draw, ...) for each parameter and derived quantity.
         """
         return laplace_draws(self, count, seed)
 

@@ -11,6 +11,7 @@ import numpy as np
 from probjax.optimize.function import LONGEST_LOG_STEP, SUFFICIENT_DECREASE, Function, Point
 
 _CONVERGED = 1e-18  # A squared decrement.
+_SHARE_OF_NOISE = 1e-3  # Of a value's noise: a decrement that is as good. Slopes are less noisy.
 
 _WOLFE_CURVATURE = 0.9  # The slope must flatten to this share of its first value.
 _MOST_TRIALS = 60
@@ -36,7 +37,10 @@ def bfgs(
     for _ in range(steps):
         whitened = -inverse @ (point.gradient @ root)
         direction = root @ whitened
-        if not -point.gradient @ direction > tolerance or function.collapsing(point.x).any():
+        decrement = -point.gradient @ direction
+        if not decrement > tolerance + _SHARE_OF_NOISE * point.noise:
+            return
+        if function.collapsing(point.x).any():
             return
         length, reached = _weak_wolfe(function, point, direction)
         if not length:
@@ -60,7 +64,7 @@ def _weak_wolfe(function: Function, start: Point, direction: np.ndarray) -> tupl
     """A step length and its point, by expanding and then cutting a bracket; 0 if none gains."""
     longest = LONGEST_LOG_STEP / np.abs(direction[function.is_log]).max(initial=1e-300)
     slope = start.gradient @ direction
-    noise = _RELATIVE_NOISE * abs(start.value)
+    noise = _RELATIVE_NOISE * abs(start.value) + start.noise
     low, high = 0.0, math.inf
     length = min(1.0, longest)
     best = start

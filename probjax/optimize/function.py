@@ -26,6 +26,8 @@ class Point(NamedTuple):
     x: np.ndarray
     value: float
     gradient: np.ndarray
+    noise: float = 0.0
+    """See `Function.noise`."""
 
 
 def lower(*points: Point) -> Point:
@@ -62,6 +64,10 @@ class Function(ABC):
         """Which coordinates lead into a spike that the Hessian does not show."""
         return np.zeros(len(x), bool)
 
+    def noise(self, x: np.ndarray) -> float:
+        """How far rounding may have changed the value, beyond its effect on a plain sum."""
+        return 0.0
+
     @property
     def is_log(self) -> np.ndarray:
         """Which coordinates are logarithms or logits, whose natural unit is one e-fold."""
@@ -71,7 +77,7 @@ class Function(ABC):
         """The point at `x`."""
         value, gradient = self.value_and_gradient(x)
         usable = math.isfinite(value) and np.isfinite(gradient).all()
-        point = Point(x, float(value) if usable else math.inf, gradient)
+        point = Point(x, float(value) if usable else math.inf, gradient, self.noise(x))
         self.notify(point.value)
         return point
 
@@ -112,6 +118,9 @@ class Restricted(Function):
 
     def collapsing(self, x: np.ndarray) -> np.ndarray:
         return self.whole.collapsing(self.embed(x))[self.free]
+
+    def noise(self, x: np.ndarray) -> float:
+        return self.whole.noise(self.embed(x))
 
 
 def restrict(product: Product, free: np.ndarray) -> Product:

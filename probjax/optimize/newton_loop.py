@@ -104,7 +104,7 @@ def newton(
         elif point.value <= goal or function.collapsing(point.x).any():
             return Descent(path, quadratic, False)
 
-        elif quadratic.decrement < tolerance(quadratic.rounding):
+        elif quadratic.decrement < tolerance(quadratic.rounding) + point.noise:
             below = method.leave_saddle(function, point, quadratic.hessian)
             if below is None and not polished:
                 below = _polish(function, point, quadratic)
@@ -134,7 +134,7 @@ def noise(point: Point, rounding: np.ndarray) -> float:
     """The change in value that rounding alone may cause, in the value and in the position."""
     in_value = _VALUE_ULPS * precision() * (1 + abs(point.value))
     in_position = _GAP_ALLOWANCE * min(float(np.linalg.norm(rounding)), _LARGEST_NOISY_GAP)
-    return in_value + in_position
+    return in_value + in_position + point.noise
 
 
 def _polish(function: Function, point: Point, quadratic: Quadratic[Hessian]) -> Point | None:

@@ -16,6 +16,7 @@ SHRINKAGE = 0.6  # Each step of a walk towards 0 multiplies the coordinate by th
 # A point is lower than the supposed minimum if by more than the first, plus so many noises.
 _FALL = 1e-7
 _FALL_NOISES = 10
+_RISE_NOISES = 100  # A rise must be this many times the function's own noise, too.
 
 _STEPS_BACK = 40  # Towards 0; for a logarithm, the e-folds to go beyond its start.
 _MOST_RETRACED = 100  # E-folds of the way from the start.
@@ -73,7 +74,7 @@ class Walk(NamedTuple):
 
     def _rise(self, offsets: np.ndarray) -> Rise | None:
         """Whether the function rises at once from a level stretch, by degrees, or never."""
-        risen = self.origin.value + RISE + self.noise
+        risen = self.origin.value + max(RISE, _RISE_NOISES * self.origin.noise) + self.noise
         point = self.origin
         reached = 0.0
         for offset in offsets:

@@ -6,14 +6,13 @@ Gaussian process's Cholesky factor, it is cheaper to form the rows and multiply 
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy import sparse
 
-from probjax.linalg import Pattern
 from probjax.linalg.indexing import Index, add_at, as_index, take
 from probjax.linalg.ordering import WORK_A_PRODUCT, WORK_A_SCATTERED_ENTRY
 from probjax.program.polynomial import classes
@@ -22,6 +21,18 @@ from probjax.transforms.curves import weighted_products
 from probjax.transforms.quadratic import Form, Product, Rows
 
 _FULL = 0.1  # A pair of monomials that enters more than this share of the entries gets a column.
+
+
+class Placing(Protocol):
+    """Where a symmetric matrix keeps its entries, as a `Pattern` says it."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def lengths(self) -> list[int]: ...
+
+    def places(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray: ...
 
 
 class Summand(NamedTuple):
@@ -127,7 +138,7 @@ def as_summand(product: Product) -> Summand:
 class Assembler:
     """Lays the summands out for a pattern, and works out their `Sums`."""
 
-    def __init__(self, summands: Sequence[Summand], pattern: Pattern) -> None:
+    def __init__(self, summands: Sequence[Summand], pattern: Placing) -> None:
         self._paired = [summand for summand in summands if summand.pairs is not None]
         self._formed = [summand for summand in summands if summand.pairs is None]
         self._length = sum(pattern.lengths) + pattern.size + 1
@@ -181,7 +192,7 @@ def _monomial_pairs(summand: Summand) -> tuple[np.ndarray, np.ndarray]:
     return np.minimum(first, second), np.maximum(first, second)
 
 
-def _destinations(pattern: Pattern, summand: Summand) -> tuple[np.ndarray, np.ndarray]:
+def _destinations(pattern: Placing, summand: Summand) -> tuple[np.ndarray, np.ndarray]:
     """The place of each entry, and its factor: the log density is shiftᵀu - uᵀPu / 2."""
     one, other = summand.effects()
     in_matrix = np.maximum(one, other) < pattern.size
@@ -190,7 +201,7 @@ def _destinations(pattern: Pattern, summand: Summand) -> tuple[np.ndarray, np.nd
     return places, np.where(in_matrix, np.where(one == other, -2.0, -1.0), 1.0)
 
 
-def _dense_product(pattern: Pattern, summand: Summand) -> DenseProduct:
+def _dense_product(pattern: Placing, summand: Summand) -> DenseProduct:
     def dense(rows: Rows) -> DenseRows:
         effects, column = np.unique(rows.effects, return_inverse=True)
         entries = rows.matrix.tocoo()

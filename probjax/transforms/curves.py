@@ -12,8 +12,9 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from probjax.modeling.target import Target
+from probjax.program.core import Program
 from probjax.transforms.coordinates import Quadratic, Quadratics, Singular
-from probjax.transforms.quadratic import Form
+from probjax.transforms.quadratic import Curve, Form
 
 _EPSILON = np.finfo(float).eps
 _MOST_ERROR = 1e-3  # That rounding may add to the log density.
@@ -42,6 +43,37 @@ def weighted_products(
     scaled = right.copy()
     scaled.data *= np.repeat(weights, np.diff(right.indptr))
     return (left.T @ scaled).tocsr()
+
+
+def is_concave(program: Program, curve: Curve, blocks: Mapping[str, np.ndarray]) -> bool:
+    """Whether each row's curve depends on its own predictor alone, and bends only downwards.
+
+    Given the other parameters' `blocks` the effects then have one mode.
+    """
+    centre = np.ravel(program.evaluate(curve.predictor, blocks))
+    offsets = np.sort(np.concatenate([[0.0], _NEAR, -_NEAR, _FAR, -_FAR]))
+    with np.errstate(all="ignore"):
+        heights = np.array(
+            [_heights(program, curve, blocks, centre + offset) for offset in offsets]
+        )
+        middle = len(offsets) // 2
+        moved = np.random.default_rng(0).random(len(centre)) < 0.5
+        for chosen in (moved, ~moved):
+            mixed = _heights(program, curve, blocks, centre + chosen * offsets[middle + 1])
+            if not np.allclose(mixed, np.where(chosen, heights[middle + 1], heights[middle])):
+                return False
+        slopes = np.diff(heights, axis=0) / np.diff(offsets)[:, None]
+        slack = _ROUNDING * (1 + np.abs(slopes[1:]))
+        bends_up = np.diff(slopes, axis=0) > slack
+    is_finite = np.isfinite(heights[np.abs(offsets) <= _NEAR[-1]]).all()
+    return bool(is_finite and not bends_up.any())
+
+
+def _heights(
+    program: Program, curve: Curve, blocks: Mapping[str, np.ndarray], predictor: np.ndarray
+) -> np.ndarray:
+    known = {curve.predictor: predictor.reshape(program.shape(curve.predictor))}
+    return np.ravel(program.evaluate(curve.density, blocks, known=known))
 
 
 class Gaussian:
@@ -147,30 +179,11 @@ class Conditional:
         return quadratics
 
     def is_concave(self, name: str) -> bool:
-        """Whether each row's curve depends on its own predictor alone, and bends only downwards.
-
-        Given the other parameters the effects then have one mode, so the map can hide none.
-        """
-        centre = self._rows[name][:, [-1]].toarray()[:, 0]
-        offsets = np.sort(np.concatenate([[0.0], _NEAR, -_NEAR, _FAR, -_FAR]))
-        with np.errstate(all="ignore"):
-            heights = np.array([self._heights(name, centre + offset) for offset in offsets])
-            middle = len(offsets) // 2
-            moved = np.random.default_rng(0).random(len(centre)) < 0.5
-            for chosen in (moved, ~moved):
-                mixed = self._heights(name, centre + chosen * offsets[middle + 1])
-                if not np.allclose(mixed, np.where(chosen, heights[middle + 1], heights[middle])):
-                    return False
-            slopes = np.diff(heights, axis=0) / np.diff(offsets)[:, None]
-            slack = _ROUNDING * (1 + np.abs(slopes[1:]))
-            bends_up = np.diff(slopes, axis=0) > slack
-        is_finite = np.isfinite(heights[np.abs(offsets) <= _NEAR[-1]]).all()
-        return bool(is_finite and not bends_up.any())
+        """See the function of that name."""
+        return is_concave(self._program, self._form.curves[name], self._blocks)
 
     def _heights(self, name: str, predictor: np.ndarray) -> np.ndarray:
-        curve = self._form.curves[name]
-        known = {curve.predictor: predictor.reshape(self._program.shape(curve.predictor))}
-        return np.ravel(self._program.evaluate(curve.density, self._blocks, known=known))
+        return _heights(self._program, self._form.curves[name], self._blocks, predictor)
 
     def _through(self, name: str, centre: np.ndarray, spacing: np.ndarray | float) -> Quadratic:
         below, at, above = (self._heights(name, centre + side * spacing) for side in (-1, 0, 1))

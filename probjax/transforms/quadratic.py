@@ -4,7 +4,7 @@ A row is a sum of *features*: an effect, or 1, times a monomial in values that t
 parameters give. The coefficients are data, so sums over the rows can be formed once.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -77,10 +77,28 @@ class Form(NamedTuple):
     curves: Mapping[str, Curve]
 
 
-def quadratic_form(target: Target, effects: Sequence[str]) -> Form:
-    """Write out the terms. Raises `Unfit` for one that cannot be."""
+def quadratic_form(
+    target: Target, effects: Sequence[str], hessian_of: Collection[str] | None = None
+) -> Form:
+    """Write out the terms. Raises `Unfit` for one that cannot be.
+
+    Args:
+        target: The density.
+        effects: The parameters to write it out in.
+        hessian_of: If given, just these terms are written, with only what their Hessian needs: the
+            rows then have no constant part.
+    """
     degrees, flow = degrees_in(target, effects), target.program.flow
-    expansion, terms = expansion_in(target, degrees), density_terms(target)
+    expansion = expansion_in(target, degrees, with_constants=hessian_of is None)
+    terms = {
+        n: x for n, x in density_terms(target).items() if hessian_of is None or n in hessian_of
+    }
+
+    def kept(polynomial: Polynomial) -> Polynomial:
+        if hessian_of is not None:
+            polynomial = [p for p in polynomial if any(degrees[a.slot].degree for a in p.atoms)]
+        return _finite(polynomial)
+
     owners: list[str] = []
     sides: list[tuple[Polynomial, int]] = []
     predictors: dict[str, Slot] = {}
@@ -91,11 +109,13 @@ def quadratic_form(target: Target, effects: Sequence[str]) -> Form:
                 if (predictor := degrees.predictor(slot)) is None:
                     raise NotPolynomial
                 predictors[name] = predictor
-                curved.append((_finite(expansion[predictor]), flow.size(predictor)))
+                curved.append((kept(expansion[predictor]), flow.size(predictor)))
             elif degrees[slot].degree:
                 for left, right, count in _products(target, degrees, expansion, slot):
-                    owners.append(name)
-                    sides += [(_finite(left), count), (_finite(right), count)]
+                    left, right = kept(left), kept(right)
+                    if hessian_of is None or (left and right):
+                        owners.append(name)
+                        sides += [(left, count), (right, count)]
         except NotPolynomial:
             raise Unfit(
                 [max(sorted(degrees[slot].sources), key=lambda n: degrees.size([n]))]
@@ -112,8 +132,11 @@ def quadratic_form(target: Target, effects: Sequence[str]) -> Form:
     )
 
 
-def expansion_in(target: Target, degrees: Degrees) -> Expansion:
-    """Polynomials in the effects, and in the products of two values that are linear in them."""
+def expansion_in(target: Target, degrees: Degrees, with_constants: bool = True) -> Expansion:
+    """Polynomials in the effects, and in the products of two values that are linear in them.
+
+    Unless `with_constants`, a matrix product that reads no effect, such as Xβ, is left whole.
+    """
     opened, products = set(), set()
     for step in target.program.flow.steps:
         factors = [degrees[slot].degree for slot in factors_of(target.program, step)]
@@ -121,6 +144,8 @@ def expansion_in(target: Target, degrees: Degrees) -> Expansion:
             products.update(step.outputs)
         elif step.outputs and degrees[step.outputs[0]].degree in (LINEAR, QUADRATIC):
             opened.update(step.outputs)
+        elif step.name == "dot_general" and not with_constants:
+            products.update(step.outputs)
     return Expansion(target.program, opened, products)
 
 

@@ -1,5 +1,5 @@
 """Marginal likelihood: some parameters, the *effects*, are integrated out."""
 
-from probjax.fit.marginal.laplace import marginal_objective
+from probjax.fit.marginal.objective import marginal_objective
 
 __all__ = ["marginal_objective"]

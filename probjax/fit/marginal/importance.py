@@ -14,15 +14,15 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from jax import Array
 from scipy import sparse, special
 from scipy.sparse.linalg import splu
 
-from probjax.fit.marginal.integrand import Integrand, pruned
-from probjax.fit.marginal.modes import Effects, Mode
+from probjax.fit.objective import IntegrationError
 from probjax.runtime.compiling import compiled
+from probjax.transforms.laplace.approximation import Integral, Laplace
+from probjax.transforms.laplace.integrand import Derivatives, Integrand, terms_of_each
+from probjax.transforms.laplace.modes import Mode
 
 _WIDTHS = np.array([1.0, 3.0, 10.0, 30.0])  # Of the proposal's parts, in standard deviations.
 _PARTS = np.array([0, 0, 0, 0, 0, 1, 2, 3])  # Antithetic pairs take these parts in turn.
@@ -41,6 +41,9 @@ _LEAST_EFFECTIVE_DRAWS = 20
 _MOST_ROUNDS = 6  # Of single effects.
 _MOST_ALONE = 64  # Cells that are sampled one at a time, when their terms cannot be told apart.
 _MISSED_MASS = 1.0  # If single effects find this much more, the joint draws have missed a mode.
+
+_SLOPE_STEP = 0.5  # Of differences for the slope of the error, in standard errors.
+_SLIGHT_ERROR = 0.1  # So small an error in the log likelihood cannot move an estimate far.
 
 _NORMALITY_REACH = 1e3  # In conditional standard deviations.
 _NORMALITY_TOLERANCE = 1e-6
@@ -71,15 +74,50 @@ class LogRatio(NamedTuple):
         return float(np.linalg.norm(self.influence))
 
 
-def is_normal(effects: Effects, x: np.ndarray, mode: Mode) -> bool:
+def measure_error(
+    laplace: Laplace,
+    at: Integral,
+    directions: np.ndarray,
+    is_log: np.ndarray,
+    notify: Callable[[], None],
+) -> IntegrationError | None:
+    """The error of an integral, or None if it is exact.
+
+    Args:
+        laplace: What gave the integral.
+        at: The integral.
+        directions: Columns along which to find the error's slope.
+        is_log: Which of the free parameters are logarithms or logits.
+        notify: Is called at each evaluation.
+    """
+    if at.mode.hessian.is_constant or _is_normal(laplace.derivatives, at.x, at.mode):
+        return None
+    sampler = Sampler(laplace.integrand, notify)
+    rounds, ratio = sampler.choose(at.x, at.mode)
+    checked = sum(len(cells.members) for cells in rounds) / len(at.mode.u)
+    slopes, slopes_se = np.zeros((2, directions.shape[1]))
+    if laplace.nodes > 1 and checked < 1:  # The quadrature's gain is known only for all together.
+        return IntegrationError(0.0, 0.0, slopes, slopes_se, 0.0)
+    error = ratio.value + at.value - at.by_laplace
+    for j, direction in enumerate(directions.T):
+        if abs(error) + ratio.se < _SLIGHT_ERROR:
+            break
+        # A logarithm is moved by half an e-fold at most, however large its error.
+        step = _SLOPE_STEP / np.abs(direction[is_log]).max(initial=1.0)
+        if near := laplace.at(at.x + step * direction, at.mode):
+            other = sampler.log_ratio(near.x, near.mode, rounds)
+            slopes[j] = (other.value + near.value - near.by_laplace - error) / step
+            slopes_se[j] = np.linalg.norm(other.influence - ratio.influence) / step
+    return IntegrationError(float(error), ratio.se, slopes, slopes_se, checked)
+
+
+def _is_normal(derivatives: Derivatives, x: np.ndarray, mode: Mode) -> bool:
     """Whether the gradient is linear, far out on both sides of the modes. Laplace is then exact."""
-    z, local, factor = mode
-    scale = factor.scale[np.argsort(factor.structure.order)]
-    move = _NORMALITY_REACH * np.random.default_rng(0).normal(size=len(z)) / scale
-    predicted = effects.at(x, z, move).change[len(x) :]
+    move = _NORMALITY_REACH * np.random.default_rng(0).normal(size=len(mode.u)) / mode.scale
+    predicted = derivatives.along(x, mode.u, du=move).u
     for sign in (1, -1):
-        change = (effects.at(x, z + sign * move).gradient - local.gradient)[len(x) :]
-        surprise = np.abs(change - sign * predicted) / scale
+        change = derivatives.at(x, mode.u + sign * move).gradient.u - mode.local.gradient.u
+        surprise = np.abs(change - sign * predicted) / mode.scale
         if not surprise.max() < _NORMALITY_TOLERANCE * _NORMALITY_REACH:
             return False
     return True
@@ -88,18 +126,19 @@ def is_normal(effects: Effects, x: np.ndarray, mode: Mode) -> bool:
 class Sampler:
     """Log ratios of one integrand. The same cells get the same random numbers at any `x`."""
 
-    def __init__(self, effects: Effects, notify: Callable[[], None]) -> None:
-        self.effects = effects
+    def __init__(self, integrand: Integrand, notify: Callable[[], None]) -> None:
+        self.integrand = integrand
         self.notify = notify
-        affordable = _BUDGET // max(effects.integrand.target.program.largest_array, 1)
+        affordable = _BUDGET // max(integrand.source.program.largest_array, 1)
         self.draws = _LEAST_DRAWS * max(min(affordable, _MOST_DRAWS) // _LEAST_DRAWS, 1)
         self._batch_size = int(np.clip(affordable // _LEAST_DRAWS, 1, _LARGEST_BATCH))
-        batch = np.zeros((self._batch_size, effects.structure.size))
-        self._program = compiled(_terms_of_each, effects.integrand, np.zeros(effects.free), batch)
+        batch = np.zeros((self._batch_size, integrand.effects.size))
+        self._program = compiled(terms_of_each, integrand, np.zeros(integrand.free.size), batch)
 
     def choose(self, x: np.ndarray, mode: Mode) -> tuple[list[Cells], LogRatio]:
         """The rounds of cells that suit this integrand, and their log ratio."""
-        groups = self.effects.structure.components
+        sparsity = mode.hessian.algebra.sparsity
+        groups = sparsity.components
         largest = np.bincount(groups).max()
         jointly = None
         if largest <= _LARGEST_GROUP:
@@ -111,7 +150,7 @@ class Sampler:
             rounds = [_one_of_each(cells, turn) for cells in rounds for turn in range(largest)]
             rounds = [cells for cells in rounds if len(cells.members)]
         else:
-            labels = _independent_sets(self.effects.hessian(x, mode.z))
+            labels = _independent_sets(sparsity.graph)
             rounds = self._rounds(x, mode, list(itertools.islice(labels, _MOST_ROUNDS)))
         singly = self.log_ratio(x, mode, rounds)
         if jointly is not None and jointly[1].reliable:
@@ -122,9 +161,9 @@ class Sampler:
 
     def log_ratio(self, x: np.ndarray, mode: Mode, rounds: list[Cells]) -> LogRatio:
         """The sum over all the cells."""
-        hessian = self.effects.hessian(x, mode.z)
+        hessian = _matrix(mode)
         rng = np.random.default_rng(0)
-        parts = [self._log_ratio(x, mode.z, hessian, cells, rng) for cells in rounds]
+        parts = [self._log_ratio(x, mode.u, hessian, cells, rng) for cells in rounds]
         influence = np.concatenate([np.zeros(0), *(part.influence for part in parts)])
         value = sum(part.value for part in parts)
         return LogRatio(value, influence, all(part.reliable for part in parts))
@@ -132,7 +171,7 @@ class Sampler:
     def _log_ratio(
         self,
         x: np.ndarray,
-        z: np.ndarray,
+        u: np.ndarray,
         hessian: sparse.csr_array,
         cells: Cells,
         rng: np.random.Generator,
@@ -140,7 +179,7 @@ class Sampler:
         pairs = self.draws // 2
         widths = _WIDTHS[np.resize(_PARTS, pairs)]
         standard = widths[:, None] * rng.normal(size=(pairs, len(cells.members)))
-        moves = np.zeros((pairs, len(z)))
+        moves = np.zeros((pairs, len(u)))
         moves[:, cells.members] = _with_precision(
             hessian[cells.members][:, cells.members], standard
         )
@@ -153,7 +192,7 @@ class Sampler:
             for log_share, width in zip(_LOG_SHARES, _WIDTHS, strict=True)
         ]
         log_proposal = np.logaddexp.reduce(log_parts)
-        changes = self._term_changes(x, z, itertools.chain(moves, -moves))
+        changes = self._term_changes(x, u, itertools.chain(moves, -moves))
         ahead, behind = np.hsplit(np.hstack([cells.of_terms @ batch.T for batch in changes]), 2)
         log_weights = np.logaddexp(ahead, behind) - math.log(2) - log_proposal
         log_controls = log_normal - log_proposal
@@ -168,17 +207,17 @@ class Sampler:
         return LogRatio(values.sum() - bias, np.ravel(weights - controls), bool(reliable.all()))
 
     def _term_changes(
-        self, x: np.ndarray, z: np.ndarray, moves: Iterable[np.ndarray]
+        self, x: np.ndarray, u: np.ndarray, moves: Iterable[np.ndarray]
     ) -> Iterator[np.ndarray]:
         """The change in each term with each move, a few rows at a time."""
 
         def terms_after(some: list[np.ndarray]) -> np.ndarray:
-            batch = np.tile(z, (self._batch_size, 1))
+            batch = np.tile(u, (self._batch_size, 1))
             batch[: len(some)] += some
             self.notify()
-            return np.asarray(self._program(self.effects.integrand, x, batch))[: len(some)]
+            return np.asarray(self._program(self.integrand, x, batch))[: len(some)]
 
-        at_modes = terms_after([0 * z])
+        at_modes = terms_after([0 * u])
         rounding = _UNCHANGED * (1 + np.abs(at_modes))
         moves = iter(moves)
         while some := list(itertools.islice(moves, self._batch_size)):
@@ -202,15 +241,14 @@ class Sampler:
 
     def _cells(self, x: np.ndarray, mode: Mode, labels: np.ndarray) -> Cells | None:
         """Find each term's cell, bit by bit, by moving half the cells. None if one has two."""
-        order = mode.factor.structure.order
-        scale = mode.factor.scale[np.argsort(order)]
-        move = np.random.default_rng(0).uniform(0.5, 1.0, len(labels)) / scale * (labels >= 0)
+        order = mode.hessian.algebra.order
+        move = np.random.default_rng(0).uniform(0.5, 1.0, len(labels)) / mode.scale * (labels >= 0)
         count = int(labels.max()) + 1
         bits = np.arange(count.bit_length())
         has_bit = (labels >> bits[:, None]) & 1
 
         def changed(moved: np.ndarray) -> np.ndarray:
-            changes = self._term_changes(x, mode.z, (move * row for row in moved))
+            changes = self._term_changes(x, mode.u, (move * row for row in moved))
             return np.vstack([batch != 0 for batch in changes])
 
         with_bit = changed(has_bit)
@@ -227,9 +265,8 @@ class Sampler:
         )
 
 
-def _terms_of_each(integrand: Integrand, x: Array, batch: Array) -> Array:
-    terms = pruned(Integrand.terms, integrand, x, batch[0])
-    return jax.vmap(lambda z: terms(x, z))(batch)
+def _matrix(mode: Mode) -> sparse.csr_array:
+    return mode.hessian.algebra.sparsity.matrix(mode.cholesky.entries)
 
 
 def _one_of_each(cells: Cells, turn: int) -> Cells:

@@ -1,5 +1,6 @@
 """`integrate=` as users meet it."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import optimize, stats
@@ -7,6 +8,7 @@ from scipy import optimize, stats
 import probjax as pj
 from models import posteriordb
 from models.hierarchical import SCHOOLS, archers, eight_schools, simulate_archers
+from probjax.fit.draws import conditional_draws
 
 BATCH = np.repeat(list("abcd"), 3)
 SPREAD = np.array([9, 10, 11, 8, 10, 12, 7, 10, 13, 10, 9, 11.0])
@@ -27,6 +29,13 @@ def shifted(size):
 def exact_log_likelihood(y, mean, sd, sigma):
     cov = sd**2 * (BATCH[:, None] == BATCH) + sigma**2 * np.eye(12)
     return stats.multivariate_normal.logpdf(y - mean, cov=cov)
+
+
+def assert_normal(draws, mean, variance):
+    """Each column has that mean and variance, to 4.5 Monte Carlo errors."""
+    z = (draws - mean) / np.sqrt(variance)
+    assert np.abs(z.mean(axis=0)).max() < 4.5 / np.sqrt(len(z))
+    assert np.abs(z.var(axis=0) - 1).max() < 4.5 * np.sqrt(2 / len(z))
 
 
 @pytest.mark.parametrize(
@@ -78,6 +87,7 @@ def test_shrunken_estimates_and_their_errors():
     np.testing.assert_allclose(fit.params["means"], shrunk(*estimate), rtol=1e-7)
     np.testing.assert_allclose(fit.se["means"], np.sqrt(variance), rtol=1e-5)
     assert "means[c]" in fit.summary().index
+    assert_normal(fit.draws(4000)["means"], shrunk(*estimate), variance)
 
     held = one_way(BATCH, y).fix(**{name: fit.params[name] for name in fit.free})
     given = pj.fit_mle(held, integrate="means")
@@ -166,3 +176,39 @@ def test_a_likelihood_with_corners_in_the_effects_is_refused():
 
     with pytest.raises(pj.ModelError, match="has a corner"):
         pj.fit_mle(robust(BATCH, shifted(3) - 9.7), integrate="means")
+
+
+@pj.model
+def local_level(m, y):
+    level = m.param("level", shape=len(y))
+    m.add(
+        "walk",
+        pj.Normal(0, m.param("step", pj.positive)).log_prob(jnp.diff(level)),
+        prior_of="level",
+    )
+    m.observe("y", pj.Normal(level, m.param("noise", pj.positive)), y)
+
+
+def test_a_loaded_fit_draws_the_smoothed_states(tmp_path):
+    rng = np.random.default_rng(0)
+    y = rng.normal(rng.normal(size=40).cumsum())
+    pj.fit_mle(local_level(y), integrate="level").save(tmp_path / "fit")
+    fit = pj.load(tmp_path / "fit", local_level(y))
+    step, noise = fit.params["step"], fit.params["noise"]
+    differences = np.diff(np.eye(40), axis=0)
+    cov = np.linalg.inv(differences.T @ differences / step**2 + np.eye(40) / noise**2)
+    draws = conditional_draws(fit, 4000, seed=0)
+    np.testing.assert_allclose(draws["step"], step)
+    for rows in (np.eye(40), differences):
+        assert_normal(
+            draws["level"] @ rows.T, rows @ cov @ y / noise**2, np.diag(rows @ cov @ rows.T)
+        )
+
+
+def test_a_walk_that_does_not_move_is_on_the_boundary():
+    y = np.resize([1.0, -1.0], 40) + 5
+    with pytest.warns(pj.InferenceWarning, match="boundary: .* step "):
+        fit = pj.fit_mle(local_level(y), integrate="level")
+    assert fit.converged and fit.params["step"] == 0
+    assert fit.params["noise"] == pytest.approx(y.std(ddof=1), rel=1e-5)
+    assert_normal(conditional_draws(fit, 4000, seed=0)["level"], 5, y.var(ddof=1) / 40)

@@ -115,7 +115,6 @@ def test_a_coupling_that_is_absent_at_the_start_is_noticed_when_it_appears():
 
     y = np.random.default_rng(3).normal(size=80)
     objective = objective_of(spillover(y), "u")
-    assert len(objective.effects.structure.rows) == 80
 
     def exact(x):
         design = np.eye(80) + max(x[0] - 1, 0) * np.roll(np.eye(80), 1, axis=0)

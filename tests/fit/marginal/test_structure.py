@@ -1,12 +1,12 @@
-"""Sparse matrices found by probing and factorised by blocks, against dense algebra."""
+"""Sparse matrices found by probing and read by colouring, against dense ones."""
 
 import numpy as np
 import pytest
 from scipy import sparse
 
 import probjax as pj
-from probjax.fit.marginal.probing import find_entries, strands_of
-from probjax.fit.marginal.structure import Factor, Structure
+from probjax.transforms.laplace.probing import find_entries, star_colouring, strands_of
+from probjax.transforms.laplace.sparsity import Sparsity
 
 
 def design(name, rng):
@@ -30,35 +30,33 @@ def design(name, rng):
     }[name]
 
 
-# The most products that may be spent to find the entries, then to read them; the largest border.
+# The most products that may be spent to find the entries, and then to read them.
 COSTS = {
-    "scalar": (3, 1, 0),
-    "vector": (9, 3, 0),
-    "transposed": (6, 2, 0),
-    "flattened": (150, 2, 0),
-    "separate": (6, 2, 0),
-    "nested": (9, 2, 0),
-    "widely nested": (6, 2, 3),
-    "crossed": (250, 70, 70),
-    "restricted": (8, 4, 2),
-    "chain": (24, 3, 64),
-    "graph": (250, 30, 75),
-    "dense": (150, 100, 100),
-    "small": (30, 9, 9),
+    "scalar": (3, 1),
+    "vector": (9, 3),
+    "transposed": (6, 2),
+    "flattened": (150, 2),
+    "separate": (6, 2),
+    "nested": (9, 2),
+    "widely nested": (6, 2),
+    "crossed": (250, 70),
+    "restricted": (8, 4),
+    "chain": (24, 3),
+    "graph": (250, 30),
+    "dense": (150, 100),
+    "small": (30, 9),
 }
 
 
 @pytest.mark.parametrize("name", COSTS)
-def test_matches_dense_algebra_at_the_cost_that_its_structure_allows(name):
+def test_a_matrix_is_read_at_the_cost_that_its_structure_allows(name):
     rng = np.random.default_rng(0)
     indices, shapes = design(name, rng)
     strands = strands_of(shapes)
     size, rows = len(strands), np.zeros((len(indices[0]), len(strands)))
     for index in indices:
         rows[np.arange(len(index)), index] = rng.normal(size=len(index))
-    units = 10.0 ** rng.uniform(-4, 4, size)
     plain = rows.T @ rows + np.eye(size)
-    matrix, inverse = plain * np.outer(units, units), np.linalg.inv(plain) / np.outer(units, units)
     spent = []
 
     def products(probes):
@@ -70,21 +68,12 @@ def test_matches_dense_algebra_at_the_cost_that_its_structure_allows(name):
     found = sparse.coo_array((values, (i, j)), plain.shape).toarray()
     np.testing.assert_allclose(found, np.triu(plain), rtol=1e-12)
 
-    s = Structure(i, j, strands)
-    cost = (len(spent), s.labels.max() + 1, size - s.inner)
+    sparsity = Sparsity(sparse.csr_array(found))
+    colouring = star_colouring(sparsity, strands)
+    cost = (len(spent), colouring.colours)
     assert np.all(np.array(cost) <= COSTS[name]), cost
-    probes = s.labels == np.arange(cost[1])[:, None]
-    entries = (probes @ matrix)[s.colours, s.probed]
-    places = s.order[s.rows], s.order[s.columns]
-    np.testing.assert_allclose(entries, matrix[places], rtol=1e-12)
-
-    factor, vector = Factor(s, entries), rng.normal(size=size) * units
-    jacobian = sparse.random_array((40, size), density=0.1, rng=rng).toarray() * units
-    assert factor.log_determinant == pytest.approx(np.linalg.slogdet(matrix)[1])
-    np.testing.assert_allclose(factor.solve(vector), inverse @ vector, rtol=1e-8)
-    np.testing.assert_allclose(factor.inverse_entries, inverse[places], rtol=1e-7)
-    variances = factor.variances(sparse.csr_array(jacobian))
-    np.testing.assert_allclose(variances, np.diag(jacobian @ inverse @ jacobian.T), rtol=1e-8)
+    entries = (np.array(list(colouring.probes())) @ plain)[colouring.places]
+    np.testing.assert_allclose(entries, plain[sparsity.rows, sparsity.columns], rtol=1e-12)
 
 
 def test_a_large_dense_matrix_is_refused_after_a_few_products():

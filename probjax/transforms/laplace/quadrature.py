@@ -12,16 +12,18 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 from numpy.polynomial.legendre import leggauss
 
-from probjax.fit.marginal.modes import Effects
+from probjax.transforms.laplace.integrand import Derivatives, Gradient
+from probjax.transforms.laplace.modes import Mode
 
 MOST_NODES = 100
+_NEGLIGIBLE = 1e-15  # A point's weight, in standard deviations.
 
 
 class Correction(NamedTuple):
-    """What to add to Laplace's objective, and its derivatives in (x, z) and in H's diagonal."""
+    """What to add to Laplace's objective, and its derivatives in x and u, and in H's diagonal."""
 
     value: float
-    gradient: np.ndarray
+    gradient: Gradient
     by_curvature: np.ndarray
 
 
@@ -41,13 +43,11 @@ def _rule(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     )
 
 
-def correction(
-    effects: Effects, x: np.ndarray, z: np.ndarray, curvature: np.ndarray, count: int
-) -> Correction:
-    """For effects at their modes `z`, where H has the diagonal `curvature`."""
+def correction(derivatives: Derivatives, x: np.ndarray, mode: Mode, count: int) -> Correction:
+    """That of a rule with `count` nodes, about a mode at which H is diagonal."""
     log_weights, points, integrate = _rule(count)
-    width, free = curvature**-0.5, len(x)
-    slopes = np.array([effects.at(x, z + width * point).gradient[free:] for point in points])
+    width = 1 / mode.scale
+    slopes = np.array([derivatives.at(x, mode.u + width * point).gradient.u for point in points])
     # Far out the density underflows. Such a point, and every node beyond it, counts for nothing.
     lost = ~np.isfinite(slopes)
     slopes[lost] = 0.0
@@ -56,10 +56,11 @@ def correction(
     totals = np.logaddexp.reduce(logs, axis=0)
     by_slope = width * (integrate.T @ np.exp(logs - totals))
 
-    gradient, by_log_width = np.zeros(free + len(z)), np.sum(by_slope * slopes, axis=0)
+    gradient = Gradient(np.zeros(len(x)), np.zeros(len(width)))
+    by_log_width = np.sum(by_slope * slopes, axis=0)
     for point, weights in zip(points, by_slope, strict=True):
-        if np.any(matters := np.abs(weights) > 1e-15 * width):
-            change = effects.at(x, z + width * point * matters, weights * matters).change
-            gradient += change
-            by_log_width += change[free:] * width * point
-    return Correction(-totals.sum(), gradient, -by_log_width / (2 * curvature))
+        if np.any(matters := np.abs(weights) > _NEGLIGIBLE * width):
+            change = derivatives.along(x, mode.u + width * point * matters, du=weights * matters)
+            gradient = gradient.plus(change)
+            by_log_width += change.u * width * point
+    return Correction(-totals.sum(), gradient, -by_log_width * width**2 / 2)

@@ -8,30 +8,18 @@ later probes leave out: that is how a few dense rows are read without being prob
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from probjax.runtime.errors import ModelError
+from probjax.transforms.laplace.sparsity import MOST_COUPLED, Sparsity, TooCoupled
 
-MOST_COUPLED = 4_000  # The side of the largest dense matrix that is formed.
 _MOST_ENTRIES = 20_000_000
 _BUCKETS = (1, 7, 53)  # Primes, so that columns a regular stride apart fall in different buckets.
 
 Products = Callable[[Iterable[np.ndarray]], Iterator[np.ndarray]]
 Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # Rows, columns and values.
-
-
-class TooCoupled(ModelError):
-    """A matrix is neither sparse nor small. Its argument is how many rows are dense."""
-
-    def __str__(self) -> str:
-        return (
-            "Too many of the integrated effects depend on one another: about "
-            f"{self.args[0]:,}, and the limit is {MOST_COUPLED:,}. Independent groups, and the "
-            "largest of several crossed factors, may have any size. Integrate fewer parameters, "
-            "or use pj.sample."
-        )
 
 
 def strands_of(shapes: Iterable[tuple[int, ...]]) -> np.ndarray:
@@ -58,7 +46,7 @@ def find_entries(products: Products, strands: np.ndarray) -> Entries:
         if short.any():
             singly += short.sum()
             if singly > MOST_COUPLED:
-                raise TooCoupled(singly)
+                raise TooCoupled.dense(singly)
             found.append(_read_singly(products, columns[short], unread))
             unread[columns[short]], level = False, 0
         else:
@@ -78,7 +66,7 @@ def _read_singly(products: Products, columns: np.ndarray, unread: np.ndarray) ->
         values.append(product[rows[-1]])
         unread[column], count = False, count + len(rows[-1])
         if count > _MOST_ENTRIES:
-            raise TooCoupled(len(unread))
+            raise TooCoupled.dense(len(unread))
     ends = np.concatenate(rows), np.repeat(columns, [len(row) for row in rows])
     return np.minimum(*ends), np.maximum(*ends), np.concatenate(values)
 
@@ -111,11 +99,35 @@ def _read_in_buckets(
     return (np.minimum(rows, columns)[kept], np.maximum(rows, columns)[kept], values[kept]), read
 
 
-def colour(pattern: sparse.csr_array, rank: np.ndarray) -> np.ndarray:
-    """Labels for the columns, such that one product for each label shows every entry.
+class Colouring(NamedTuple):
+    """A colour for each column, such that one product for each colour shows every entry."""
 
-    An entry is read in the row of lower `rank`, where its column must have a label of its own.
-    """
+    labels: np.ndarray
+    places: tuple[np.ndarray, np.ndarray]
+    """Of each entry among those products: the colour, and the row."""
+
+    @property
+    def colours(self) -> int:
+        return int(self.labels.max()) + 1
+
+    def probes(self) -> Iterator[np.ndarray]:
+        """The vectors to multiply by."""
+        return (self.labels == label for label in range(self.colours))
+
+
+def star_colouring(sparsity: Sparsity, strands: np.ndarray) -> Colouring:
+    """Each entry is read in the sparser of its two rows (Coleman and Moré 1984)."""
+    degree = np.diff(sparsity.graph.indptr)
+    typical = np.bincount(strands, degree)[strands] / np.bincount(strands)[strands]
+    rank = np.argsort(np.lexsort((degree, typical)))
+    rows, columns = sparsity.rows, sparsity.columns
+    labels = _colour(sparsity.graph, rank)
+    probed = np.where(rank[rows] <= rank[columns], rows, columns)
+    return Colouring(labels, (labels[rows + columns - probed], probed))
+
+
+def _colour(pattern: sparse.csr_array, rank: np.ndarray) -> np.ndarray:
+    """An entry is read in the row of lower `rank`, where its column needs a label of its own."""
     size, entries = len(rank), pattern.tocoo()
     if pattern.nnz == size:
         return np.zeros(size, int)

@@ -1,0 +1,89 @@
+"""Get near the minimum of a marginal objective by BFGS: a Hessian costs many gradients."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from probjax.fit.marginal.information import profile_hessian
+from probjax.optimize.bfgs import bfgs
+from probjax.optimize.curvature import measure
+from probjax.optimize.function import Function, Point, lower
+from probjax.optimize.levenberg_marquardt import LevenbergMarquardt
+from probjax.optimize.newton_loop import newton
+from probjax.transforms.laplace.approximation import Integral, Laplace
+
+_FAR = 1e4  # A gain per e-fold, for each element of the largest array: the units are far off.
+_MOST_POOLED_STEPS = 100
+_POWERS = (1, 2, 0.5, -1, -2, -0.5)  # A scale may be a standard deviation, variance or precision.
+
+# While the variances move far so does the whole Hessian, and BFGS is restarted.
+_MOST_RESTARTS = 10
+_STEPS_A_RESTART = 4
+_SETTLED = 0.5  # In e-folds.
+_LAST_STEPS = 60  # And one for each parameter.
+_CONVERGED = 1e-13  # A squared decrement.
+_LEAST_EIGENVALUE = 1e-8
+
+Solver = Callable[[np.ndarray], Integral | None]
+
+
+def head_start(function: Function, laplace: Laplace, solve: Solver, point: Point) -> Point:
+    """A point near the minimum of a `function` whose integrals `solve` gives."""
+    logs = function.is_log
+    # From there, heavy-tailed effects would take up the data, and lead the search astray.
+    steepest = np.abs(point.gradient[logs]).max(initial=0.0)
+    if steepest > _FAR * laplace.integrand.source.program.largest_array:
+        point = lower(point, *map(function.at, _pooled_starts(laplace, point.x, function.ends)))
+
+    def descend(start: Point, steps: int) -> Point:
+        if not (len(start.x) and (at := solve(start.x))):
+            return start
+        root = _first_root(laplace, at, logs)
+        return [start, *bfgs(function, start, root, steps, _CONVERGED)][-1]
+
+    for _ in range(_MOST_RESTARTS if logs.any() else 0):
+        before = point
+        point = descend(point, _STEPS_A_RESTART)
+        if np.abs(point.x - before.x)[logs].max() < _SETTLED:
+            break
+    return descend(point, _LAST_STEPS + len(logs))
+
+
+def _first_root(laplace: Laplace, at: Integral, logs: np.ndarray) -> np.ndarray:
+    """A root of the inverse Hessian that BFGS starts from."""
+    matrix, _ = profile_hessian(laplace, at)
+    # That says little of a variance, whose first step is therefore kept to one e-fold.
+    cautious = np.abs([np.diag(matrix), at.gradient, logs]).max(axis=0)
+    matrix = np.where(logs | logs[:, None], np.diag(cautious), matrix)
+    model = measure(matrix.__matmul__, Point(at.x, at.value, at.gradient))
+    return model.vectors / np.sqrt(np.abs(model.values) + _LEAST_EIGENVALUE)
+
+
+class _Pooled(Function):
+    """The integrand as a function of the free parameters, with the effects held at their start."""
+
+    costly = False
+
+    def __init__(self, laplace: Laplace, ends: np.ndarray) -> None:
+        self.derivatives = laplace.derivatives
+        self.u = laplace.start
+        self.ends = ends
+
+    def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        local = self.derivatives.at(x, self.u)
+        return local.value, local.gradient.x
+
+    def hessian_times(self, x: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        return np.transpose([self.derivatives.along(x, self.u, dx).x for dx in directions.T])
+
+
+def _pooled_starts(laplace: Laplace, x: np.ndarray, ends: np.ndarray) -> list[np.ndarray]:
+    """Guesses at the free parameters, for data on a scale far from the usual one."""
+    pooled = _Pooled(laplace, ends)
+    start = pooled.at(x)
+    end = newton(pooled, start, LevenbergMarquardt(), steps=_MOST_POOLED_STEPS).path[-1].x
+    # Effects at their prior's centre say nothing of its scale, which may move as the others did.
+    travel = (end - x) * pooled.is_log
+    uninformed = pooled.is_log & (start.gradient == 0)
+    furthest = travel[np.argmax(np.abs(travel))]
+    return [np.where(uninformed, x + power * furthest, end) for power in _POWERS]

@@ -1,0 +1,208 @@
+"""Laplace's approximation, with its exact gradient (Skaug and Fournier 2006).
+
+With û the mode, the negative log of the integral is about f + ½ log det (H / 2π). Hold W = H⁻¹
+fixed, and let g be the gradient of f + ½⟨W, H⟩ in x and u. That needs W only where H has entries.
+Since û moves with x as -W ∂x∇u f, the gradient of the whole is g_x - ∂x(W g_u · ∇u f).
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from probjax.distributions.location_scale import Normal
+from probjax.modeling.layout import scalar_names
+from probjax.modeling.target import Target
+from probjax.program.polynomial import NotPolynomial
+from probjax.runtime.errors import ModelError
+from probjax.transforms.effects import gaussian_effects, multivariate
+from probjax.transforms.laplace.declared import Declared
+from probjax.transforms.laplace.hessian import Hessian
+from probjax.transforms.laplace.integrand import Derivatives, Gradient, Integrand
+from probjax.transforms.laplace.modes import Mode, find_mode
+from probjax.transforms.laplace.probed import Probed
+from probjax.transforms.laplace.quadrature import correction
+from probjax.transforms.laplace.scaling import original_blocks, remove_scales, scaled_effects
+from probjax.transforms.laplace.sparsity import MOST_COUPLED, TooCoupled
+from probjax.transforms.noncentring import sparse_form
+from probjax.transforms.quadratic import Unfit
+
+# Rounding changes each entry of H by a share ε, and so its log determinant by about ε Σ Hᵢᵢ Wᵢᵢ.
+_ROUNDING = 10 * np.finfo(float).eps  # With a margin.
+_MOST_NOISE = 0.1  # Beyond this, H is singular but for rounding.
+# A density that only levels off, far out, has no mode: its H changes in no distance at all.
+_MOST_SKEW = 1e10
+_WEAKEST = 1e-4  # Effects with at least this share of the largest variance are blamed.
+
+
+class Integral(NamedTuple):
+    """The negative log of the integral at `x`. Rounding may have changed it by `noise`."""
+
+    x: np.ndarray
+    value: float
+    gradient: np.ndarray
+    noise: float
+    mode: Mode
+    inverse_entries: np.ndarray
+
+    @property
+    def by_laplace(self) -> float:
+        """The value without any quadrature."""
+        return _laplace_value(self.mode)
+
+
+@dataclass(frozen=True, eq=False)
+class Laplace:
+    """The integral over the effects, as a pure function of the free parameters.
+
+    Attributes:
+        integrand: With its arrays on the device.
+        start: The effects from which a search for their mode begins, unless it is given a guess.
+        nodes: Of Gauss-Hermite quadrature. One is Laplace's approximation itself.
+    """
+
+    integrand: Integrand
+    derivatives: Derivatives
+    hessian: Hessian
+    start: np.ndarray
+    nodes: int
+
+    @np.errstate(all="ignore")
+    def at(self, x: np.ndarray, near: Mode | None = None) -> Integral | None:
+        """The integral, or None if the effects have no smooth peak.
+
+        Args:
+            x: The free parameters.
+            near: The search for the mode starts from this one.
+        """
+        x = np.array(x, float)
+        hessian, guess = (near.hessian, near.u) if near else (self.hessian, self.start)
+        mode = find_mode(self.derivatives, hessian, x, guess)
+        if mode is None or not mode.is_peak:
+            return None
+        sparsity = mode.hessian.algebra.sparsity
+        inverse = mode.hessian.algebra.inverse_entries(mode.cholesky)
+        noise = _ROUNDING * float(np.abs(inverse[sparsity.diagonal]) @ mode.scale**2)
+        if not noise < _MOST_NOISE:
+            return None
+
+        value = _laplace_value(mode)
+        weights = inverse * sparsity.multiplicities / 2
+        rest = Gradient(np.zeros(len(x)), np.zeros(len(guess)))  # That of all but f.
+        if self.nodes > 1:
+            require_one_effect_a_group(self.integrand, mode.hessian)
+            extra = correction(self.derivatives, x, mode, self.nodes)
+            value += extra.value
+            weights[sparsity.diagonal] += extra.by_curvature
+            rest = extra.gradient
+        rest = rest.plus(mode.hessian.pull_back(x, mode.u, weights))
+        whole = mode.local.gradient.plus(rest)
+        pull = mode.solve(whole.u)
+        gradient = whole.x - self.derivatives.along(x, mode.u, du=pull).x
+        value -= pull @ mode.local.gradient.u  # What the last, untaken Newton step would change.
+        is_peaked = np.abs(pull * rest.u).max() < _MOST_SKEW
+        if not (is_peaked and np.isfinite(value) and np.isfinite(gradient).all()):
+            return None
+        return Integral(x, float(value), gradient, noise, mode, inverse)
+
+    def moves(self, at: Integral) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """A unit move of each free parameter, with the move of the mode that it brings."""
+        for dx in np.eye(len(at.x)):
+            yield dx, -at.mode.solve(self.derivatives.along(at.x, at.mode.u, dx).u)
+
+    @np.errstate(all="ignore")
+    def least_determined(self, x: np.ndarray) -> np.ndarray:
+        """The names of the effects along which H is weakest, to blame when there is no peak."""
+        names = np.array(scalar_names(self.integrand.effects.blocks))
+        if (mode := find_mode(self.derivatives, self.hessian, x, self.start)) is None:
+            return names
+        algebra = mode.hessian.algebra
+        variances = algebra.inverse_entries(mode.cholesky)[algebra.sparsity.diagonal]
+        return names[~(variances < _WEAKEST * variances.max())]
+
+
+def laplace(
+    target: Target, effects: Sequence[str], start: np.ndarray, *, priors: bool, nodes: int = 1
+) -> Laplace:
+    """Integrate some of a target's parameters out.
+
+    Args:
+        target: The joint density.
+        effects: The parameters to integrate out, on the unconstrained scale.
+        start: A flat vector of the whole target, near which the density is finite.
+        priors: Whether the other parameters keep their priors.
+        nodes: Of adaptive Gauss-Hermite quadrature, if more than one.
+
+    Raises:
+        TooCoupled: If H is neither sparse nor small.
+    """
+    effects = target.layout.only(effects).names
+    joint = multivariate(target, effects)
+    for block in target.layout.only(joint).blocks:
+        if block.shape[-1] > MOST_COUPLED:
+            raise TooCoupled.dense(block.shape[-1])
+    scaled = scaled_effects(target, effects)
+    are_gaussian = gaussian_effects(target, effects) == effects
+    if are_gaussian:
+        # `sparse_form` takes the scale out of any other kind of prior.
+        single = [s.name for s in target.sites if s.name in scaled and s.family is Normal]
+        source = sparse_form(remove_scales(target, single, kept=()), effects)
+    else:
+        source = remove_scales(target, scaled, kept=effects)
+
+    on_host = Integrand(source, effects, priors)
+    integrand = jax.device_put(on_host)
+    derivatives = Derivatives(integrand)
+    blocks = target.layout.split(np.array(start, float))
+    x = on_host.free.join(blocks)
+    u = _start_of_effects(on_host, blocks, scaled)
+    hessian = _declared(on_host, x, u) if are_gaussian else None
+    hessian = hessian or Probed(integrand, derivatives, x, u)
+    if nodes > 1:
+        require_one_effect_a_group(integrand, hessian)
+    return Laplace(integrand, derivatives, hessian, u, nodes)
+
+
+def require_one_effect_a_group(integrand: Integrand, hessian: Hessian) -> None:
+    """Quadrature needs a diagonal H."""
+    sparsity = hessian.algebra.sparsity
+    if sparsity.spare > sparsity.size:
+        first = np.argmax(sparsity.rows != sparsity.columns)
+        names = scalar_names(integrand.effects.blocks)
+        raise ModelError(
+            "quadrature= needs one effect a group, and independent groups, but "
+            f"{names[sparsity.columns[first]]} and {names[sparsity.rows[first]]} depend "
+            "on each other. Leave quadrature= out to use Laplace's approximation."
+        )
+
+
+def _declared(integrand: Integrand, x: np.ndarray, u: np.ndarray) -> Hessian | None:
+    try:
+        return Declared(integrand, x, u)
+    except (Unfit, NotPolynomial):
+        return None
+
+
+def _start_of_effects(
+    integrand: Integrand, given: dict[str, np.ndarray], scaled: Sequence[str]
+) -> np.ndarray:
+    """The `given` blocks, for effects that are still in those coordinates; and otherwise zero."""
+    layout = integrand.effects
+    zeros = layout.split(np.zeros(layout.size))
+    kept = [
+        name
+        for name, zero in zeros.items()
+        if name not in scaled and given[name].shape == zero.shape and given[name].any()
+    ]
+    blocks = given | zeros | {name: given[name] for name in kept}
+    written = integrand.source.program.evaluate(original_blocks(integrand.source, kept), blocks)
+    same = [name for name in kept if np.array_equal(written[name], given[name])]
+    return layout.join(zeros | {name: given[name] for name in same})
+
+
+def _laplace_value(mode: Mode) -> float:
+    log_volume = (len(mode.u) * math.log(2 * math.pi) - mode.cholesky.log_determinant) / 2
+    return mode.local.value - log_volume

@@ -1,0 +1,133 @@
+"""The mode of the effects given the free parameters, by Newton's method."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from probjax.transforms.laplace.hessian import Hessian
+from probjax.transforms.laplace.integrand import Derivatives, Local
+from probjax.transforms.laplace.sparsity import Cholesky
+
+_MOST_STEPS = 100
+# Squared Newton decrements, for each effect. The second will do once steps have stopped gaining.
+_CONVERGED = 1e-20
+_ROUNDING = 1e-13
+_STALLED = 0.5  # A step that leaves this share of the decrement has stopped gaining.
+_CHORD = 1e-4  # An old factor is kept while each step leaves under this share.
+_DAMPINGS = (0.0, 1e-8, 1e-4, 1e-2, *(2 * 10.0 ** np.arange(-1, 12)))  # Times the diagonal.
+
+_MOST_TRIALS = 40
+_SUFFICIENT_DECREASE = 1e-4
+_OVERSHOOT = 0.8  # A step is too long if it ends uphill at this share of its first slope,
+_SLIGHT_SLOPE = 1e-3  # and more.
+_CUTS = (0.1, 0.5)  # The range of the secant's cut of such a step.
+_BACKTRACK = 0.3
+_STILL_FALLING = 0.3  # The share of its first slope at which a step is doubled,
+_STEEP = 10.0  # if that was at least this.
+
+
+class Mode(NamedTuple):
+    """Where a search ended, with H there. Unless it `is_peak`, the search failed."""
+
+    u: np.ndarray
+    local: Local
+    hessian: Hessian
+    cholesky: Cholesky
+    is_peak: bool
+
+    @property
+    def scale(self) -> np.ndarray:
+        """One over each effect's standard deviation, given all the others."""
+        return np.sqrt(self.cholesky.entries[self.hessian.algebra.sparsity.diagonal])
+
+    def solve(self, vector: np.ndarray) -> np.ndarray:
+        """H⁻¹ times a vector."""
+        return self.hessian.algebra.solve(self.cholesky, vector)
+
+
+def find_mode(
+    derivatives: Derivatives, hessian: Hessian, x: np.ndarray, u: np.ndarray
+) -> Mode | None:
+    """Search from `u`. None if the integrand or H is not finite there.
+
+    If H is constant, the first step is the closed form, and any others are iterative refinement.
+    """
+    local = derivatives.at(x, u)
+    mode = _factorised(hessian, x, u, local) if local.is_finite else None
+    is_current = True  # Whether the factor is that of H at `mode.u`.
+    previous = np.inf
+    for _ in range(_MOST_STEPS):
+        if mode is None or (hessian.is_constant and mode.cholesky.damping):
+            break
+        step = -mode.solve(mode.local.gradient.u)
+        decrement = -mode.local.gradient.u @ step
+        rounding = _ROUNDING * (len(u) + abs(mode.local.value))
+        has_stalled = decrement > _STALLED * previous
+        has_ended = decrement < _CONVERGED * len(u) or (has_stalled and decrement < rounding)
+        if has_ended and is_current:
+            return mode._replace(is_peak=not mode.cholesky.damping)
+        if not is_current and (has_ended or mode.cholesky.damping or decrement > _CHORD * previous):
+            mode = _factorised(mode.hessian, x, mode.u, mode.local)
+            is_current = True
+            continue
+        if hessian.is_constant:
+            moved = None if has_stalled else _move(derivatives, x, mode, step)
+        else:
+            moved = _line_search(derivatives, x, mode, step, rounding)
+        if moved is None or not moved.local.is_finite:
+            break
+        mode = moved
+        previous = decrement
+        is_current = hessian.is_constant
+    return mode
+
+
+def _factorised(hessian: Hessian, x: np.ndarray, u: np.ndarray, local: Local) -> Mode | None:
+    """H, with as much of Levenberg's damping as makes it positive definite."""
+    hessian, entries = hessian.read(x, u)
+    if np.isfinite(entries[:-1]).all():
+        for damping in _DAMPINGS:
+            if cholesky := hessian.algebra.factorise(entries, damping):
+                return Mode(u, local, hessian, cholesky, is_peak=False)
+    return None
+
+
+def _move(derivatives: Derivatives, x: np.ndarray, start: Mode, step: np.ndarray) -> Mode:
+    u = start.u + step
+    return start._replace(u=u, local=derivatives.at(x, u))
+
+
+def _line_search(
+    derivatives: Derivatives, x: np.ndarray, start: Mode, step: np.ndarray, noise: float
+) -> Mode | None:
+    """Each independent group gets a step length of its own, judged by its own slope."""
+    group = start.hessian.algebra.sparsity.components
+
+    def slopes(mode: Mode) -> np.ndarray:
+        return np.bincount(group, mode.local.gradient.u * step)
+
+    falls = -slopes(start)
+    lengths = np.ones(len(falls))
+    for _ in range(_MOST_TRIALS):
+        trial = _move(derivatives, x, start, lengths[group] * step)
+        ends = slopes(trial)
+        highest = start.local.value - _SUFFICIENT_DECREASE * lengths @ falls + noise
+        if np.any(too_far := ~(ends < _OVERSHOOT * falls + _SLIGHT_SLOPE)):
+            secant = np.nan_to_num(falls / (falls + ends)).clip(*_CUTS)
+            lengths *= np.where(too_far, secant, 1)
+        elif not (trial.local.is_finite and trial.local.value <= highest):
+            lengths *= _BACKTRACK
+        else:
+            break
+    else:
+        return None
+    # On an exponential wall Newton's step is one e-fold, however high the wall.
+    steep = (lengths == 1) & (ends < -_STILL_FALLING * falls) & (falls > _STEEP)
+    while steep.any():
+        lengths = lengths * (1 + steep)
+        further = _move(derivatives, x, start, lengths[group] * step)
+        if not (further.local.is_finite and further.local.value < trial.local.value):
+            break
+        trial = further
+        steep &= slopes(further) < -_STEEP
+    return trial
