@@ -1,22 +1,22 @@
 """`Pattern`: where a `Precision` may have entries, and where in one vector it keeps each."""
 
-import itertools
-
 import numpy as np
 from scipy import sparse
 
 from probjax.linalg.indexing import as_index
 from probjax.linalg.leaves import Stage
-from probjax.linalg.ordering import Ordering
+from probjax.linalg.ordering import Ordering, links_of_leaves
+from probjax.linalg.ragged import RaggedStage
 from probjax.runtime.pytree import Pytree
 
 
 class Pattern(Pytree):
     """The layout of a symmetric matrix's lower triangle, with its rows in a good order.
 
-    The entries are, end to end: for each stage, its diagonal and then its links; the band's
-    diagonals, from the main one outwards; each row of the border, as far as the border's own
-    square; and that square.
+    The entries are, end to end: for each stage, its diagonal and then its links; the core; each
+    row of the border, as far as the border's own square; and that square. The core is either a
+    band's diagonals, from the main one outwards, or the square of those rows of the ordering's
+    border whose links are kept sparse. The pattern's `border` does not count those.
 
     Args:
         links: The matrix's graph, from `ordering.links_of`.
@@ -28,18 +28,12 @@ class Pattern(Pytree):
         self.position = as_index(np.argsort(self.order))
         self.band = len(ordering.band)
         self.bandwidth = ordering.bandwidth
-        self.border = len(ordering.border)
-        inner = self.order[: self.inner]
-        later = sparse.triu(links[inner][:, inner], 1, format="csr")
-        ends = np.cumsum([0, *map(len, ordering.stages)])
-        leaves = (later[first:end] for first, end in itertools.pairwise(ends))
-        neighbours = [padded_rows(rows, rows.indices, -1) for rows in leaves]
+        self.square = ordering.square
+        self.border = len(ordering.border) - ordering.square
+        leaves = links_of_leaves(links, ordering.stages, self.order[: self.inner])
+        self.stages = tuple(_ragged(rows) if self.square else _padded(rows) for rows in leaves)
         # The places of a stage's updates depend on the layout of all the later stages.
-        self.stages = tuple(
-            Stage(np.where(rows < 0, -1, rows - end), np.zeros(0), np.zeros(0))
-            for rows, end in zip(neighbours, ends[1:], strict=True)
-        )
-        self.stages = tuple(map(self._with_updates, range(len(neighbours)), ends[1:]))
+        self.stages = tuple(map(self._with_updates, range(len(leaves))))
 
     @property
     def size(self) -> int:
@@ -52,43 +46,63 @@ class Pattern(Pytree):
         return self.size - self.border
 
     @property
+    def core(self) -> int:
+        """The number of rows between the stages and the border."""
+        return self.band + self.square
+
+    @property
     def lengths(self) -> list[int]:
-        """How many entries each stage has; and the band, the border's rows, and its square."""
-        stages = [stage.neighbours.size + stage.neighbours.shape[1] for stage in self.stages]
-        return [*stages, self.band * (self.bandwidth + 1), self.inner * self.border, self.border**2]
+        """How many entries each stage has; and the core, the border's rows, and its square."""
+        core = self.band * (self.bandwidth + 1) + self.square**2
+        stages = [stage.length for stage in self.stages]
+        return [*stages, core, self.inner * self.border, self.border**2]
 
     def places(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Where the entries at these rows and columns, which must be in the pattern, are kept."""
+        """Where entries are kept. An entry and its mirror image have one place.
+
+        Args:
+            rows: The row of each entry, which must be in the pattern.
+            columns: The column of each.
+        """
         position = np.asarray(self.position, int)
         return self._places(position[rows], position[columns])
 
     def _places(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
         first, second = np.minimum(one, other), np.maximum(one, other)
-        *stages, band, sides, square = np.cumsum([0, *self.lengths[:-1]])
-        in_band = band + (second - first) * self.band + first - (self.inner - self.band)
-        in_sides = sides + (second - self.inner) * self.inner + first
-        in_square = square + (second - self.inner) * self.border + first - self.inner
-        places = np.select(
-            [first >= self.inner, second >= self.inner], [in_square, in_sides], in_band
-        )
+        *stages, core, sides, corner = np.cumsum([0, *self.lengths[:-1]])
+        before = self.inner - self.core
+        line = second - before if self.square else second - first
+        places = np.asarray(line * self.core + first + (core - before))
+        is_inner = second < self.inner
+        line, column = second[~is_inner] - self.inner, first[~is_inner]
+        in_sides = sides + line * self.inner + column
+        in_corner = corner + line * self.border + column - self.inner
+        places[~is_inner] = np.where(column < self.inner, in_sides, in_corner)
         start = 0
         for stage, offset in zip(self.stages, stages, strict=True):
-            count = stage.neighbours.shape[1]
-            here = (first >= start) & (first < start + count) & (second < self.inner)
-            leaf, neighbour = first[here] - start, second[here] - start - count
-            # The first match is the real one, since padding comes last.
-            matches = [first[here] == second[here], *(stage.neighbours[:, leaf] == neighbour)]
-            places[here] = offset + np.argmax(matches, axis=0) * count + leaf
-            start += count
+            end = start + stage.size
+            here = is_inner & (first >= start) & (first < end)
+            places[here] = offset + first[here] - start
+            here &= first != second
+            if here.any():
+                links = stage.link_places(first[here] - start, second[here] - end)
+                places[here] = offset + stage.size + links
+            start = end
         return places
 
-    def _with_updates(self, number: int, end: int) -> Stage:
-        neighbours = np.asarray(self.stages[number].neighbours)
-        one, other = (neighbours[link] for link in np.tril_indices(len(neighbours)))
-        places = self._places(one + end, other + end) - sum(self.lengths[: number + 1])
-        updated = np.where((one < 0) | (other < 0), 0, places)
-        degrees = np.sum(neighbours >= 0, axis=0)
-        return Stage(*map(as_index, (np.maximum(neighbours, 0), updated, degrees)))
+    def _with_updates(self, number: int) -> Stage | RaggedStage:
+        stage = self.stages[number]
+        rows = np.asarray(stage.neighbours, int) + sum(s.size for s in self.stages[: number + 1])
+        before = sum(self.lengths[: number + 1])
+        if isinstance(stage, RaggedStage):
+            updated = self._places(rows[stage.one], rows[stage.other]) - before
+            diagonal = self._places(rows, rows) - before
+            return stage._replace(updated=as_index(updated), diagonal=as_index(diagonal))
+        one, other = np.tril_indices(len(rows))
+        is_real = one[:, None] < np.asarray(stage.degrees)
+        updated = np.zeros(is_real.shape, int)
+        updated[is_real] = self._places(rows[one][is_real], rows[other][is_real]) - before
+        return stage._replace(updated=as_index(updated))
 
 
 def padded_rows(matrix: sparse.csr_array, values: np.ndarray, filler: float) -> np.ndarray:
@@ -97,3 +111,24 @@ def padded_rows(matrix: sparse.csr_array, values: np.ndarray, filler: float) -> 
     padded = np.full((len(counts), counts.max()), filler)
     padded[np.arange(counts.max()) < counts[:, None]] = values
     return padded.T
+
+
+def _padded(links: sparse.csr_array) -> Stage:
+    """The stage with these links to later rows, as yet without its updates."""
+    neighbours = padded_rows(links, links.indices, 0)
+    return Stage(*map(as_index, (neighbours, np.zeros(0), np.diff(links.indptr))))
+
+
+def _ragged(links: sparse.csr_array) -> RaggedStage:
+    """The stage with these links to later rows, as yet without its updates."""
+    degrees = np.diff(links.indptr)
+    leaves = np.repeat(np.arange(len(degrees)), degrees)
+    # In this order the pairs update one row of the square after another, which stays in the cache.
+    by_neighbour = np.argsort(links.indices, kind="stable")
+    first_links = links.indptr[leaves[by_neighbour]]
+    earlier = by_neighbour - first_links
+    first_pairs = np.cumsum(earlier) - earlier
+    one = np.repeat(by_neighbour, earlier)
+    other = np.arange(len(one)) + np.repeat(first_links - first_pairs, earlier)
+    blank = np.zeros(0)
+    return RaggedStage(*map(as_index, (degrees, leaves, links.indices, one, other, blank, blank)))

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax.linalg import band, border, leaves
-from probjax.linalg.band import Band
+from probjax.linalg import core, square
+from probjax.linalg.core import Core
 from probjax.linalg.indexing import take
 from probjax.linalg.pattern import Pattern
 from probjax.runtime.joining import join, split
@@ -29,30 +29,28 @@ class Precision(NamedTuple):
     def factor(self, shift: Array) -> "Factor":
         """P = L Lᵀ, for the normal distribution whose log density is shiftᵀu - uᵀPu / 2."""
         pattern = self.pattern
-        *parts, sides, square = pattern.lengths
-        rest, beside, corner = split(self.entries, [sum(parts), sides, square])
+        *parts, in_sides, in_corner = pattern.lengths
+        rest, beside, corner = split(self.entries, [sum(parts), in_sides, in_corner])
         shift, last = split(take(shift, pattern.order), [pattern.inner, pattern.border])
         # The border's columns and the shift are solved for in the pass that makes the factor.
         columns = join([beside, shift]).reshape(pattern.border + 1, pattern.inner)
         stages, solved = [], [columns[:, :0]]
         for stage in pattern.stages:
-            upper, own, rest, columns = leaves.eliminate(stage, rest, columns)
+            upper, own, rest, columns = stage.eliminate(rest, columns)
             stages.append(upper)
             solved.append(own)
-        upper_band = upper_corner = None
-        if pattern.band:
-            upper_band, own = band.eliminate(rest.reshape(-1, pattern.band), columns)
+        upper_core = upper_corner = None
+        if pattern.core:
+            upper_core, own = core.eliminate(pattern, rest, columns)
             solved.append(own)
         inner = join(solved, axis=1)
         if pattern.border:
             corner = corner.reshape(pattern.border, -1)
             taken = _products(inner)
-            schur = (
-                jnp.where(jnp.tri(pattern.border, dtype=bool), corner, corner.T) - taken[:-1, :-1]
-            )
-            upper_corner, last = border.eliminate(schur, last - taken[-1, :-1])
+            schur = square.mirrored(corner) - taken[:-1, :-1]
+            upper_corner, (last,) = square.eliminate(schur, last - taken[-1:, :-1])
         centre = join([inner[-1], last])
-        return Factor(pattern, tuple(stages), upper_band, inner[:-1], upper_corner, centre)
+        return Factor(pattern, tuple(stages), upper_core, inner[:-1], upper_corner, centre)
 
     def log_determinant(self) -> Array:
         """log det P. Its derivative is from the selected inverse, so no loop's steps are stored."""
@@ -72,7 +70,7 @@ class Factor(NamedTuple):
 
     pattern: Pattern
     stages: tuple[list[Array], ...]
-    band: Band | None
+    core: Core | None
     sides: Array
     corner: Array | None
     centre: Array
@@ -81,7 +79,7 @@ class Factor(NamedTuple):
     def log_determinant(self) -> Array:
         """log det P."""
         pivots = [upper[0] for upper in self.stages]
-        pivots += [] if self.band is None else [self.band[0]]
+        pivots += [] if self.core is None else [core.pivots(self.pattern, self.core)]
         pivots += [] if self.corner is None else [jnp.diagonal(self.corner)]
         return 2 * sum((jnp.sum(jnp.log(own)) for own in pivots), start=jnp.zeros(()))
 
@@ -109,16 +107,16 @@ class Factor(NamedTuple):
         The border then adds a term of low rank, as in the inverse of any partitioned matrix.
         """
         pattern = self.pattern
-        inverse = jnp.zeros(0) if self.band is None else band.invert(self.band).ravel()
+        inverse = jnp.zeros(0) if self.core is None else core.invert(pattern, self.core)
         for stage, upper in zip(pattern.stages[::-1], self.stages[::-1], strict=True):
-            inverse = leaves.invert(stage, upper, inverse)
+            inverse = stage.invert(upper, inverse)
         if self.corner is not None:
-            corner = border.invert(self.corner)
+            corner = square.invert(self.corner)
             sides = self.sides
             if pattern.inner:
                 regression = jax.vmap(self._substitute_inner)(sides)
                 sides = -corner @ regression
-                inverse += _gram(pattern, border.substitute_forwards(self.corner, regression).T)
+                inverse += _gram(pattern, square.substitute_forwards(self.corner, regression).T)
             inverse = join([inverse, sides.ravel(), corner.ravel()])
         return jnp.where(_multiplicities(pattern) > 0, inverse, 0)
 
@@ -132,13 +130,13 @@ class Factor(NamedTuple):
         later, last = split(take(vector, pattern.order), [pattern.inner, pattern.border])
         solved = []
         for stage, upper in zip(pattern.stages, self.stages, strict=True):
-            own, later = leaves.substitute_forwards(stage, upper, later)
+            own, later = stage.substitute_forwards(upper, later)
             solved.append(own)
-        if self.band is not None:
-            later = band.substitute_forwards(self.band, later)
+        if self.core is not None:
+            later = core.substitute_forwards(pattern, self.core, later)
         inner = join([*solved, later])
         if self.corner is not None:
-            last = border.substitute_forwards(self.corner, last - self.sides @ inner)
+            last = square.substitute_forwards(self.corner, last - self.sides @ inner)
         return join([inner, last])
 
     def _substitute(self, vector: Array) -> Array:
@@ -146,18 +144,18 @@ class Factor(NamedTuple):
         pattern = self.pattern
         vector, last = split(vector, [pattern.inner, pattern.border])
         if self.corner is not None:
-            last = border.substitute(self.corner, last)
+            last = square.substitute(self.corner, last)
             vector -= last @ self.sides
         return take(join([self._substitute_inner(vector), last]), pattern.position)
 
     def _substitute_inner(self, vector: Array) -> Array:
         pattern = self.pattern
-        counts = [len(upper[0]) for upper in self.stages]
-        *parts, later = split(vector, [*counts, pattern.band])
-        if self.band is not None:
-            later = band.substitute(self.band, later)
+        counts = [stage.size for stage in pattern.stages]
+        *parts, later = split(vector, [*counts, pattern.core])
+        if self.core is not None:
+            later = core.substitute(pattern, self.core, later)
         for stage, upper, own in list(zip(pattern.stages, self.stages, parts, strict=True))[::-1]:
-            later = leaves.substitute(stage, upper, own, later)
+            later = stage.substitute(upper, own, later)
         return later
 
 
@@ -180,20 +178,20 @@ def _gram(pattern: Pattern, vectors: Array) -> Array:
     """V Vᵀ at the places before the border's, for V of shape (row, column)."""
     parts = []
     for stage in pattern.stages:
-        parts.append(leaves.gram(stage, vectors))
-        vectors = vectors[len(stage.degrees) :]
-    if pattern.band:
-        parts.append(band.gram(pattern.bandwidth, vectors).ravel())
+        parts.append(stage.gram(vectors))
+        vectors = vectors[stage.size :]
+    if pattern.core:
+        parts.append(core.gram(pattern, vectors))
     return join(parts)
 
 
 def _multiplicities(pattern: Pattern) -> Array:
     """How many times each entry occurs in the matrix: 1 on the diagonal, 2 off it, 0 if padding."""
     parts = [
-        *map(leaves.multiplicities, pattern.stages),
-        band.multiplicities(pattern.bandwidth, pattern.band),
+        *(stage.multiplicities() for stage in pattern.stages),
+        core.multiplicities(pattern),
         jnp.full(pattern.inner * pattern.border, 2),
-        border.multiplicities(pattern.border),
+        square.multiplicities(pattern.border),
     ]
     return join([part.ravel().astype(jnp.int8) for part in parts])
 

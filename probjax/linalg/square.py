@@ -13,20 +13,25 @@ MOST_WITHOUT_LAPACK = 24 if jax.__version_info__ >= (0, 11) else 3  # Before, it
 _MOST_INVERTED_WHOLE = 320
 
 
-def eliminate(square: Array, vector: Array) -> tuple[Array, Array]:
-    """Lᵀ, for a symmetric `square` that is L Lᵀ; and L⁻¹ times the vector."""
+def mirrored(square: Array) -> Array:
+    """The symmetric matrix that has this lower triangle."""
+    return jnp.where(jnp.tri(len(square), dtype=bool), square, square.T)
+
+
+def eliminate(square: Array, columns: Array) -> tuple[Array, Array]:
+    """Lᵀ, for a symmetric `square` that is L Lᵀ; and L⁻¹ times `columns` of shape (column, row)."""
     size = len(square)
     if size > MOST_WITHOUT_LAPACK:
         lower = lax.linalg.cholesky(square, symmetrize_input=False)
-        return lower.T, solve_triangular(lower, vector, lower=True)
+        return lower.T, solve_triangular(lower, columns.T, lower=True).T
 
     def step(rest: Array, unit: Array) -> tuple[Array, Array]:
         row = jnp.sum(unit[:, None] * rest, axis=0)
-        row *= lax.rsqrt(jnp.sum(unit * row[:-1]))
-        return rest - row[:-1, None] * row, row
+        row *= lax.rsqrt(jnp.sum(unit * row[:size]))
+        return rest - row[:size, None] * row, row
 
-    _, rows = lax.scan(step, jnp.column_stack([square, vector]), jnp.eye(size))
-    return rows[:, :-1], rows[:, -1]
+    _, rows = lax.scan(step, jnp.column_stack([square, columns.T]), jnp.eye(size))
+    return rows[:, :size], rows[:, size:].T
 
 
 def substitute(upper: Array, vector: Array) -> Array:
