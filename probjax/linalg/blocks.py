@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-LEAST_WIDTH = 16  # A narrower band is quicker a row at a time.
+LEAST_WIDTH = 32  # A narrower band is quicker a row at a time.
 
 
 class Blocks(NamedTuple):

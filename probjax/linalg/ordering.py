@@ -32,9 +32,6 @@ _WORK_A_PART = 500  # A stage, a band or a border, however small.
 WORK_A_SCATTERED_ENTRY = 5.0
 _WORK_A_BAND_ROW = 30.0
 _WORK_A_BAND_ENTRY = 1.0
-_WORK_A_BLOCK_ROW = 1000.0
-_WORK_A_BLOCK_ENTRY = 0.8
-_WORK_A_PAIR = 10.0  # Of one leaf's sparse links.
 _WORK_A_BORDER_ENTRY = 4.0
 WORK_A_PRODUCT = 0.2  # One multiplication in a matrix product.
 _WORK_A_CUBE = 0.5  # Of the border's size.
@@ -144,8 +141,8 @@ def _with_sparse_links(links: sparse.csr_array, ordering: Ordering) -> Ordering:
     pairs = degrees @ (degrees + 1) / 2
     if pairs > max(_MOST_PAIRS, len(leaves) * len(square)):
         return ordering
-    work = _WORK_A_PART * len(stages) + _WORK_A_PAIR * pairs
-    work += WORK_A_SCATTERED_ENTRY * (len(leaves) + degrees.sum() * (len(dense) + 1))
+    entries = len(leaves) + pairs + degrees.sum() * (len(dense) + 1)
+    work = _WORK_A_PART * len(stages) + WORK_A_SCATTERED_ENTRY * entries
     work += _square_work(len(square)) + WORK_A_PRODUCT * len(square) ** 2 * len(dense)
     work += _border_work(len(leaves) + len(square), len(dense))
     if work >= ordering.work:
@@ -154,10 +151,10 @@ def _with_sparse_links(links: sparse.csr_array, ordering: Ordering) -> Ordering:
 
 
 def _band_work(size: int, width: int, columns: int) -> float:
+    a_row = _WORK_A_BAND_ROW + _WORK_A_BAND_ENTRY * width * (width + columns)
     if width < LEAST_WIDTH:
-        a_row = _WORK_A_BAND_ROW + _WORK_A_BAND_ENTRY * width * (width + columns)
         return _WORK_A_PART + size * a_row
-    a_row = _WORK_A_BLOCK_ROW + _WORK_A_BLOCK_ENTRY * width * (width + columns)
+    # The rows that fill up the last block cost as much as any.
     return _WORK_OF_LAPACK + math.ceil(size / width) * width * a_row
 
 

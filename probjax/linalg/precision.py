@@ -21,13 +21,17 @@ _FEW_ROWS = 8
 
 
 class Precision(NamedTuple):
-    """A symmetric matrix P, whose `entries` are where `Pattern.places` says."""
+    """A symmetric matrix P, whose `entries` are where `Pattern.places` says, and else zero."""
 
     pattern: Pattern
     entries: Array
 
     def factor(self, shift: Array) -> "Factor":
-        """P = L Lᵀ, for the normal distribution whose log density is shiftᵀu - uᵀPu / 2."""
+        """P = L Lᵀ, for the normal distribution whose log density is shiftᵀu - uᵀPu / 2.
+
+        Args:
+            shift: Of shape (row,). Zeros give the distribution whose mean is zero.
+        """
         pattern = self.pattern
         *parts, in_sides, in_corner = pattern.lengths
         rest, beside, corner = split(self.entries, [sum(parts), in_sides, in_corner])
@@ -57,11 +61,19 @@ class Precision(NamedTuple):
         return _log_determinant(self)
 
     def solve(self, vector: Array) -> Array:
-        """P⁻¹ times a vector."""
+        """P⁻¹ times a vector.
+
+        Args:
+            vector: Of shape (row,). To solve for several, keep the `factor`.
+        """
         return self.factor(vector).mean
 
     def variances(self, diagonal: np.ndarray) -> Array:
-        """The diagonal of P⁻¹, given its places."""
+        """The diagonal of P⁻¹, given its places.
+
+        Args:
+            diagonal: The places of the entries that are wanted, from `Pattern.places`.
+        """
         return take(self.factor(jnp.zeros(self.pattern.size)).inverse_entries(), diagonal)
 
 
@@ -89,15 +101,27 @@ class Factor(NamedTuple):
         return self._substitute(self.centre)
 
     def draw(self, noise: Array) -> Array:
-        """The mean plus L⁻ᵀ times the noise: a draw, if that is standard normal."""
+        """The mean plus L⁻ᵀ times the noise: a draw, if that is standard normal.
+
+        Args:
+            noise: Of shape (row,).
+        """
         return self._substitute(self.centre + take(noise, self.pattern.order))
 
     def deviation(self, noise: Array) -> Array:
-        """L⁻ᵀ times the noise: a draw less the mean. `jax.vmap` makes many."""
+        """L⁻ᵀ times the noise: a draw less the mean. `jax.vmap` makes many.
+
+        Args:
+            noise: Standard normals, of shape (row,).
+        """
         return self._substitute(take(noise, self.pattern.order))
 
     def solve(self, vector: Array) -> Array:
-        """P⁻¹ times a vector. `jax.vmap` solves for many."""
+        """P⁻¹ times a vector. `jax.vmap` solves for many.
+
+        Args:
+            vector: Of shape (row,).
+        """
         return self._substitute(self._substitute_forwards(vector))
 
     def inverse_entries(self) -> Array:

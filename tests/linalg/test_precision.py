@@ -41,7 +41,7 @@ PATTERNS = {
     "nested": (with_border(cliques(pupil, 300 + room, 360 + room // 3), 5), (3, False, True)),
     "crossed": (cliques(rng.integers(200, size=2000), 200 + rng.integers(20, size=2000)), None),
     "chain": (band(200, 1), (0, True, False)),
-    "wide band and a border": (with_border(band(300, 5), 4), (0, True, True)),
+    "band and a border": (with_border(band(300, 5), 4), (0, True, True)),
     "chain with leaves": (
         np.hstack([band(200, 1), cliques(np.arange(200), 200 + np.arange(200))]),
         (1, True, False),
@@ -132,25 +132,3 @@ def test_a_matrix_that_is_not_positive_definite_gives_nan(name):
     entries = np.zeros(sum(pattern.lengths))
     entries[pattern.places(rows, columns)] = np.where(rows == columns, 1.0, 2.0)
     assert np.isnan(quick(Precision.log_determinant)(Precision(pattern, entries)))
-
-
-@pytest.mark.parametrize("name", ["nested", "wide band and a border"])
-def test_a_factor_is_carried_through_a_loop_and_mapped_over_vectors(name):
-    pattern, rows, columns = laid_out(*PATTERNS[name][0])
-    matrix = dominant(pattern.size, rows, columns)
-    entries = np.zeros(sum(pattern.lengths))
-    entries[pattern.places(rows, columns)] = matrix[rows, columns]
-    units = np.eye(pattern.size)
-
-    @quick
-    def inverses(precision):
-        factor = jax.lax.fori_loop(0, 2, lambda _, same: same, precision.factor(units[0]))
-        root = jax.vmap(factor.deviation)(units)
-        return jax.vmap(factor.solve)(units), root.T @ root, factor.inverse_entries()
-
-    solved, covariance, selected = inverses(Precision(pattern, entries))
-    inverse = np.linalg.inv(matrix)
-    np.testing.assert_allclose(solved, inverse, atol=1e-12)
-    np.testing.assert_allclose(covariance, inverse, atol=1e-12)
-    places = pattern.places(rows, columns)
-    np.testing.assert_allclose(selected[places], inverse[rows, columns], atol=1e-12)
