@@ -38,7 +38,7 @@ PATTERNS = {
         with_border(cliques(*np.arange(800).reshape(2, -1)), 2),
         (2, False, True),
     ),
-    "nested": (with_border(cliques(pupil, 300 + room, 360 + room // 3), 5), (3, False, True)),
+    "nested": (with_border(cliques(pupil, 300 + room, 360 + room // 3), 10), (3, False, True)),
     "crossed": (cliques(rng.integers(200, size=2000), 200 + rng.integers(20, size=2000)), None),
     "chain": (band(200, 1), (0, True, False)),
     "band and a border": (with_border(band(300, 5), 4), (0, True, True)),
