@@ -8,6 +8,7 @@ from probjax.fit.objective import Objective, reported
 from probjax.fit.rebuilding import revisit
 from probjax.fit.record import FitRecord
 from probjax.fit.reporting import by_name
+from probjax.modeling.identity import Fitted, StandIn, origin_of, structure_of
 from probjax.modeling.target import Target
 from probjax.runtime.compiling import call
 from probjax.runtime.errors import ModelError, require_count
@@ -38,6 +39,16 @@ def conditional_draws(fit: FitRecord, count: int, seed: int) -> dict[str, np.nda
     rng = np.random.default_rng(seed)
     with revisit(fit, "Drawing") as (objective, x):
         return _report(objective, objective.positions(x, np.zeros((count, len(x))), rng))
+
+
+def with_uncertain_processes(fit: FitRecord, count: int, seed: int) -> Fitted:
+    """The fit; or if it has integrated a process out, `conditional_draws` in its place.
+
+    A forecast starts from a process's last values. Their modes alone would make it too sure.
+    """
+    if fit.model is None or structure_of(fit).placings.keys().isdisjoint(fit.settings["integrate"]):
+        return fit
+    return StandIn(fit.model, conditional_draws(fit, count, seed), origin_of(fit), fit.problems)
 
 
 def _report(objective: Objective, positions: np.ndarray) -> dict[str, np.ndarray]:

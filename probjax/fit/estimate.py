@@ -21,6 +21,7 @@ from probjax.modeling.censoring import find_missed_limits
 from probjax.modeling.checks import find_jumps
 from probjax.modeling.identity import Origin
 from probjax.modeling.model import Model
+from probjax.modeling.process_checks import date_units, find_poor_bases
 from probjax.modeling.starts import starting_region
 from probjax.modeling.structure import Structure
 from probjax.optimize.watching import watching
@@ -164,18 +165,19 @@ def _assemble(
     # A jump is the cause of whatever else is found in the same parameters.
     findings = [p for p in found.problems if all(p.names != jump.names for jump in jumps)]
     params = by_name(quantities, found.estimates)
+    of_model = (*find_missed_limits(structure), *find_poor_bases(structure, params), *jumps)
     return Fit(
         params=params,
         se=by_name(quantities, found.se),
         log_likelihood=float(objective.log_likelihood(x)),
         converged=solution.converged and not jumps,
-        problems=(*find_missed_limits(structure), *jumps, *findings, *errors.problems),
+        problems=(*of_model, *findings, *errors.problems),
         free=objective.layout.names,
         parameter_count=len(x),
         observation_count=count_observations(target),
         settings=settings,
         model=model,
-        info=errors.info,
+        info=errors.info | Info(**date_units(structure)),
         _quantities=quantities,
         _real=tuple(name for name, prior in priors.items() if isinstance(prior.support, Real)),
         _bounds=constant_bounds(target),

@@ -21,7 +21,7 @@ _NOT_OF_THE_OPTIMUM = ("few_units", "poor_approximation")
 
 
 class Info(TypedDict, total=False):
-    """What `Fit.info` holds: the checks of a sandwich, or of an integral."""
+    """What `Fit.info` holds: the checks of a sandwich, or of an integral; and units of time."""
 
     clustered: bool
     sandwich_units: float
@@ -33,6 +33,8 @@ class Info(TypedDict, total=False):
     integration_error_se: float
     integration_checked: float
     """The share of the integrated scalars that this estimate covers."""
+    time_units: dict[str, str]
+    """For each process at dates, the step in which it counts them."""
 
 
 @dataclass(frozen=True)

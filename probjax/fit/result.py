@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probjax.fit.draws import laplace_draws
+from probjax.fit.draws import laplace_draws, with_uncertain_processes
 from probjax.fit.hypotheses import ChiSquaredTest, wald_test
 from probjax.fit.profile import profile_curve, profile_limits
 from probjax.fit.record import FitRecord
@@ -27,7 +27,9 @@ from probjax.modeling.prediction.predict import predict
 from probjax.optimize.bounds import link, link_slope, unlink
 from probjax.optimize.search import MOST_DENSE
 from probjax.runtime.arrays import UserArray
-from probjax.runtime.errors import ModelError, require_level
+from probjax.runtime.errors import ModelError, require_count, require_level
+
+_PREDICTIONS = 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -146,8 +148,9 @@ class Fit(FitRecord):
     ) -> dict[str, np.ndarray]:
         """Observed terms, redrawn, and derived quantities, of shape (draw, ...).
 
-        Parameters are held at their estimates. Whatever the model computes across its rows, such as
-        a mean, keeps its fitted value.
+        Parameters are held at their estimates. If a process was integrated out, though, all that
+        was is drawn given the other estimates, as a Kalman filter would have it. Whatever the model
+        computes across its rows, such as a mean, keeps its fitted value.
 
         Args:
             table: New rows, as a data frame or a dict of columns. By default, the fitted rows.
@@ -160,7 +163,8 @@ class Fit(FitRecord):
             DataError: If the new data lack something that the model needs.
             ModelError: If a row's prediction would depend on which other rows are asked for.
         """
-        return predict(self, table, draws, seed, data)
+        draws = _PREDICTIONS if draws is None else require_count(draws, "draws")
+        return predict(with_uncertain_processes(self, draws, seed), table, draws, seed, data)
 
     def _wald(self, level: float, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         z = NormalDist().inv_cdf(0.5 + require_level(level) / 2)

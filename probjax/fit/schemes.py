@@ -91,6 +91,11 @@ def simulating(
     values = by_name(layout.quantities, objective.report(x))
     priors = target.program.outputs.priors
     redrawn = [name for name in objective.integrated if priors[name].distribution is not None]
+    for name in (name for name in redrawn if priors[name].lacks):
+        raise ModelError(
+            f"{name!r} cannot be simulated: without {priors[name].lacks}pj.Normal(...), its prior "
+            "is partly flat. Give its process that argument."
+        )
     params = {name: values[name] for name in layout.names if name not in redrawn}
 
     def draw(count: int) -> Data:

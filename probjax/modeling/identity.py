@@ -19,6 +19,7 @@ from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target
 from probjax.runtime.compiling import call
 from probjax.runtime.errors import ModelError
+from probjax.runtime.problems import Problem
 from probjax.runtime.results import Saved
 from probjax.runtime.saving import Content
 
@@ -126,6 +127,19 @@ class ModelResult(Saved):
             "quantities": quantities_from(content["quantities"]),
         }
         return super()._from_content(content | rebuilt, model)
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """Draws that take the place of a result's own values, for prediction."""
+
+    model: ModelRecord | None
+    values: dict[str, np.ndarray]
+    _origin: Origin
+    problems: tuple[Problem, ...] = ()
+
+    def _pooled(self) -> dict[str, np.ndarray]:
+        return self.values
 
 
 def origin_of(result: Fitted) -> Origin:

@@ -20,6 +20,7 @@ from probjax.plot.learners import (
     optimizer_path,
     validation_curve,
 )
+from probjax.plot.processes import process
 
 __all__ = [
     "calibration",
@@ -37,6 +38,7 @@ __all__ = [
     "optimizer_path",
     "pairs",
     "predictive_check",
+    "process",
     "profile",
     "ranks",
     "residuals",

@@ -1,17 +1,17 @@
 """Pictures of how well a model fits."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from probjax.assess.comparison import compare
+from probjax.fit.draws import with_uncertain_processes
 from probjax.fit.result import Fit
 from probjax.modeling.columns import Column, Path, nested
 from probjax.modeling.data import Matrix
 from probjax.modeling.groups import Groups
-from probjax.modeling.identity import Origin, origin_of, structure_of
+from probjax.modeling.identity import StandIn, origin_of, structure_of
 from probjax.modeling.prediction.pointwise import column_of, observed_term, rows_of
 from probjax.modeling.prediction.predict import expectation, rerun
 from probjax.modeling.prediction.replay import Draw
@@ -20,18 +20,6 @@ from probjax.plot.draws import labelled_rows, panels
 from probjax.runtime.errors import ModelError, require_known, require_level
 
 _DRAWS = 1000
-
-
-@dataclass(frozen=True)
-class _Draws:
-    """Draws that stand in for a posterior."""
-
-    model: Any
-    values: dict[str, np.ndarray]
-    _origin: Origin
-
-    def _pooled(self) -> dict[str, np.ndarray]:
-        return self.values
 
 
 def predictive_check(check: Any, *, ax: Any = None) -> Any:
@@ -209,6 +197,8 @@ def _with_uncertainty(result: Any) -> Any:
     """A posterior, or a fit's normal approximation to one, if it has one."""
     if not isinstance(result, Fit):
         return result
+    if structure_of(result).placings.keys() & set(result.settings["integrate"]):
+        return with_uncertain_processes(result, _DRAWS, 0)
     if result.problems or result.settings["integrate"] or result._root is None:
         return None
-    return _Draws(result.model, result.draws(_DRAWS), origin_of(result))
+    return StandIn(result.model, result.draws(_DRAWS), origin_of(result))

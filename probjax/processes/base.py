@@ -16,6 +16,7 @@ from probjax.runtime.errors import ModelError, ShapeError
 from probjax.runtime.pytree import Pytree
 
 Labels = tuple[Hashable, ...]
+Index = np.ndarray | Array
 
 
 class Points(NamedTuple):
@@ -48,7 +49,7 @@ class Extension(NamedTuple):
     """A value with entries for any new points, and the design that reads it at the points asked."""
 
     value: Array
-    design: np.ndarray | Array
+    design: Index
     is_random: bool
 
 
@@ -76,7 +77,7 @@ class Process(Pytree, Generic[OwnDomain]):
         """For traced points. One that was not fitted may get any row."""
         raise NotImplementedError
 
-    def _read(self, value: Array, design: np.ndarray | Array, copy: Array | None) -> Array:
+    def _read(self, value: Array, design: Index, copy: Index | None) -> Array:
         """The function at each point, in the copy whose number is given for that point."""
         if jnp.ndim(design) == 1:
             return value[design] if copy is None else value[copy, design]

@@ -48,12 +48,18 @@ class Start(NamedTuple):
     weight: ArrayLike
 
 
+class Courses(NamedTuple):
+    """The paths that a series takes with no noise. Each is 1 at one of the `pins`, 0 at the rest."""
+
+    pins: np.ndarray
+    paths: np.ndarray  # (pin, time)
+
+
 class Markov(Process[Located]):
     """A process that follows one recursion, about its `loc`, forwards and backwards in time."""
 
     loc: Array
     scale: Array
-    _is_stationary = False
 
     @property
     def _order(self) -> int:
@@ -66,6 +72,10 @@ class Markov(Process[Located]):
 
     def _start(self) -> Start | None:
         """The distribution of the first `_order` values less `loc`; None if it is flat."""
+        raise NotImplementedError
+
+    def _courses(self, times: np.ndarray) -> Courses | None:
+        """Those at these times; None for a stationary process, which rests at `loc`."""
         raise NotImplementedError
 
 
@@ -112,6 +122,8 @@ class KnownTimes(RealVector):
 class Chain(GaussianField):
     """A `Markov` process at the known times of a timeline."""
 
+    _has_sparse_form = True
+
     def __init__(self, process: Markov, timeline: Timeline, lacks: str = "") -> None:
         self.process = process
         self.timeline = timeline
@@ -128,10 +140,6 @@ class Chain(GaussianField):
     def batch_shape(self) -> Shape:
         lags = (np.shape(x)[:-1] for x in self.process._by_lag_or_axis())
         return np.broadcast_shapes(*map(np.shape, self.process._by_copy()), *lags)
-
-    @property
-    def _has_sparse_form(self) -> bool:  # type: ignore[override]
-        return self.process._is_stationary
 
     def log_prob(self, x: ArrayLike) -> Array:
         """The joint density at the latent entries' conditional mean, over its own there."""
@@ -176,34 +184,45 @@ class Chain(GaussianField):
         return self.loc + centred.at[..., timeline.unknown].set(latent), log_determinant
 
     def _log_prob_of_block(self, block: Array) -> Array:
-        return self._log_density(block - self.loc, self.process._start(), self.scale)
+        centred = block - self.loc
+        return self._of_steps(centred, self.scale) + self._of_start(centred, self.process._start())
 
     def _location_scale(self) -> LocationScale | None:
-        if not self.process._is_stationary:
+        if self.process._courses(self.timeline.times) is not None:
             return None
         return LocationScale(self.loc, self.scale, tuple(self.process._by_lag_or_axis()))
 
     def _sparse(self, coordinates: Array) -> Sparse:
-        """The chain for a location of 0 and a scale of 1, which keeps its digits at any scale."""
-        start = self.process._start()
-        assert start is not None
-        density = self._log_density(coordinates, start._replace(sd=1 / start.weight), 1.0)
-        block = self.loc + self.scale * coordinates
-        return Sparse(block, self.support.constrain(block), density)
+        """A course, plus the scale times a standard chain. So no digit is lost at a scale of 0."""
+        start, courses = self.process._start(), self.process._courses(self.timeline.times)
+        if courses is None:
+            assert start is not None
+            standard = coordinates
+            block = self.loc + self.scale * standard
+            first = self._of_start(standard, start._replace(sd=1 / start.weight))
+        else:
+            standard = coordinates * ~np.isin(np.arange(coordinates.shape[-1]), courses.pins)
+            block = coordinates[..., courses.pins] @ courses.paths + self.scale * standard
+            first = self._of_start(block, start)
+        return Sparse(block, self.support.constrain(block), first + self._of_steps(standard, 1.0))
 
-    def _log_density(self, centred: Array, start: Start | None, scale: ArrayLike) -> Array:
+    def _of_steps(self, centred: Array, scale: ArrayLike) -> Array:
+        """The log density of the later values given the first."""
         order, size = self.process._order, centred.shape[-1]
         coefficients, spread = self.process._steps(self.timeline.gaps)
         residual = centred[..., order:]
         for lag, coefficient in enumerate(coefficients, 1):
             residual -= coefficient * centred[..., order - lag : size - lag]
-        density = normal_log_density(residual, scale * spread)
+        return normal_log_density(residual, scale * spread)
+
+    def _of_start(self, centred: Array, start: Start | None) -> Array | float:
+        """The log density of the first values."""
         if start is None:
-            return density
-        first = centred[..., :order]
+            return 0.0
+        first = centred[..., : self.process._order]
         if start.matrix is not None:
             first = jnp.sum(start.matrix * first[..., None, :], axis=-1)
-        return density + normal_log_density(first - start.mean, start.sd)
+        return normal_log_density(first - start.mean, start.sd)
 
     def _rows(self, shape: Shape) -> tuple[Array, Array]:
         """Each entry's weights on its lags, from 0 up, and that sum's mean. Its sd is the scale."""

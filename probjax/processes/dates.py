@@ -49,7 +49,7 @@ class Calendar:
 
 def find_calendar(labels: Labels, name: str) -> Calendar:
     """The calendar of some fitted dates."""
-    origin = _timestamp(labels[int(np.argmin(_instants(labels, name)))])
+    origin = as_timestamp(labels[int(np.argmin(_instants(labels, name)))])
     exact = np.unique(_elapsed(labels, origin, name))
     elapsed = exact if origin.tz is None else _without_clock_changes(exact)
     if np.any(elapsed % _DAY) or np.any(np.diff(elapsed) == 0):
@@ -81,7 +81,7 @@ def _without_clock_changes(elapsed: np.ndarray) -> np.ndarray:
 
 def _elapsed(labels: Labels, origin: pd.Timestamp, name: str) -> np.ndarray:
     instants = _instants(labels, name)
-    if any((_timestamp(label).tz is None) != (origin.tz is None) for label in labels):
+    if any((as_timestamp(label).tz is None) != (origin.tz is None) for label in labels):
         raise DataError(
             f"Some dates in at= of {name!r}, fitted or new, have a time zone and others have "
             "none, so they cannot be compared. Give all of them one (tz_localize), or none."
@@ -91,7 +91,7 @@ def _elapsed(labels: Labels, origin: pd.Timestamp, name: str) -> np.ndarray:
 
 def _instants(labels: Labels, name: str) -> np.ndarray:
     """Since 1970 in UTC. Text must be in ISO 8601, as "01/02/2020" could be either of two days."""
-    plain = [_timestamp(x) if isinstance(x, pd.Period) else x for x in labels]
+    plain = [as_timestamp(x) if isinstance(x, pd.Period) else x for x in labels]
     known = [x if isinstance(x, str | datetime.date | np.datetime64) else None for x in plain]
     text = [x.strip() if isinstance(x, str) else x for x in known]
     dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
@@ -104,5 +104,6 @@ def _instants(labels: Labels, name: str) -> np.ndarray:
     return dates.as_unit("us").asi8
 
 
-def _timestamp(label: object) -> pd.Timestamp:
+def as_timestamp(label: object) -> pd.Timestamp:
+    """A date in any form. A period stands for its start."""
     return label.to_timestamp() if isinstance(label, pd.Period) else pd.Timestamp(label)

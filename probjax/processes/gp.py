@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from probjax.distributions.base import Distribution
 from probjax.distributions.location_scale import Normal
 from probjax.distributions.multivariate import MultivariateNormal, whiten
-from probjax.processes.base import Extension, Points, Process, per_copy
+from probjax.processes.base import Extension, Index, Points, Process, per_copy
 from probjax.processes.bases import Basis, make_basis
 from probjax.processes.coordinates import Located, at_each_row, locate, measure, nearest, with_new
 from probjax.processes.kernels import Kernel
@@ -82,7 +82,7 @@ class GP(Process[Located | Basis]):
 
         return at_each_row(design, at, domain.calendar)
 
-    def _read(self, value: Array, design: np.ndarray | Array, copy: Array | None) -> Array:
+    def _read(self, value: Array, design: Index, copy: Index | None) -> Array:
         if self.basis is None:
             return super()._read(value, design, copy)
         loc = jnp.asarray(self.loc)[copy] if np.size(self.loc) > 1 else self.loc

@@ -1,5 +1,6 @@
 """Time series: random walks, autoregressions and seasonal effects."""
 
+import itertools
 import math
 from collections.abc import Mapping
 
@@ -11,7 +12,7 @@ from jax.typing import ArrayLike
 
 from probjax.distributions.location_scale import Normal
 from probjax.processes.base import Extension, Points, per_copy, require_one_column
-from probjax.processes.chains import Chain, Markov, Start, Steps, Timeline, onward
+from probjax.processes.chains import Chain, Courses, Markov, Start, Steps, Timeline, onward
 from probjax.processes.coordinates import (
     Located,
     at_each_row,
@@ -180,6 +181,14 @@ class RandomWalk(_Anchored):
         binomials = [(-1.0) ** (lag + 1) * math.comb(self.order, lag) for lag in lags]
         return Steps([*binomials], 1.0 if gaps is None else np.sqrt(gaps))
 
+    def _courses(self, times: np.ndarray) -> Courses:
+        """Lagrange's polynomials, through pins that are spread out so that none grows large."""
+        pins = np.linspace(0, len(times) - 1, self.order).round().astype(int)
+        paths = np.ones((self.order, len(times)))
+        for own, other in itertools.permutations(range(self.order), 2):
+            paths[own] *= (times - times[pins[other]]) / (times[pins[own]] - times[pins[other]])
+        return Courses(pins, paths)
+
 
 class Seasonal(_Anchored):
     """A pattern that repeats, and slowly changes: each sum over one period is normal about 0.
@@ -219,6 +228,10 @@ class Seasonal(_Anchored):
             return Steps([-1.0] * self._order, 1.0)
         return Steps([(-1.0) ** gaps], np.sqrt(gaps))  # A period of 2.
 
+    def _courses(self, times: np.ndarray) -> Courses:
+        pins, seasons = np.arange(self._order), times % self.period
+        return Courses(pins, 1.0 * (seasons == pins[:, None]) - (seasons == self._order))
+
 
 class AR(_Series):
     """A stationary autoregression: each value less `loc` is a sum of those before, plus noise.
@@ -235,8 +248,6 @@ class AR(_Series):
         >>> phi = m.param("phi", pj.Uniform(-1, 1))
         >>> anomaly = m.process("anomaly", pj.AR(phi, 0.5), at=day)
     """
-
-    _is_stationary = True
 
     def __init__(
         self,
@@ -285,6 +296,9 @@ class AR(_Series):
             return Steps(list(jnp.split(coefficients, self.order, axis=-1)), 1.0)
         carried = coefficients ** gaps.astype(int)
         return Steps([carried], jnp.sqrt((1 - carried**2) / (1 - coefficients**2)))
+
+    def _courses(self, times: np.ndarray) -> None:
+        return None
 
     def _start(self) -> Start:
         # The error of predicting from k values has the variance that those k leave unexplained.

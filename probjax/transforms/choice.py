@@ -12,6 +12,7 @@ from probjax.transforms.balancing import broadcast_balanced
 from probjax.transforms.blocking import block_scans
 from probjax.transforms.coordinates import Coordinates, Quadratics, Singular
 from probjax.transforms.effects import gaussian_effects, hierarchical, is_latent
+from probjax.transforms.folding import fold_designs
 from probjax.transforms.rows import large_terms
 
 # The rewrites themselves load SciPy's sparse matrices, which a small plain model never needs.
@@ -49,6 +50,7 @@ class Chosen(NamedTuple):
 def with_fewer_rows(target: Target) -> tuple[Target, dict[str, dict[str, int]]]:
     """The same density from fewer rows; and, for either way, how many each term has left."""
     shortened: dict[str, dict[str, int]] = {"reduced": {}, "merged": {}}
+    target = fold_designs(target)
     if not (_has_all_digits() and large_terms(target)):
         return target, shortened
     from probjax.transforms.merging import merge_rows

@@ -107,7 +107,10 @@ def test_zero_sum_normal():
 BLOCKS = {
     **{name: (dense.model_of(p, [0]), covariance) for name, (p, covariance) in FIELDS.items()},
     "zero sum": (zero_sum(), 0.49 * (np.eye(5) - 1 / 5)),
-    "ar3": (dense.model_of(SERIES["ar3"][0], TIMES), SERIES["ar3"][1][1][np.ix_(TIMES, TIMES)]),
+    **{
+        name: (dense.model_of(SERIES[name][0], TIMES), SERIES[name][1][1][np.ix_(TIMES, TIMES)])
+        for name in ("trend", "season", "partial")
+    },
 }
 
 

@@ -141,7 +141,7 @@ class Draw:
             self._run.read(self._structure.prior(name).support).contains(self.value(name))
         )
 
-    def process_at(self, at: Points, copy: Array | None) -> Array:
+    def process_at(self, at: Points, copy: np.ndarray | Array | None) -> Array:
         """The process that these points name, in each one's copy, given its fitted value."""
         name, structure = at.name, self._structure
         process = self._run.read(structure.slots.inspection.processes[name].process)
