@@ -47,7 +47,7 @@ def measure(at: Points, calendar: Calendar | None) -> np.ndarray:
     if at.labels is not None:
         return _measure_labels(at.labels, calendar, at.name)[np.asarray(at.values)]
     if calendar is not None:
-        raise DataError(f"{at.name!r} was fitted at dates, so its new points must be dates too.")
+        raise _not_dates(at.name)
     coordinates = np.asarray(at.values, float)
     if (wrong := ~np.isfinite(coordinates)).any():
         raise DataError(
@@ -107,10 +107,16 @@ def label_of(at: Points, row: int) -> str:
 
 def _measure_labels(labels: Labels, calendar: Calendar | None, name: str) -> np.ndarray:
     if calendar is not None:
+        if any(isinstance(label, int | float) for label in labels):
+            raise _not_dates(name)
         return calendar.count(labels, name)
     if (numbers := _as_numbers(labels)) is None:
         raise DataError(f"{name!r} was fitted at numbers, so its new points must be numbers too.")
     return numbers
+
+
+def _not_dates(name: str) -> DataError:
+    return DataError(f"{name!r} is a process at dates, so its points must be dates, not numbers.")
 
 
 def _as_numbers(labels: Labels) -> np.ndarray | None:
