@@ -15,7 +15,6 @@ from probjax.distributions.declarations import LocationScale
 from probjax.distributions.fields import GaussianField, Sparse, normal_log_density
 from probjax.distributions.special import LOG_ROOT_2PI
 from probjax.distributions.supports import slack
-from probjax.linalg import Precision
 from probjax.processes.base import (
     Domain,
     Extension,
@@ -48,8 +47,7 @@ class _Areal(Process[Domain]):
     def _survey(self, at: Points) -> Domain:
         require_one_column(at, self)
         self._places(at)
-        # The graph is scaled here, by compiled code, which could not run inside a trace.
-        return Domain(self.adjacency._graph.size, self.adjacency.labels, "")
+        return Domain(len(self.adjacency.labels), self.adjacency.labels, "")
 
     def _design(self, domain: Domain, at: Points) -> Array:
         if at.labels is not None:
@@ -266,9 +264,7 @@ class Convolution(GaussianField):
         """
         graph, (share,) = self.support.graph, mixing
         islands = np.isin(np.arange(graph.size), graph.islands)
-        structure = graph.entries(graph.weights, islands).entries
-        identity = graph.entries(0 * graph.weights, np.ones(graph.size)).entries
-        factor = Precision(graph.pattern, (1 - share) * structure + share * identity).factor(x)
+        factor = graph.precision(1 - share, share + (1 - share) * islands).factor(x)
         parts = len(graph.pivots)
         squares = graph.products(x, factor.mean)
         squares += jnp.sum(jnp.square(graph.part_means(x))) / (1 - share)
@@ -292,6 +288,6 @@ class Convolution(GaussianField):
 def _draw_field(graph: AreaGraph, key: Array, shape: Shape) -> Array:
     """Standard `ICAR` fields: proper ones that are tied down at one area a part, less the means."""
     tied = np.isin(np.arange(graph.size), [*graph.pivots, *graph.islands])
-    factor = graph.entries(graph.weights, tied).factor(jnp.zeros(graph.size))
+    factor = graph.precision(1.0, tied).factor(jnp.zeros(graph.size))
     field = jnp.vectorize(factor.draw, signature="(n)->(n)")(jax.random.normal(key, shape))
     return field - graph.part_means(field)

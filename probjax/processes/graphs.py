@@ -5,17 +5,24 @@ so that the geometric mean of the variances is 1 (Sørbye and Rue 2014), and an 
 normal (Freni-Sterrantino, Ventrucci and Rue 2018).
 """
 
+import itertools
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse import csgraph
+from scipy.sparse.linalg import spsolve
 
 from probjax.distributions.special import LOG_ROOT_2PI
 from probjax.linalg import Precision
 from probjax.processes.base import Static
 from probjax.processes.patterns import pattern_of
-from probjax.runtime.compiling import call
+from probjax.runtime.errors import DataError
+
+MOST_BAND = 100_000_000  # Areas times bandwidth: a lattice of some 460 by 460.
+_LEAST_BLOCK = 64
 
 
 class AreaGraph(Static):
@@ -44,13 +51,14 @@ class AreaGraph(Static):
         lasts = self._order[np.cumsum(self.counts) - 1]
         self.pivots = lasts[self.counts > 1]
         self.free = self._order[~np.isin(self._order, self.pivots)]
-        self.pattern = pattern_of(edges[:, 0], edges[:, 1], size)
-        self._diagonal = self.pattern.places(np.arange(size), np.arange(size))
-        self._off_diagonal = self.pattern.places(edges[:, 0], edges[:, 1])
 
         # A unit of precision at one area makes a part proper, and leaves its contrasts alone.
-        pinned = self.entries(np.ones(len(edges)), np.isin(np.arange(size), lasts))
-        variances, totals, log_minors = call(_moments, pinned, self._diagonal)
+        pins = np.isin(np.arange(size), lasts)
+        pinned = sparse.csr_array(sparse.diags_array(links.sum(axis=1) + pins) - links)
+        variances, log_minors = _diagonal_of_inverse(
+            pinned, self._order, _width(self._order, edges)
+        )
+        totals = spsolve(pinned, np.ones(size))
         means = totals / self.counts[self.part]
         variances = variances - 2 * means + self._part_means(means)[self.part]
         variances[self.islands] = 1.0
@@ -60,13 +68,15 @@ class AreaGraph(Static):
         log_product = log_minors + np.sum(np.log(self.counts) + (self.counts - 1) * log_scalings)
         self.log_constant = float(log_product / 2 - len(self.free) * LOG_ROOT_2PI)
 
-    def entries(self, weights: np.ndarray, diagonal: np.ndarray) -> Precision:
-        """The Laplacian with these weights on its edges, plus a diagonal."""
-        degrees = np.bincount(self.edges.ravel(), np.repeat(weights, 2), self.size)
-        entries = np.zeros(sum(self.pattern.lengths))
-        entries[self._off_diagonal] = -weights
-        entries[self._diagonal] = degrees + diagonal
-        return Precision(self.pattern, entries)  # type: ignore[arg-type]
+    def precision(self, weight: ArrayLike, diagonal: ArrayLike) -> Precision:
+        """A multiple of the scaled Laplacian, plus a diagonal."""
+        (one, other), areas = self.edges.T, np.arange(self.size)
+        pattern = pattern_of(one, other, self.size)
+        degrees = np.bincount(self.edges.ravel(), np.repeat(self.weights, 2), self.size)
+        entries = jnp.zeros(sum(pattern.lengths))
+        entries = entries.at[pattern.places(one, other)].set(-self.weights * weight)
+        entries = entries.at[pattern.places(areas, areas)].set(degrees * weight + diagonal)
+        return Precision(pattern, entries)
 
     def products(self, one: Array, other: Array) -> Array:
         """Of two fields, through the scaled precision."""
@@ -122,15 +132,37 @@ class AreaGraph(Static):
 
 def _narrow_order(links: sparse.csr_array, edges: np.ndarray, part: np.ndarray) -> np.ndarray:
     """Part by part: the areas' own order or Cuthill and McKee's, whichever has the nearer ends."""
-
-    def width(order: np.ndarray) -> int:
-        return int(np.ptp(np.argsort(order)[edges], axis=1).max(initial=0))
-
     candidates = [np.arange(len(part)), csgraph.reverse_cuthill_mckee(links, True)]
-    return min((order[np.argsort(part[order], kind="stable")] for order in candidates), key=width)
+    by_part = (order[np.argsort(part[order], kind="stable")] for order in candidates)
+    return min(by_part, key=lambda order: _width(order, edges))
 
 
-def _moments(precision: Precision, diagonal: Array) -> tuple[Array, Array, Array]:
-    """The inverse's diagonal and row sums, and the log determinant."""
-    factor = precision.factor(jnp.ones(precision.pattern.size))
-    return factor.inverse_entries()[diagonal], factor.mean, factor.log_determinant
+def _width(order: np.ndarray, edges: np.ndarray) -> int:
+    return int(np.ptp(np.argsort(order)[edges], axis=1).max(initial=0))
+
+
+def _diagonal_of_inverse(
+    matrix: sparse.csr_array, order: np.ndarray, width: int
+) -> tuple[np.ndarray, float]:
+    """With the log determinant, by Takahashi's recursion over blocks as wide as the band.
+
+    This runs once for a map. In NumPy it is done sooner than `Precision` could be compiled.
+    """
+    if len(order) * width > MOST_BAND:
+        raise DataError(
+            f"The map has {len(order):,} areas, with neighbours up to {width:,} apart in the best "
+            f"order found. The limit on the product of these is {MOST_BAND:,}. Merge some areas."
+        )
+    matrix, side = matrix[order][:, order], max(width, _LEAST_BLOCK)
+    blocks = [slice(first, first + side) for first in range(0, len(order), side)]
+    inverses, log_determinant = [], 0.0
+    for before, block in itertools.pairwise([None, *blocks]):
+        schur = matrix[block, block].toarray()
+        if before is not None:
+            schur -= matrix[block, before] @ inverses[-1] @ matrix[before, block]
+        inverses.append(np.linalg.inv(schur))
+        log_determinant += np.linalg.slogdet(schur)[1]
+    for number in reversed(range(len(blocks) - 1)):
+        gain = matrix[blocks[number + 1], blocks[number]] @ inverses[number]
+        inverses[number] += gain.T @ inverses[number + 1] @ gain
+    return np.concatenate(list(map(np.diag, inverses)))[np.argsort(order)], log_determinant

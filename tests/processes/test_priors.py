@@ -89,6 +89,13 @@ def test_a_field_is_scaled_part_by_part(name):
     assert model.log_density({"x": draws["x"][0]}) == pytest.approx(expected)
 
 
+def test_the_scaling_of_a_map_of_several_blocks():
+    cells = np.random.default_rng(0).permutation(180).reshape(12, 15)
+    pairs = np.concatenate([np.c_[own[:-1].ravel(), own[1:].ravel()] for own in (cells, cells.T)])
+    graph, precision = pj.adjacency(pairs)._graph, np.linalg.pinv(dense.icar(pairs, 180), 1e-10)
+    np.testing.assert_allclose(graph.weights, -precision[tuple(graph.edges.T)])
+
+
 @pj.model
 def zero_sum(m):
     m.param("x", pj.ZeroSumNormal(0.7), over=list("abcde"))
