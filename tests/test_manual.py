@@ -53,7 +53,7 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    "package", [pj, pj.conjugate, pj.learn, pj.nn, pj.optimize, pj.plot, pj.scores]
+    "package", [pj, pj.conjugate, pj.kernels, pj.learn, pj.nn, pj.optimize, pj.plot, pj.scores]
 )
 def test_the_reference_lists_every_public_name(package):
     listed = re.findall(r"`(?:pj\.)?(\w+)", (ROOT / "docs" / "reference.md").read_text("utf-8"))

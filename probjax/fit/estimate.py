@@ -21,7 +21,7 @@ from probjax.modeling.censoring import find_missed_limits
 from probjax.modeling.checks import find_jumps
 from probjax.modeling.identity import Origin
 from probjax.modeling.model import Model
-from probjax.modeling.process_checks import date_units, find_poor_bases
+from probjax.modeling.process_checks import find_poor_bases, time_units
 from probjax.modeling.starts import starting_region
 from probjax.modeling.structure import Structure
 from probjax.optimize.watching import watching
@@ -165,6 +165,7 @@ def _assemble(
     # A jump is the cause of whatever else is found in the same parameters.
     findings = [p for p in found.problems if all(p.names != jump.names for jump in jumps)]
     params = by_name(quantities, found.estimates)
+    units = time_units(structure)
     of_model = (*find_missed_limits(structure), *find_poor_bases(structure, params), *jumps)
     return Fit(
         params=params,
@@ -177,7 +178,7 @@ def _assemble(
         observation_count=count_observations(target),
         settings=settings,
         model=model,
-        info=errors.info | Info(**date_units(structure)),
+        info=errors.info | Info(time_units=units) if units else errors.info,
         _quantities=quantities,
         _real=tuple(name for name, prior in priors.items() if isinstance(prior.support, Real)),
         _bounds=constant_bounds(target),

@@ -16,7 +16,7 @@ from probjax.modeling.dimensions import shared_dimensions
 from probjax.modeling.identity import Origin
 from probjax.modeling.layout import named_draws
 from probjax.modeling.model import Model
-from probjax.modeling.process_checks import date_units, find_poor_bases
+from probjax.modeling.process_checks import find_poor_bases, time_units
 from probjax.modeling.structure import Structure
 from probjax.results.posterior import Posterior
 from probjax.runtime.problems import Problem
@@ -75,8 +75,9 @@ def as_posterior(
         "not_standardized": run.findings.unstandardised,
         "merged_rows": dict(shortened.get("merged", {})),
         "reduced_rows": dict(shortened.get("reduced", {})),
-        **date_units(structure),
     }
+    if units := time_units(structure):
+        info["time_units"] = units
     origin = Origin.of(model, structure, {name: x[0, 0] for name, x in draws.items()})
     count = run.state.evaluations
     shared = shared_dimensions(structure)

@@ -42,10 +42,9 @@ def find_poor_bases(structure: Structure, draws: Mapping[str, np.ndarray]) -> tu
     return tuple(problems)
 
 
-def date_units(structure: Structure) -> dict[str, dict[str, str]]:
-    """For a result's `info`: the step in which each process at dates counts them, if any does."""
-    units = {name: p.domain.unit for name, p in structure.placings.items() if p.domain.unit}
-    return {"time_units": units} if units else {}
+def time_units(structure: Structure) -> dict[str, str]:
+    """For a result's `info`: the step in which each process at dates counts them."""
+    return {name: p.domain.unit for name, p in structure.placings.items() if p.domain.unit}
 
 
 def _evaluate(structure: Structure, slots: Value, values: Mapping[str, np.ndarray]) -> Value:

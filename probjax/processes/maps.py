@@ -123,8 +123,9 @@ def _from_pairs(pairs: Iterable[Labels], labels: Labels | None) -> Adjacency:
         raise DataError("The map has no areas.")
     _refuse_lookalikes(areas)
     numbers = {label: number for number, label in enumerate(areas)}
-    edges = np.sort(np.array([numbers[label] for label in ends], int).reshape(-1, 2), axis=1)
-    return Adjacency(tuple(areas), np.unique(edges[edges[:, 0] != edges[:, 1]], axis=0))
+    edges: np.ndarray = np.array([numbers[label] for label in ends], int).reshape(-1, 2)
+    is_apart: np.ndarray = np.ptp(edges, axis=1) > 0
+    return Adjacency(tuple(areas), np.unique(np.sort(edges[is_apart], axis=1), axis=0))
 
 
 def spelling(label: Hashable) -> str:

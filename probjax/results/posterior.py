@@ -178,4 +178,6 @@ def _shortest(ordered: np.ndarray, level: float) -> np.ndarray:
     count, rows = ordered.shape[1], np.arange(len(ordered))
     width = int(level * count)
     first = np.argmin(ordered[:, width:] - ordered[:, : count - width], axis=1)
-    return np.array([ordered[rows, first], ordered[rows, first + width]])
+    lower: np.ndarray = ordered[rows, first]
+    upper: np.ndarray = ordered[rows, first + width]
+    return np.array([lower, upper])

@@ -1,11 +1,13 @@
 """Work out each process's design once. The program finds it from the points, at every gradient."""
 
 import functools
+from collections.abc import Mapping
 
 import numpy as np
 from jax import Array
 
 from probjax.modeling.target import Evaluation, Target
+from probjax.processes.base import Index
 from probjax.program.flow import Slot
 from probjax.program.running import Run
 from probjax.transforms.rewriting import Blocks, Rerun, rewrite
@@ -29,7 +31,7 @@ def fold_designs(target: Target) -> Target:
     if not designs and not in_order:
         return target
 
-    def evaluate(rerun: Rerun, designs: dict[Slot, Array], blocks: Blocks) -> Evaluation:
+    def evaluate(rerun: Rerun, designs: Mapping[Slot, Index], blocks: Blocks) -> Evaluation:
         def value(name: str, run: Run) -> Array:
             return run[slots.values[name]]
 
