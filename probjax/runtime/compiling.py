@@ -58,6 +58,7 @@ def compiled(
     large_arrays: bool = False,
     hot_loop: bool = False,
     one_core: bool = False,
+    unoptimised: bool = False,
     **static: Any,
 ) -> Callable[..., Any]:
     """`function(*args, **static)`, compiled for any arguments of these types and shapes.
@@ -65,7 +66,8 @@ def compiled(
     `function` is part of the key, so it must be defined once, at module level, and read nothing
     that changes. Pass it a user's function as a `Program` argument. `large_arrays` keeps XLA's
     own settings, which are faster at a network's matrix products; `hot_loop` suits a sampler;
-    `one_core` stops it sharing each loop among cores that the caller will keep busy anyway.
+    `one_core` stops it sharing each loop among cores that the caller will keep busy anyway;
+    `unoptimised` halves the time to compile, and about triples the time to run.
     """
     leaves, structure = jax.tree.flatten(args)
     types = tuple(map(_type_of, leaves))
@@ -75,6 +77,8 @@ def compiled(
         passes = [options.get("xla_disable_hlo_passes"), "cpu-parallel-task-assigner"]
         options["xla_disable_hlo_passes"] = ",".join(filter(None, passes))
         options["xla_cpu_multi_thread_eigen"] = False
+    if unoptimised:
+        options["xla_backend_optimization_level"] = 0
     settings = (tuple(static.items()), tuple(options.items()), context)
     program = _compile(function, structure, types, *settings)
     return lambda *args: program(*jax.tree.leaves(args))
