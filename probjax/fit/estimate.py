@@ -143,7 +143,7 @@ def _fit(
         region = starting_region(target, start)
         objective = build_objective(target, settings, region.centre)
         objective.observer = observer
-        solution = find_optimum(structure, objective, region, plan)
+        objective, solution = find_optimum(structure, objective, region, plan)
         errors = find_errors(objective, solution, information, units)
         if units is not None:
             errors = errors._replace(info=errors.info | Info(clustered=cluster is not None))

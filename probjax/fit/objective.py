@@ -5,7 +5,7 @@ integrates some parameters out.
 """
 
 from abc import abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -63,9 +63,9 @@ class Objective(Function):
     def jacobian(self, x: np.ndarray) -> np.ndarray:
         """The derivative of `report`, with a column for each entry of `x`."""
 
-    def head_start(self, point: Point) -> Point:
-        """A point nearer the minimum, if there is a cheaper way to one than Newton's method."""
-        return point
+    def head_start(self, point: Point) -> tuple[Self, Point]:
+        """The objective `near` a better point, and that point, if Newton's method is too dear."""
+        return self, point
 
     def explain_failure(self, x: np.ndarray) -> None:
         """Raise a ModelError if the objective fails at `x` but the model's density does not."""

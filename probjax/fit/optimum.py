@@ -32,13 +32,16 @@ class Plan(NamedTuple):
 
 def find_optimum(
     structure: Structure, objective: Objective, region: Region, plan: Plan
-) -> Solution:
-    """The best of the searches. `region` is where the whole target's vector may start."""
+) -> tuple[Objective, Solution]:
+    """The best of the searches, after the objective as it is `near` the last of them.
+
+    `region` is where the whole target's vector may start.
+    """
     rng = np.random.default_rng(plan.seed)
     given = objective.free_part(region.spread) == 0
     solutions = []
     for start in starting_points(objective, region, plan.starts, rng, structure.model.data):
-        ahead = _head_start(structure, objective, start, plan)
+        objective, ahead = _head_start(structure, objective, start, plan)
         solutions.append(search(objective, ahead, start.x, given))
 
     # A start that was given, and that has led to an optimum, is respected.
@@ -50,14 +53,16 @@ def find_optimum(
     solution = best(solutions)
     centre = objective.free_part(region.centre)
     if (recentred := recentred_start(objective, solution, centre)) is not None:
-        other = search(objective, objective.head_start(recentred), recentred.x)
+        other = search(*objective.head_start(recentred), recentred.x)
         # Only an optimum that is lower than the supposed pit disproves it.
         if not other.failed and other.point.value < solution.point.value:
-            return other
-    return solution
+            return objective, other
+    return objective, solution
 
 
-def _head_start(structure: Structure, objective: Objective, start: Point, plan: Plan) -> Point:
+def _head_start(
+    structure: Structure, objective: Objective, start: Point, plan: Plan
+) -> tuple[Objective, Point]:
     """Where the user's optimiser gets to, if that is any better than where it began."""
     if plan.batch_size is not None and isinstance(objective, Joint):
         x = run_batches(structure, objective, start, plan.optimizer, plan.batch_size, plan.seed)
@@ -65,4 +70,4 @@ def _head_start(structure: Structure, objective: Objective, start: Point, plan: 
         x = lower(*run_optax(objective, start, plan.optimizer, _OPTIMIZER_STEPS)).x
     else:
         return objective.head_start(start)
-    return lower(objective.at(x), start)
+    return objective, lower(objective.at(x), start)

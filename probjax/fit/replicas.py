@@ -69,7 +69,8 @@ def _root_if_easy(fit: FitRecord, objective: Objective, x: np.ndarray) -> np.nda
 def _solve_by_search(replica: Objective, x: np.ndarray) -> Outcome:
     with contextlib.suppress(ModelError):  # Its effects cannot be integrated out.
         if (start := replica.at(x)).value < math.inf:
-            solution = search(replica, replica.head_start(start), x)
+            replica, ahead = replica.head_start(start)
+            solution = search(replica, ahead, x)
             return replica.report(solution.point.x) if solution.converged else solution.kinds
     return {"not_converged"}
 

@@ -5,6 +5,7 @@ See Lewis and Overton (2013), "Nonsmooth optimization via quasi-Newton methods".
 
 import math
 from collections.abc import Iterator
+from typing import TypeVar
 
 import numpy as np
 
@@ -28,11 +29,20 @@ _SAMPLES_PER_COORDINATE = 4
 _EXTRA_SAMPLES = 20
 _NNLS_ITERATIONS_PER_ROW = 100
 
+SomeFunction = TypeVar("SomeFunction", bound=Function)
+
 
 def bfgs(
     function: Function, point: Point, root: np.ndarray, steps: int, tolerance: float = _CONVERGED
 ) -> Iterator[Point]:
     """The points visited, starting with `root @ root.T` as the inverse Hessian."""
+    return (reached for _, reached in bfgs_steps(function, point, root, steps, tolerance))
+
+
+def bfgs_steps(
+    function: SomeFunction, point: Point, root: np.ndarray, steps: int, tolerance: float
+) -> Iterator[tuple[SomeFunction, Point]]:
+    """The same points, each after the function as it is `near` that point."""
     inverse = np.eye(root.shape[1])  # In the coordinates that `root` whitens.
     for _ in range(steps):
         whitened = -inverse @ (point.gradient @ root)
@@ -47,7 +57,8 @@ def bfgs(
             return
         inverse = _updated(inverse, length * whitened, (reached.gradient - point.gradient) @ root)
         point = reached
-        yield point
+        function = function.near(point)
+        yield function, point
 
 
 def _updated(inverse: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:

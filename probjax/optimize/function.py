@@ -4,7 +4,7 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
@@ -67,6 +67,10 @@ class Function(ABC):
     def noise(self, x: np.ndarray) -> float:
         """How far rounding may have changed the value, beyond its effect on a plain sum."""
         return 0.0
+
+    def near(self, point: Point) -> Self:
+        """The same function, made quicker to evaluate about a point that it has just given."""
+        return self
 
     @property
     def is_log(self) -> np.ndarray:

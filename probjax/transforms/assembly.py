@@ -46,7 +46,7 @@ class Summand(NamedTuple):
         _, left, right = self.product
         if self.pairs is not None:
             return left.effects[self.pairs[0]], right.effects[self.pairs[1]]
-        one, other = np.meshgrid(np.unique(left.effects), np.unique(right.effects), indexing="ij")
+        one, other = np.meshgrid(left.distinct_effects(), right.distinct_effects(), indexing="ij")
         return one.ravel(), other.ravel()
 
 
@@ -113,7 +113,7 @@ def work_of(product: Product) -> tuple[float, float]:
     _, left, right = product
     meetings = np.diff(left.matrix.indptr).astype(float) @ np.diff(right.matrix.indptr)
     pairs = min(meetings, float(len(left.effects)) * len(right.effects))
-    entries = float(len(np.unique(left.effects))) * len(np.unique(right.effects))
+    entries = float(len(left.distinct_effects())) * len(right.distinct_effects())
     scattered = left.matrix.nnz + right.matrix.nnz + entries
     forming = WORK_A_SCATTERED_ENTRY * scattered + WORK_A_PRODUCT * left.matrix.shape[0] * entries
     return WORK_A_SCATTERED_ENTRY * pairs / 2, forming

@@ -37,6 +37,10 @@ class Rows(NamedTuple):
     monomials: np.ndarray
     size: int
 
+    def distinct_effects(self) -> np.ndarray:
+        """Those that it reads, in order, and then the `size`."""
+        return np.flatnonzero(np.bincount(self.effects))
+
     def at(self, values: np.ndarray) -> sparse.csr_array:
         """Their coefficients on each effect and then on 1, given the monomials' values."""
         return self.matrix @ self._onto_effects(values[self.monomials])

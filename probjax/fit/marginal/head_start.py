@@ -1,11 +1,13 @@
 """Get near the minimum of a marginal objective by BFGS: a Hessian costs many gradients."""
 
-from collections.abc import Callable
+from abc import abstractmethod
+from collections import deque
+from typing import TypeVar
 
 import numpy as np
 
-from probjax.fit.marginal.information import profile_hessian
-from probjax.optimize.bfgs import bfgs
+from probjax.fit.objective import Objective
+from probjax.optimize.bfgs import bfgs_steps
 from probjax.optimize.curvature import measure
 from probjax.optimize.function import Function, Point, lower
 from probjax.optimize.levenberg_marquardt import LevenbergMarquardt
@@ -24,34 +26,50 @@ _LAST_STEPS = 60  # And one for each parameter.
 _CONVERGED = 1e-13  # A squared decrement.
 _LEAST_EIGENVALUE = 1e-8
 
-Solver = Callable[[np.ndarray], Integral | None]
+
+class Integrating(Objective):
+    """An objective whose values are integrals."""
+
+    laplace: Laplace
+
+    @abstractmethod
+    def integral(self, x: np.ndarray) -> Integral | None:
+        """That at `x`, or None if the effects have no smooth peak."""
 
 
-def head_start(function: Function, laplace: Laplace, solve: Solver, point: Point) -> Point:
-    """A point near the minimum of a `function` whose integrals `solve` gives."""
-    logs = function.is_log
+SomeObjective = TypeVar("SomeObjective", bound=Integrating)
+
+
+def head_start(objective: SomeObjective, point: Point) -> tuple[SomeObjective, Point]:
+    """The objective as it is `near` a point close to its minimum, and that point."""
+    logs = objective.is_log
+    laplace = objective.laplace
     # From there, heavy-tailed effects would take up the data, and lead the search astray.
     steepest = np.abs(point.gradient[logs]).max(initial=0.0)
     if steepest > _FAR * laplace.integrand.source.program.largest_array:
-        point = lower(point, *map(function.at, _pooled_starts(laplace, point.x, function.ends)))
-
-    def descend(start: Point, steps: int) -> Point:
-        if not (len(start.x) and (at := solve(start.x))):
-            return start
-        root = _first_root(laplace, at, logs)
-        return [start, *bfgs(function, start, root, steps, _CONVERGED)][-1]
+        point = lower(point, *map(objective.at, _pooled_starts(laplace, point.x, objective.ends)))
+    objective = objective.near(point)
 
     for _ in range(_MOST_RESTARTS if logs.any() else 0):
         before = point
-        point = descend(point, _STEPS_A_RESTART)
+        objective, point = _descend(objective, point, _STEPS_A_RESTART)
         if np.abs(point.x - before.x)[logs].max() < _SETTLED:
             break
-    return descend(point, _LAST_STEPS + len(logs))
+    return _descend(objective, point, _LAST_STEPS + len(logs))
+
+
+def _descend(objective: SomeObjective, start: Point, steps: int) -> tuple[SomeObjective, Point]:
+    last = (objective, start)
+    if len(start.x) and (at := objective.integral(start.x)):
+        root = _first_root(objective.laplace, at, objective.is_log)
+        # Only the last is kept, since each holds a factor.
+        (last,) = deque(bfgs_steps(objective, start, root, steps, _CONVERGED), 1) or [last]
+    return last
 
 
 def _first_root(laplace: Laplace, at: Integral, logs: np.ndarray) -> np.ndarray:
     """A root of the inverse Hessian that BFGS starts from."""
-    matrix, _ = profile_hessian(laplace, at)
+    matrix = laplace.profile(at).hessian
     # That says little of a variance, whose first step is therefore kept to one e-fold.
     cautious = np.abs([np.diag(matrix), at.gradient, logs]).max(axis=0)
     matrix = np.where(logs | logs[:, None], np.diag(cautious), matrix)

@@ -19,10 +19,10 @@ from scipy import sparse, special
 from scipy.sparse.linalg import splu
 
 from probjax.fit.objective import IntegrationError
-from probjax.runtime.compiling import compiled
 from probjax.transforms.laplace.approximation import Integral, Laplace
-from probjax.transforms.laplace.integrand import Derivatives, Integrand, terms_of_each
+from probjax.transforms.laplace.integrand import Derivatives, Integrand, dot
 from probjax.transforms.laplace.modes import Mode
+from probjax.transforms.laplace.terms import Terms
 
 _WIDTHS = np.array([1.0, 3.0, 10.0, 30.0])  # Of the proposal's parts, in standard deviations.
 _PARTS = np.array([0, 0, 0, 0, 0, 1, 2, 3])  # Antithetic pairs take these parts in turn.
@@ -71,11 +71,12 @@ class LogRatio(NamedTuple):
 
     @property
     def se(self) -> float:
-        return float(np.linalg.norm(self.influence))
+        return math.sqrt(dot(self.influence, self.influence))
 
 
 def measure_error(
     laplace: Laplace,
+    sampler: "Sampler",
     at: Integral,
     directions: np.ndarray,
     is_log: np.ndarray,
@@ -85,14 +86,14 @@ def measure_error(
 
     Args:
         laplace: What gave the integral.
+        sampler: Of its integrand.
         at: The integral.
         directions: Columns along which to find the error's slope.
         is_log: Which of the free parameters are logarithms or logits.
-        notify: Is called at each evaluation.
+        notify: Is called after each sampling.
     """
-    if at.mode.hessian.is_constant or _is_normal(laplace.derivatives, at.x, at.mode):
+    if _is_normal(laplace.derivatives, at.x, at.mode):
         return None
-    sampler = Sampler(laplace.integrand, notify)
     rounds, ratio = sampler.choose(at.x, at.mode)
     checked = sum(len(cells.members) for cells in rounds) / len(at.mode.u)
     slopes, slopes_se = np.zeros((2, directions.shape[1]))
@@ -100,6 +101,7 @@ def measure_error(
         return IntegrationError(0.0, 0.0, slopes, slopes_se, 0.0)
     error = ratio.value + at.value - at.by_laplace
     for j, direction in enumerate(directions.T):
+        notify()
         if abs(error) + ratio.se < _SLIGHT_ERROR:
             break
         # A logarithm is moved by half an e-fold at most, however large its error.
@@ -107,7 +109,8 @@ def measure_error(
         if near := laplace.at(at.x + step * direction, at.mode):
             other = sampler.log_ratio(near.x, near.mode, rounds)
             slopes[j] = (other.value + near.value - near.by_laplace - error) / step
-            slopes_se[j] = np.linalg.norm(other.influence - ratio.influence) / step
+            change = other.influence - ratio.influence
+            slopes_se[j] = math.sqrt(dot(change, change)) / step
     return IntegrationError(float(error), ratio.se, slopes, slopes_se, checked)
 
 
@@ -126,14 +129,11 @@ def _is_normal(derivatives: Derivatives, x: np.ndarray, mode: Mode) -> bool:
 class Sampler:
     """Log ratios of one integrand. The same cells get the same random numbers at any `x`."""
 
-    def __init__(self, integrand: Integrand, notify: Callable[[], None]) -> None:
-        self.integrand = integrand
-        self.notify = notify
+    def __init__(self, integrand: Integrand) -> None:
         affordable = _BUDGET // max(integrand.source.program.largest_array, 1)
         self.draws = _LEAST_DRAWS * max(min(affordable, _MOST_DRAWS) // _LEAST_DRAWS, 1)
         self._batch_size = int(np.clip(affordable // _LEAST_DRAWS, 1, _LARGEST_BATCH))
-        batch = np.zeros((self._batch_size, integrand.effects.size))
-        self._program = compiled(terms_of_each, integrand, np.zeros(integrand.free.size), batch)
+        self._terms = Terms(integrand, self._batch_size)
 
     def choose(self, x: np.ndarray, mode: Mode) -> tuple[list[Cells], LogRatio]:
         """The rounds of cells that suit this integrand, and their log ratio."""
@@ -210,18 +210,11 @@ class Sampler:
         self, x: np.ndarray, u: np.ndarray, moves: Iterable[np.ndarray]
     ) -> Iterator[np.ndarray]:
         """The change in each term with each move, a few rows at a time."""
-
-        def terms_after(some: list[np.ndarray]) -> np.ndarray:
-            batch = np.tile(u, (self._batch_size, 1))
-            batch[: len(some)] += some
-            self.notify()
-            return np.asarray(self._program(self.integrand, x, batch))[: len(some)]
-
-        at_modes = terms_after([0 * u])
+        at_modes = self._terms.after(x, u, [0 * u])
         rounding = _UNCHANGED * (1 + np.abs(at_modes))
         moves = iter(moves)
         while some := list(itertools.islice(moves, self._batch_size)):
-            changes = terms_after(some) - at_modes
+            changes = self._terms.after(x, u, some) - at_modes
             changes[~np.isfinite(changes)] = _IMPOSSIBLE
             changes *= np.abs(changes) > rounding
             yield changes
@@ -232,7 +225,7 @@ class Sampler:
         for labels in labellings:
             if (cells := self._cells(x, mode, labels)) is not None:
                 rounds.append(cells)
-            else:  # As when a prior is one sum, written with `m.add`.
+            else:  # As when a term that is not quadratic is one sum, written with `m.add`.
                 count = min(labels.max() + 1, _MOST_ALONE)
                 alone += [np.where(labels == label, 0, -1) for label in range(count)]
         affordable = _MOST_ALONE * self.draws // _MOST_DRAWS

@@ -20,26 +20,16 @@ class Information(NamedTuple):
     x: np.ndarray
     steps: np.ndarray
     matrix: np.ndarray
+    moves: np.ndarray  # As in `Profile`.
 
     def holds_at(self, x: np.ndarray) -> bool:
         return bool(np.all(np.abs(x - self.x) <= _SAME_PLACE * self.steps))
 
 
-def profile_hessian(laplace: Laplace, at: Integral) -> tuple[np.ndarray, np.ndarray]:
-    """The Hessian of f at its modes, which needs no new factor; and the modes' Jacobian."""
-    moves = np.reshape([du for _, du in laplace.moves(at)], (len(at.x), len(at.mode.u)))
-    matrix = np.zeros((len(at.x), len(at.x)))
-    for j, dx in enumerate(np.eye(len(at.x))):
-        change = laplace.derivatives.along(at.x, at.mode.u, dx, moves[j])
-        # The second part is zero but for rounding, whose effect on the first it cancels.
-        matrix[j] = change.x + moves @ change.u
-    return matrix, moves
-
-
 @np.errstate(all="ignore")
 def observed_information(laplace: Laplace, at: Integral, is_log: np.ndarray) -> Information:
     """Central differences of the gradient; exact for a parameter that H does not depend on."""
-    matrix, moves = profile_hessian(laplace, at)
+    matrix, moves = laplace.profile(at)
     relative = max(_STEP, np.cbrt(at.noise))  # It balances truncation against rounding.
     safe = relative * np.where(is_log, 1.0, np.maximum(1.0, np.abs(at.x)))
     steps = relative / np.sqrt(np.abs(np.diag(matrix)))
@@ -55,7 +45,7 @@ def observed_information(laplace: Laplace, at: Integral, is_log: np.ndarray) -> 
             row, _ = _differences(laplace, at, j, moves[j], _LONG_STEP)
             matrix[j] = row if np.isfinite(row).all() else matrix[j]
     matrix[np.ix_(~is_exact, is_exact)] = matrix[np.ix_(is_exact, ~is_exact)].T
-    return Information(at.x, np.minimum(steps, safe), (matrix + matrix.T) / 2)
+    return Information(at.x, np.minimum(steps, safe), (matrix + matrix.T) / 2, moves)
 
 
 def _differences(

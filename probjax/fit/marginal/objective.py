@@ -1,23 +1,24 @@
 """The negative log marginal density, as an objective. `transforms.laplace` computes it."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, Self, TypeVar
 
 import jax
 import numpy as np
 from scipy import sparse
 
-from probjax.fit.marginal.head_start import head_start
-from probjax.fit.marginal.importance import measure_error
+from probjax.fit.marginal.head_start import Integrating, head_start
+from probjax.fit.marginal.importance import Sampler, measure_error
 from probjax.fit.marginal.information import Information, observed_information
-from probjax.fit.objective import IntegrationError, Objective
+from probjax.fit.objective import IntegrationError
 from probjax.modeling.target import Target
 from probjax.optimize.function import Point
 from probjax.program.flow import Slot
 from probjax.runtime.errors import ModelError, list_some, require_count, require_known
 from probjax.runtime.problems import warn
-from probjax.transforms.laplace.approximation import Integral, laplace
+from probjax.transforms.laplace.approximation import Integral, Laplace, laplace
 from probjax.transforms.laplace.outputs import Outputs, Values
 from probjax.transforms.laplace.probing import find_entries, strands_of
 from probjax.transforms.laplace.quadrature import MOST_NODES
@@ -32,6 +33,7 @@ _STEEPEST_COLLAPSE = 10  # For each element of the largest array.
 _SHARP = 1e9
 _SHARP_IF_NOISY = 1e5
 _NOISY = 1e-3
+_INTEGRALS_KEPT = 3  # A point, and the two beside it that test its curvature.
 
 Result = TypeVar("Result")
 
@@ -68,56 +70,65 @@ def marginal_objective(
                 f"Cannot integrate under {name!r}: a Laplace density has a corner and no smooth "
                 "peak. Use StudentT or Logistic, or pj.sample."
             )
-    return Marginal(target, integrate, priors, nodes, start)
+    return Marginal(_Parts.of(target, integrate, start, priors, nodes))
 
 
-class Marginal(Objective):
-    """Its only state is a cache: of the last and the lowest integral, and of what they gave.
+class _Parts(NamedTuple):
+    """What is compiled for a target, and the flat vector `start` that it was built about."""
+
+    target: Target
+    integrate: tuple[str, ...]
+    start: np.ndarray
+    laplace: Laplace
+    outputs: Outputs
+    sampler: Sampler | None  # None if the integral is known to be exact.
+
+    @classmethod
+    def of(
+        cls, target: Target, integrate: tuple[str, ...], start: np.ndarray, priors: bool, nodes: int
+    ) -> "_Parts":
+        built = laplace(target, integrate, start, priors=priors, nodes=nodes)
+        sampler = None if built.hessian.is_constant else Sampler(built.integrand)
+        return cls(target, integrate, start, built, Outputs(built.integrand), sampler)
+
+
+class Marginal(Integrating):
+    """A pure function of `x`. Its latest few results are kept, which changes none of them.
 
     The value includes the integral's rounding error. So no search is drawn to where H has lost
     its digits, as it does when the scale of a random walk goes to zero.
+
+    Args:
+        parts: What computes it.
+        anchor: An integral from whose mode to search, if the effects can have only one.
     """
 
-    def __init__(
-        self,
-        target: Target,
-        integrate: tuple[str, ...],
-        priors: bool,
-        nodes: int,
-        start: np.ndarray,
-    ) -> None:
-        super().__init__(target, integrate)
-        self.laplace = laplace(target, integrate, start, priors=priors, nodes=nodes)
-        self._outputs = Outputs(self.laplace.integrand)
-        self._start = start
-        self._last: tuple[np.ndarray, Integral | None] | None = None
-        self._lowest: Integral | None = None
-        self._information: Information | None = None
-        self._values = _Latest(self._find_values)
-        self._slopes = _Latest(self._find_slopes)
-        self._variances = _Latest(self._find_variances)
+    def __init__(self, parts: _Parts, anchor: Integral | None = None) -> None:
+        super().__init__(parts.target, parts.integrate)
+        self.laplace = parts.laplace
+        self._parts = parts
+        self._outputs = parts.outputs
+        self._anchor = anchor
+        self._integrals = _Memo[Integral | None](_INTEGRALS_KEPT)
+        self._informations = _Memo[Information | None](1)
+        self._values = _Memo[Values](1)
+        self._slopes = _Memo[Values](1)
+        self._variances = _Memo[np.ndarray](1)
 
     def rebind(self, target: Target) -> "Marginal":
         priors = self.laplace.integrand.priors
-        return Marginal(target, self.integrated, priors, self.laplace.nodes, self._start)
+        start = self._parts.start
+        return Marginal(_Parts.of(target, self.integrated, start, priors, self.laplace.nodes))
+
+    def near(self, point: Point) -> Self:
+        anchored = type(self)(self._parts, self.integral(point.x))
+        anchored.observer = self.observer
+        return anchored
 
     def integral(self, x: np.ndarray) -> Integral | None:
-        """That at `x`, or None if the effects have no smooth peak."""
-        lowest = self._lowest
-        if lowest and np.array_equal(lowest.x, x):
-            return lowest
-        if self._last and np.array_equal(self._last[0], x):
-            return self._last[1]
-        self.notify()
-        found = None
-        # Where the search starts cannot matter if there is only one mode.
-        if lowest and lowest.mode.hessian.is_convex and not lowest.mode.hessian.is_constant:
-            found = self.laplace.at(x, lowest.mode)
-        found = found or self.laplace.at(x)
-        self._last = (np.array(x), found)
-        if found and not (lowest and lowest.value + lowest.noise < found.value + found.noise):
-            self._lowest = found
-        return found
+        if self._anchor and np.array_equal(self._anchor.x, x):
+            return self._anchor
+        return self._integrals.get(x, self._find_integral)
 
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         if at := self.integral(x):
@@ -129,17 +140,14 @@ class Marginal(Objective):
 
     def hessian(self, x: np.ndarray) -> np.ndarray:
         """The symmetric matrix of second derivatives, which is the observed information."""
-        if not (self._information and self._information.holds_at(x)):
-            if not (at := self.integral(x)):
-                return np.full((len(x), len(x)), np.nan)
-            self._information = observed_information(self.laplace, at, self.is_log)
-        return self._information.matrix
+        information = self._information(x)
+        return information.matrix if information else np.full((len(x), len(x)), np.nan)
 
     def hessian_times(self, x: np.ndarray, directions: np.ndarray) -> np.ndarray:
         return self.hessian(x) @ directions
 
-    def head_start(self, point: Point) -> Point:
-        return head_start(self, self.laplace, self.integral, point)
+    def head_start(self, point: Point) -> tuple[Self, Point]:
+        return head_start(self, point)
 
     def collapsing(self, x: np.ndarray) -> np.ndarray:
         """A scale that is still falling when the modes have become too sharp to find.
@@ -168,25 +176,27 @@ class Marginal(Objective):
             )
 
     def integration_error(self, x: np.ndarray, directions: np.ndarray) -> IntegrationError:
-        at = self.integral(x)
-        found = at and measure_error(self.laplace, at, directions, self.is_log, self.notify)
+        found = None
+        if (sampler := self._parts.sampler) and (at := self.integral(x)):
+            found = measure_error(self.laplace, sampler, at, directions, self.is_log, self.notify)
         return found or super().integration_error(x, directions)
 
     def complete(self, x: np.ndarray) -> np.ndarray:
-        return self._values(x).position
+        return self._values.get(x, self._find_values).position
 
     def report(self, x: np.ndarray) -> np.ndarray:
-        return self._values(x).scalars
+        return self._values.get(x, self._find_values).scalars
 
     def log_likelihood(self, x: np.ndarray) -> float:
-        at = self.integral(x)
-        return -at.value - float(self._values(x).log_prior) if at else math.nan
+        if not (at := self.integral(x)):
+            return math.nan
+        return -at.value - float(self._values.get(x, self._find_values).log_prior)
 
     def jacobian(self, x: np.ndarray) -> np.ndarray:
-        return self._slopes(x).scalars
+        return self._slopes.get(x, self._find_slopes).scalars
 
     def conditional_variance(self, x: np.ndarray) -> np.ndarray:
-        return self._variances(x)
+        return self._variances.get(x, self._find_variances)
 
     def positions(self, x: np.ndarray, moves: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The modes follow each move linearly, and Laplace's normal is drawn about them."""
@@ -197,7 +207,7 @@ class Marginal(Objective):
             )
         positions = np.tile(self.complete(x), (len(moves), 1))
         if moves.any():
-            positions += moves @ self._slopes(x).position.T
+            positions += moves @ self._slopes.get(x, self._find_slopes).position.T
         algebra = at.mode.hessian.algebra
         size = self._outputs.batch_size
         for batch in np.split(positions, range(size, len(positions), size)):
@@ -205,6 +215,30 @@ class Marginal(Objective):
             deviations = algebra.deviations(at.mode.cholesky, noise)
             batch += self._outputs.shifts(x, at.mode.u, deviations)[: len(batch)]
         return positions
+
+    def _find_integral(self, x: np.ndarray) -> Integral | None:
+        self.notify()
+        hessian = self.laplace.hessian
+        # Where the search starts cannot matter if there is only one mode.
+        if self._anchor and hessian.is_convex and not hessian.is_constant:
+            return self.laplace.at(x, self._anchor.mode) or self.laplace.at(x)
+        return self.laplace.at(x)
+
+    def _information(self, x: np.ndarray) -> Information | None:
+        """That at the anchor, if `x` is too close for differences to tell the two apart."""
+        return self._information_at_anchor(x) or self._informations.get(x, self._find_information)
+
+    def _information_at_anchor(self, x: np.ndarray) -> Information | None:
+        at_anchor = self._anchor_information
+        return at_anchor if at_anchor and at_anchor.holds_at(x) else None
+
+    @functools.cached_property
+    def _anchor_information(self) -> Information | None:
+        return self._find_information(self._anchor.x) if self._anchor else None
+
+    def _find_information(self, x: np.ndarray) -> Information | None:
+        at = self.integral(x)
+        return observed_information(self.laplace, at, self.is_log) if at else None
 
     def _unknown(self, *axes: int) -> Values:
         sizes = ((self.target.layout.size,), (self._outputs.size,), ())
@@ -217,7 +251,9 @@ class Marginal(Objective):
     def _find_slopes(self, x: np.ndarray) -> Values:
         if not (len(x) and (at := self.integral(x))):
             return self._unknown(len(x))
-        columns = [self._outputs.along(at.x, at.mode.u, *move) for move in self.laplace.moves(at)]
+        known = self._information_at_anchor(x) or self.laplace.profile(at)
+        moves = zip(np.eye(len(x)), known.moves, strict=True)
+        columns = [self._outputs.along(at.x, at.mode.u, dx, du) for dx, du in moves]
         return Values(*(np.stack(part, axis=-1) for part in zip(*columns, strict=True)))
 
     def _find_variances(self, x: np.ndarray) -> np.ndarray:
@@ -244,15 +280,19 @@ class Marginal(Objective):
             return self._unknown().scalars
 
 
-class _Latest(Generic[Result]):
-    """A function of `x` that keeps its latest result."""
+class _Memo(Generic[Result]):
+    """The latest `count` results of a pure function of `x`.
 
-    def __init__(self, function: Callable[[np.ndarray], Result]) -> None:
-        self._function = function
-        self._latest: tuple[bytes, Result] | None = None
+    It holds no reference to the function, so an objective is freed as soon as it is dropped.
+    """
 
-    def __call__(self, x: np.ndarray) -> Result:
-        if self._latest is None or self._latest[0] != x.tobytes():
-            with np.errstate(all="ignore"):
-                self._latest = (x.tobytes(), self._function(x))
-        return self._latest[1]
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._results: dict[bytes, Result] = {}
+
+    def get(self, x: np.ndarray, function: Callable[[np.ndarray], Result]) -> Result:
+        key = x.tobytes()
+        with np.errstate(all="ignore"):
+            result = self._results.pop(key) if key in self._results else function(x)
+        self._results = dict([*self._results.items(), (key, result)][-self._count :])
+        return result

@@ -6,7 +6,7 @@ Since û moves with x as -W ∂x∇u f, the gradient of the whole is g_x - ∂x(
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,10 +19,11 @@ from probjax.modeling.target import Target
 from probjax.program.polynomial import NotPolynomial
 from probjax.runtime.errors import ModelError
 from probjax.transforms.effects import gaussian_effects, multivariate
+from probjax.transforms.folding import fold_designs
 from probjax.transforms.laplace.declared import Declared
 from probjax.transforms.laplace.hessian import Hessian
-from probjax.transforms.laplace.integrand import Derivatives, Gradient, Integrand
-from probjax.transforms.laplace.modes import Mode, find_mode
+from probjax.transforms.laplace.integrand import Derivatives, Gradient, Integrand, dot
+from probjax.transforms.laplace.modes import Mode, find_mode, has_dear_factor
 from probjax.transforms.laplace.probed import Probed
 from probjax.transforms.laplace.quadrature import correction
 from probjax.transforms.laplace.scaling import original_blocks, remove_scales, scaled_effects
@@ -35,6 +36,7 @@ _ROUNDING = 10 * np.finfo(float).eps  # With a margin.
 _MOST_NOISE = 0.1  # Beyond this, H is singular but for rounding.
 # A density that only levels off, far out, has no mode: its H changes in no distance at all.
 _MOST_SKEW = 1e10
+_LEAST_LEFT = 1e-4  # The share of a sum's first part below which it has lost too many digits.
 _WEAKEST = 1e-4  # Effects with at least this share of the largest variance are blamed.
 
 
@@ -52,6 +54,13 @@ class Integral(NamedTuple):
     def by_laplace(self) -> float:
         """The value without any quadrature."""
         return _laplace_value(self.mode)
+
+
+class Profile(NamedTuple):
+    """The Hessian of f(x, û(x)); and the move of û with a unit move of each free parameter."""
+
+    hessian: np.ndarray
+    moves: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,19 +88,21 @@ class Laplace:
             near: The search for the mode starts from this one.
         """
         x = np.array(x, float)
-        hessian, guess = (near.hessian, near.u) if near else (self.hessian, self.start)
-        mode = find_mode(self.derivatives, hessian, x, guess)
+        if near and self._is_better_than_start(x, near):
+            mode = find_mode(self.derivatives, near.hessian, x, near.u, near.cholesky)
+        else:
+            mode = find_mode(self.derivatives, self.hessian, x, self.start)
         if mode is None or not mode.is_peak:
             return None
         sparsity = mode.hessian.algebra.sparsity
         inverse = mode.hessian.algebra.inverse_entries(mode.cholesky)
-        noise = _ROUNDING * float(np.abs(inverse[sparsity.diagonal]) @ mode.scale**2)
+        noise = _ROUNDING * dot(np.abs(inverse[sparsity.diagonal]), mode.scale**2)
         if not noise < _MOST_NOISE:
             return None
 
         value = _laplace_value(mode)
         weights = inverse * sparsity.multiplicities / 2
-        rest = Gradient(np.zeros(len(x)), np.zeros(len(guess)))  # That of all but f.
+        rest = Gradient(np.zeros(len(x)), np.zeros(len(mode.u)))  # That of all but f.
         if self.nodes > 1:
             require_one_effect_a_group(self.integrand, mode.hessian)
             extra = correction(self.derivatives, x, mode, self.nodes)
@@ -100,18 +111,42 @@ class Laplace:
             rest = extra.gradient
         rest = rest.plus(mode.hessian.pull_back(x, mode.u, weights))
         whole = mode.local.gradient.plus(rest)
-        pull = mode.solve(whole.u)
-        gradient = whole.x - self.derivatives.along(x, mode.u, du=pull).x
-        value -= pull @ mode.local.gradient.u  # What the last, untaken Newton step would change.
+        pull = np.zeros(len(mode.u))
+        gradient = whole.x
+        if not (mode.is_exact and self.nodes == 1):  # Or else g_u is zero.
+            pull = mode.solve(whole.u)
+            gradient = whole.x - self.derivatives.along(x, mode.u, du=pull).x
+            value -= dot(pull, mode.local.gradient.u)  # What the last, untaken step would change.
         is_peaked = np.abs(pull * rest.u).max() < _MOST_SKEW
         if not (is_peaked and np.isfinite(value) and np.isfinite(gradient).all()):
             return None
         return Integral(x, float(value), gradient, noise, mode, inverse)
 
-    def moves(self, at: Integral) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """A unit move of each free parameter, with the move of the mode that it brings."""
-        for dx in np.eye(len(at.x)):
-            yield dx, -at.mode.solve(self.derivatives.along(at.x, at.mode.u, dx).u)
+    def _is_better_than_start(self, x: np.ndarray, near: Mode) -> bool:
+        """After a long move it may not be: the effects were making up for a poor intercept, say."""
+        hessian = near.hessian
+        if hessian.is_constant or not (
+            hessian.is_convex and has_dear_factor(self.derivatives, hessian)
+        ):
+            return True
+        return not self.derivatives.at(x, self.start).value < self.derivatives.at(x, near.u).value
+
+    def profile(self, at: Integral) -> Profile:
+        """The second-order behaviour of f at its modes, which needs no new factor."""
+        changes = [self.derivatives.along(at.x, at.mode.u, dx) for dx in np.eye(len(at.x))]
+        shape = (len(at.x), len(at.mode.u))
+        moves = np.reshape([-at.mode.solve(change.u) for change in changes], shape)
+        crossed = np.reshape([change.u for change in changes], shape)
+        held = np.reshape([change.x for change in changes], (len(at.x), len(at.x)))
+        hessian = held + crossed @ moves.T
+        # Where the effects undo nearly all of a parameter's move, that difference has lost its
+        # digits. Along the joint move, the second part is zero but for rounding, and cancels it.
+        is_lost = ~(np.abs(np.diag(hessian)) > _LEAST_LEFT * np.abs(np.diag(held)))
+        for j in np.flatnonzero(is_lost):
+            change = self.derivatives.along(at.x, at.mode.u, np.eye(len(at.x))[j], moves[j])
+            hessian[j] = change.x + moves @ change.u
+        hessian[np.ix_(~is_lost, is_lost)] = hessian[np.ix_(is_lost, ~is_lost)].T
+        return Profile(hessian, moves)
 
     @np.errstate(all="ignore")
     def least_determined(self, x: np.ndarray) -> np.ndarray:
@@ -139,6 +174,7 @@ def laplace(
     Raises:
         TooCoupled: If H is neither sparse nor small.
     """
+    target = fold_designs(target)
     effects = target.layout.only(effects).names
     joint = multivariate(target, effects)
     for block in target.layout.only(joint).blocks:

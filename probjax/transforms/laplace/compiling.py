@@ -1,6 +1,6 @@
 """Compile in other threads. Compiling is most of a first fit, and leaves Python itself idle."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -9,11 +9,18 @@ import jax
 from probjax.runtime.compiling import compiled
 from probjax.runtime.devices import current_place
 
+# Below this `Program.work`, the few hundred calls of a fit do not repay the optimising of its code.
+_WORTH_OPTIMISING = 100_000
+
 Result = TypeVar("Result")
 
 
 def meanwhile(
-    function: Callable[..., Result], fixed: object, *examples: object
+    function: Callable[..., Result],
+    fixed: object,
+    *examples: object,
+    work: float,
+    **static: Hashable,
 ) -> Callable[..., Result]:
     """`function`, with its first argument `fixed`. The first call waits for it to be compiled.
 
@@ -21,9 +28,18 @@ def meanwhile(
         function: As `compiled` takes it.
         fixed: A pytree, which should be on the device already.
         examples: The other arguments, or their shapes and types.
+        work: Of one call, as `Program.work` counts it; 0 for a function that is seldom called.
+        static: Arguments that are part of the code.
     """
+
+    @jax.default_device(current_place().local)
+    def build() -> Callable[..., Result]:
+        unoptimised = work < _WORTH_OPTIMISING
+        # A loop's settings fuse each sum with its summands, which leaves fewer kernels to compile.
+        options = {"hot_loop": True, "unoptimised": unoptimised}
+        return compiled(function, fixed, *examples, **options, **static)  # type: ignore[arg-type]
+
     pool = ThreadPoolExecutor(1)
-    on_device = jax.default_device(current_place().local)
-    future = pool.submit(on_device(compiled), function, fixed, *examples)
+    future = pool.submit(build)
     pool.shutdown(wait=False)
     return lambda *args: future.result()(fixed, *args)

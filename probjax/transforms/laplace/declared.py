@@ -56,11 +56,13 @@ class Declared(Hessian):
         entries = jax.device_put(
             Integrand(_entries(source, form, sparsity), form.layout.names, True)
         )
-        self._read = meanwhile(_read, entries, x, u)
-        self._pull_back = meanwhile(_pull_back, entries, x, u, np.zeros(sparsity.spare + 1))
+        weights = np.zeros(sparsity.spare + 1)
+        self._pull_back = meanwhile(_pull_back, entries, x, u, weights, work=entries.work)
+        self._read = meanwhile(_read, entries, x, u, work=entries.work)
         self.algebra = Algebra(sparsity, form.layout.owner_of_each)
 
         blocks = jax.device_get(integrand.blocks(x, u))
+        self.work = entries.work + self.algebra.work
         self.is_constant = not form.curves
         self.is_convex = all(is_concave(source.program, c, blocks) for c in form.curves.values())
         sources = source.program.sources(source.layout.marks(source.program.free_slots))

@@ -13,12 +13,14 @@ class Hessian(ABC):
 
     Attributes:
         algebra: That of the places where it has entries.
+        work: Of reading and factorising it, as `Program.work` counts it.
         is_constant: Whether it is known not to depend on u, so that the integral is Gaussian.
         is_convex: Whether f is known to be convex in u, so that it has one mode.
         moves_with: Which of the free parameters may change it, directly or through the mode.
     """
 
     algebra: Algebra
+    work: float
     is_constant: bool
     is_convex: bool
     moves_with: np.ndarray

@@ -1,10 +1,10 @@
 """The function under the integral, and its derivatives as the host sees them."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -12,8 +12,8 @@ from probjax.modeling.target import Evaluation, Target, total
 from probjax.runtime.pytree import Pytree
 from probjax.transforms.laplace.compiling import meanwhile
 
-# From this size of array on, a gradient is worth a program that computes nothing else.
-_LARGE_ARRAY = 5_000
+# From this `Program.work` on, a gradient is worth a program that computes nothing else.
+_MUCH_WORK = 10_000_000
 
 
 class Integrand(Pytree):
@@ -35,6 +35,11 @@ class Integrand(Pytree):
         return -total(self.log_densities(x, u))
 
     @property
+    def work(self) -> int:
+        """See `Program.work`."""
+        return self.source.program.work
+
+    @property
     def prior_terms(self) -> list[str]:
         """The prior terms that count."""
         return [
@@ -49,13 +54,13 @@ class Integrand(Pytree):
 
     def log_densities(self, x: Array, u: Array) -> list[Array]:
         """Each term that counts, element by element."""
+        return self.source.evaluate(self.blocks(x, u), self.counted)
 
-        def counted(run: Evaluation) -> list[Array]:
-            priors = [run.log_priors[term] for term in self.prior_terms]
-            jacobians = [run.log_jacobians[name] for name in self.effects.names]
-            return [*run.log_likelihoods.values(), *priors, *jacobians]
-
-        return self.source.evaluate(self.blocks(x, u), counted)
+    def counted(self, run: Evaluation) -> list[Array]:
+        """The terms that count, from an evaluation of the source or from its slots."""
+        priors = [run.log_priors[term] for term in self.prior_terms]
+        jacobians = [run.log_jacobians[name] for name in self.effects.names]
+        return [*run.log_likelihoods.values(), *priors, *jacobians]
 
 
 class Gradient(NamedTuple):
@@ -66,6 +71,11 @@ class Gradient(NamedTuple):
 
     def plus(self, other: "Gradient") -> "Gradient":
         return Gradient(self.x + other.x, self.u + other.u)
+
+
+def dot(one: np.ndarray, other: np.ndarray) -> float:
+    """The inner product. BLAS would leave threads spinning on the cores that XLA needs next."""
+    return float(np.einsum("i,i->", one, other))
 
 
 class Local(NamedTuple):
@@ -86,15 +96,18 @@ class Derivatives:
         x = np.zeros(integrand.free.size)
         u = np.zeros(integrand.effects.size)
         self._still = (x, u)
+        self.work = work = integrand.work
         self._first = None
-        if integrand.source.program.largest_array >= _LARGE_ARRAY:
-            self._first = meanwhile(_first_order, integrand, x, u)
-        self._second = meanwhile(_second_order, integrand, x, u, x, u)
+        if work >= _MUCH_WORK:
+            self._first = meanwhile(_first_order, integrand, x, u, work=work)
+        self._second = meanwhile(_second_order, integrand, x, u, x, u, work=work)
 
     def at(self, x: np.ndarray, u: np.ndarray) -> Local:
         """The value and the gradient."""
-        value, gradient = self._first(x, u) if self._first else self._second(x, u, *self._still)[0]
-        return Local(float(value), Gradient(*map(np.asarray, gradient)))
+        gradient, terms = self._first(x, u) if self._first else self._second(x, u, *self._still)[0]
+        # NumPy adds pairwise, which keeps digits that the compiled code's running sum would lose.
+        value = -sum(float(np.asarray(term).sum()) for term in terms)
+        return Local(value, Gradient(*map(np.asarray, gradient)))
 
     def along(
         self,
@@ -112,21 +125,19 @@ class Derivatives:
 Pair = tuple[Array, Array]
 
 
-def _first_order(integrand: Integrand, x: Array, u: Array) -> tuple[Array, Pair]:
-    return jax.value_and_grad(integrand, (0, 1))(x, u)
+def _first_order(integrand: Integrand, x: Array, u: Array) -> tuple[Pair, list[Array]]:
+    """The gradient, and the terms of the log density."""
+
+    def with_terms(x: Array, u: Array) -> tuple[Array, list[Array]]:
+        terms = integrand.log_densities(x, u)
+        return -total(terms), terms
+
+    return jax.grad(with_terms, (0, 1), has_aux=True)(x, u)
 
 
 def _second_order(
     integrand: Integrand, x: Array, u: Array, dx: Array, du: Array
-) -> tuple[tuple[Array, Pair], Pair]:
-    first, (_, change) = jax.jvp(jax.value_and_grad(integrand, (0, 1)), (x, u), (dx, du))
-    return first, change
-
-
-def terms_of_each(integrand: Integrand, x: Array, batch: Array) -> Array:
-    """Every element of the log density, for each row of a batch of effects."""
-
-    def terms(u: Array) -> Array:
-        return jnp.concatenate(list(map(jnp.ravel, integrand.log_densities(x, u))), dtype=float)
-
-    return jax.vmap(terms)(batch)
+) -> tuple[tuple[Pair, list[Array]], Pair]:
+    first_order = functools.partial(_first_order, integrand)
+    gradient, change, terms = jax.jvp(first_order, (x, u), (dx, du), has_aux=True)
+    return (gradient, terms), change

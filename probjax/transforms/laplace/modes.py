@@ -5,15 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from probjax.transforms.laplace.hessian import Hessian
-from probjax.transforms.laplace.integrand import Derivatives, Local
+from probjax.transforms.laplace.integrand import Derivatives, Local, dot
 from probjax.transforms.laplace.sparsity import Cholesky
 
-_MOST_STEPS = 100
+_MOST_STEPS = 200
 # Squared Newton decrements, for each effect. The second will do once steps have stopped gaining.
 _CONVERGED = 1e-20
 _ROUNDING = 1e-13
 _STALLED = 0.5  # A step that leaves this share of the decrement has stopped gaining.
-_CHORD = 1e-4  # An old factor is kept while each step leaves under this share.
+# An old factor is kept while each step leaves under the first share, as in the chord method; or
+# under the second, if a new one takes the work of so many gradients.
+_CHORD = 1e-4
+_SLOW_CHORD = 0.1
+_DEAR_FACTOR = 10
 _DAMPINGS = (0.0, 1e-8, 1e-4, 1e-2, *(2 * 10.0 ** np.arange(-1, 12)))  # Times the diagonal.
 
 _MOST_TRIALS = 40
@@ -34,6 +38,7 @@ class Mode(NamedTuple):
     hessian: Hessian
     cholesky: Cholesky
     is_peak: bool
+    is_exact: bool = False  # Whether a further step would change nothing.
 
     @property
     def scale(self) -> np.ndarray:
@@ -46,27 +51,49 @@ class Mode(NamedTuple):
 
 
 def find_mode(
-    derivatives: Derivatives, hessian: Hessian, x: np.ndarray, u: np.ndarray
+    derivatives: Derivatives,
+    hessian: Hessian,
+    x: np.ndarray,
+    u: np.ndarray,
+    old: Cholesky | None = None,
 ) -> Mode | None:
     """Search from `u`. None if the integrand or H is not finite there.
 
     If H is constant, the first step is the closed form, and any others are iterative refinement.
+
+    Args:
+        derivatives: Of the integrand.
+        hessian: H.
+        x: The free parameters.
+        u: The effects to start from.
+        old: A factor of H at a point nearby, which may serve for the first steps.
     """
     local = derivatives.at(x, u)
-    mode = _factorised(hessian, x, u, local) if local.is_finite else None
-    is_current = True  # Whether the factor is that of H at `mode.u`.
+    if not local.is_finite:
+        return None
+    is_dear = has_dear_factor(derivatives, hessian)
+    chord = _SLOW_CHORD if is_dear else _CHORD
+    mode: Mode | None
+    if old and is_dear and not hessian.is_constant:
+        mode = Mode(u, local, hessian, old, is_peak=False)
+        is_current = False  # Whether the factor is that of H at `mode.u`.
+    else:
+        mode = _factorised(hessian, x, u, local)
+        is_current = True
     previous = np.inf
     for _ in range(_MOST_STEPS):
         if mode is None or (hessian.is_constant and mode.cholesky.damping):
             break
         step = -mode.solve(mode.local.gradient.u)
-        decrement = -mode.local.gradient.u @ step
+        decrement = -dot(mode.local.gradient.u, step)
         rounding = _ROUNDING * (len(u) + abs(mode.local.value))
         has_stalled = decrement > _STALLED * previous
-        has_ended = decrement < _CONVERGED * len(u) or (has_stalled and decrement < rounding)
+        is_negligible = decrement < _CONVERGED * len(u)
+        has_ended = is_negligible or (has_stalled and decrement < rounding)
         if has_ended and is_current:
-            return mode._replace(is_peak=not mode.cholesky.damping)
-        if not is_current and (has_ended or mode.cholesky.damping or decrement > _CHORD * previous):
+            is_exact = hessian.is_constant and is_negligible and previous < np.inf
+            return mode._replace(is_peak=not mode.cholesky.damping, is_exact=is_exact)
+        if not is_current and (has_ended or mode.cholesky.damping or decrement > chord * previous):
             mode = _factorised(mode.hessian, x, mode.u, mode.local)
             is_current = True
             continue
@@ -75,11 +102,20 @@ def find_mode(
         else:
             moved = _line_search(derivatives, x, mode, step, rounding)
         if moved is None or not moved.local.is_finite:
-            break
+            if is_current:
+                break
+            mode = _factorised(mode.hessian, x, mode.u, mode.local)
+            is_current = True
+            continue
         mode = moved
         previous = decrement
         is_current = hessian.is_constant
     return mode
+
+
+def has_dear_factor(derivatives: Derivatives, hessian: Hessian) -> bool:
+    """Whether it is worth spending gradients to save a factorisation."""
+    return hessian.work > _DEAR_FACTOR * derivatives.work
 
 
 def _factorised(hessian: Hessian, x: np.ndarray, u: np.ndarray, local: Local) -> Mode | None:
@@ -111,7 +147,7 @@ def _line_search(
     for _ in range(_MOST_TRIALS):
         trial = _move(derivatives, x, start, lengths[group] * step)
         ends = slopes(trial)
-        highest = start.local.value - _SUFFICIENT_DECREASE * lengths @ falls + noise
+        highest = start.local.value - _SUFFICIENT_DECREASE * dot(lengths, falls) + noise
         if np.any(too_far := ~(ends < _OVERSHOOT * falls + _SLIGHT_SLOPE)):
             secant = np.nan_to_num(falls / (falls + ends)).clip(*_CUTS)
             lengths *= np.where(too_far, secant, 1)

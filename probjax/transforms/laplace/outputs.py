@@ -41,8 +41,8 @@ class Outputs:
         )
         moves = np.zeros((self.batch_size, len(u)))
         weights = np.zeros((self.batch_size, self.size))
-        self._along = meanwhile(_along, integrand, x, u, x, u)
-        self._in_effects = meanwhile(_in_effects, integrand, x, u, moves, weights)
+        self._along = meanwhile(_along, integrand, x, u, x, u, work=0)
+        self._in_effects = meanwhile(_in_effects, integrand, x, u, moves, weights, work=0)
 
     def at(self, x: np.ndarray, u: np.ndarray) -> Values:
         """The values."""

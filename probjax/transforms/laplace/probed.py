@@ -47,8 +47,10 @@ class Probed(Hessian):
     ) -> None:
         batch = np.zeros((np.clip(_NUMBERS_A_BATCH // len(u), *_BATCH_SIZES), len(u)))
         self._batch_shape = batch.shape
-        self._times = meanwhile(_times, integrand, x, u, batch, 0)
-        self._third_order = meanwhile(_third_order, integrand, x, u, batch, batch, 0)
+        work = integrand.work * len(batch)
+        self._times = meanwhile(_times, integrand, x, u, batch, 0, work=work)
+        self._third_order = meanwhile(_third_order, integrand, x, u, batch, batch, 0, work=work)
+        self._work_a_product = integrand.work
         self._strands = strands_of(block.shape for block in integrand.effects.blocks)
         self._kinds = integrand.effects.owner_of_each
         self.moves_with = np.ones(len(x), bool)
@@ -85,6 +87,7 @@ class Probed(Hessian):
         """Finish a new instance."""
         self.algebra = Algebra(sparsity, self._kinds)
         self._colouring = star_colouring(sparsity, self._strands)
+        self.work = self._colouring.colours * self._work_a_product + self.algebra.work
 
     def _survey(self, x: np.ndarray, u: np.ndarray) -> sparse.csr_array:
         """True where H has entries at this point."""

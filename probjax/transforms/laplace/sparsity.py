@@ -127,13 +127,14 @@ class Algebra:
         places = pattern.places(sparsity.rows, sparsity.columns)
         self.sparsity = sparsity
         self.order = ordering.order
+        self.work = work = ordering.work
         self._plan = jax.device_put(_Plan(pattern, as_index(places), as_index(sparsity.diagonal)))
 
         entries = np.zeros(sparsity.spare + 1)
-        self._factorise = meanwhile(_factorise, self._plan, entries, np.zeros(()))
+        self._factorise = meanwhile(_factorise, self._plan, entries, np.zeros(()), work=work)
         factor, _ = _shapes_of_factor(self._plan, entries, np.zeros(()))
-        self._solve = meanwhile(_solve, self._plan, factor, np.zeros(sparsity.size))
-        self._invert = meanwhile(_invert, self._plan, factor)
+        self._solve = meanwhile(_solve, self._plan, factor, np.zeros(sparsity.size), work=work)
+        self._invert = meanwhile(_invert, self._plan, factor, work=work)
 
     def factorise(self, entries: np.ndarray, damping: float = 0.0) -> Cholesky | None:
         """None unless the matrix, with this damping, is positive definite."""

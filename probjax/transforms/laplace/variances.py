@@ -60,7 +60,7 @@ def _from_entries(sparsity: Sparsity, inverse: np.ndarray, rows: sparse.csr_arra
 
 
 def _solves_for(rows: sparse.csr_array) -> int:
-    return min(rows.shape[0], len(np.unique(rows.indices)))
+    return min(rows.shape[0], int(np.count_nonzero(np.bincount(rows.indices))))
 
 
 def _by_solving(mode: Mode, rows: sparse.csr_array) -> np.ndarray:

@@ -8,6 +8,7 @@ from scipy import special, stats
 import probjax as pj
 from probjax.fit.marginal import marginal_objective
 from probjax.modeling.analysis import target_of
+from probjax.transforms.laplace.declared import Declared
 
 
 def objective_of(model, *integrate, quadrature=None):
@@ -142,3 +143,57 @@ def test_gamma_effects_by_laplace_and_by_quadrature():
 
     check(objective_of(rates(y), "rate"), by_stirling, [1.2, -0.4])
     check(objective_of(rates(y), "rate", quadrature=40), exact, [1.2, -0.4], tolerance=1e-8)
+
+
+def lattice(side):
+    """The two ends of each edge."""
+    cells = np.arange(side**2).reshape(side, side)
+    across = (np.append(cells[:-1], cells[:, :-1]), np.append(cells[1:], cells[:, 1:]))
+    return np.array(across)
+
+
+@pj.model
+def field_of_counts(m, edges, x, y):
+    """A field that is flat in its level, with a slope, and noise of its own in each cell."""
+    field = m.param("field", shape=len(y))
+    step = pj.Normal(0, m.param("step", pj.positive))
+    m.add("smooth", step.log_prob(field[edges[0]] - field[edges[1]]).sum(), prior_of="field")
+    own = m.param("own", pj.Normal(0, m.param("sd", pj.positive)), shape=len(y))
+    m.observe("y", pj.Poisson(log_rate=field + own + m.param("slope") * x), y)
+
+
+def test_a_field_of_counts_against_dense_algebra_in_any_order():
+    rng = np.random.default_rng(4)
+    edges, x, y = lattice(10), rng.normal(size=100), rng.poisson(3.0, 100)
+    objective = objective_of(field_of_counts(edges, x, y), "field", "own", "slope")
+    assert isinstance(objective.laplace.hessian, Declared)
+    design = np.column_stack([np.eye(100), np.eye(100), x])
+    differences = np.eye(201)[edges[0]] - np.eye(201)[edges[1]]
+    rows = np.vstack([differences, np.eye(201)[100:200]])
+
+    def exact(logs):
+        scales = np.repeat(np.exp(logs), [len(differences), 100])
+        prior = rows.T @ (rows / scales[:, None] ** 2)
+        u = np.append(np.ones(100), np.zeros(101))
+        for _ in range(9):
+            rates = np.exp(design @ u)
+            hessian = prior + design.T @ (rates[:, None] * design)
+            u += np.linalg.solve(hessian, design.T @ (y - rates) - prior @ u)
+        joint = stats.poisson.logpmf(y, rates).sum() + stats.norm.logpdf(rows @ u, 0, scales).sum()
+        return joint - np.linalg.slogdet(hessian / (2 * np.pi))[1] / 2
+
+    anchored = objective.near(objective.at(np.array([-0.6, -1.2])))
+    first = anchored.at(np.array([-0.5, -1.0]))
+    check(anchored, exact, first.x)
+    for log_step in (-3.0, -2.0, 0.0, 1.0):
+        anchored.at(np.array([log_step, 0.0]))
+    assert anchored.at(first.x).value == first.value
+    # The prior is one sum, and yet most of the effects are checked.
+    assert anchored.integration_error(first.x, np.zeros((2, 0))).checked > 0.5
+
+
+def test_a_factor_that_would_not_fit_is_refused_at_once(monkeypatch):
+    monkeypatch.setattr("probjax.transforms.laplace.sparsity.MOST_ENTRIES", 20_000)
+    model = field_of_counts(lattice(30), np.zeros(900), np.ones(900))
+    with pytest.raises(pj.ModelError, match=r"entries, and the limit is 20,000"):
+        objective_of(model, "field", "own")
