@@ -92,7 +92,7 @@ def check_insteval(fit):
 
 def run_probjax(data):
     table, result = table_of(data), {}
-    for label in ("cold_s",) if data == "insteval" else ("cold_s", "warm_s"):
+    for label in ("cold_s", "warm_s"):
         began = time.perf_counter()
         fit = (fit_insteval if data == "insteval" else fit_logistic)(table)
         result[label] = round(time.perf_counter() - began, 2)
@@ -118,10 +118,28 @@ def run(job):
             script.write_text(R_SCRIPT.format(library=library, call=R_CALLS[job]))
             table_of(data).to_csv(table, index=False)
             command = ["Rscript", str(script), str(table)]
-        fresh = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
-        return subprocess.run(
-            command, check=True, stdout=subprocess.PIPE, text=True, env=fresh
-        ).stdout
+        done = subprocess.run(
+            command, check=True, stdout=subprocess.PIPE, text=True, env=plain_environment()
+        )
+    return json.loads(done.stdout)
+
+
+def plain_environment():
+    """With no compiled code on disk, and the allocator as it comes."""
+    dropped = ("JAX_COMPILATION_CACHE_DIR", "MALLOC_", "GLIBC_TUNABLES")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+    return kept | {"PROBJAX_CACHE_DIR": ""}
+
+
+def compare(jobs):
+    """Run the jobs, and say how many times faster probjax is than each peer on the same data."""
+    results = {}
+    for job in jobs:
+        results[job] = run(job)
+        print(f"{job:22} {json.dumps(results[job])}", flush=True)
+    for job in filter(R_CALLS.__contains__, results):
+        if own := results.get(f"{job.split(':')[0]}:probjax"):
+            print(f"{job} takes {results[job]['cold_s'] / own['cold_s']:.2f} times probjax's time")
 
 
 if __name__ == "__main__":
@@ -130,5 +148,4 @@ if __name__ == "__main__":
     elif unknown := set(sys.argv[1:]) - set(JOBS):
         sys.exit(f"There is no job {', '.join(unknown)}. The jobs are {', '.join(JOBS)}.")
     else:
-        for job in sys.argv[1:] or JOBS:
-            print(f"{job:22} {run(job).strip()}", flush=True)
+        compare(sys.argv[1:] or JOBS)

@@ -1,4 +1,4 @@
-"""How sampling's time and memory grow with the job: python -m benchmarks.scaling.
+"""How time and memory grow with the job: python -m benchmarks.scaling [JOB].
 
 Each job runs in a new process, so that its peak memory is its own.
 """
@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import probjax as pj
+from benchmarks import mixed
 from models.hierarchical import logistic_lines
 from models.posteriordb import two_state_chain
 from models.structured import volatility
@@ -138,9 +139,19 @@ def refits():
         print(f"200 more calls of {job.__name__}: from {sizes[0]:.0f} to {sizes[1]:.0f} MB")
 
 
+def integrated_groups():
+    few, many = (mixed.run(f"{data}:probjax") for data in ("logistic", "logistic_x10"))
+    for key in ("cold_s", "warm_s", "peak_gb"):
+        print(
+            f"fit_mle on 5,000 and 50,000 logistic groups, {key}: "
+            f"{few[key]} and {many[key]}, or {many[key] / few[key]:.1f} times"
+        )
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pj.InferenceWarning)
-    jobs = {job.__name__: job for job in (cost_of_a_gradient, python_loop, many_parameters, refits)}
+    functions = (cost_of_a_gradient, python_loop, many_parameters, refits, integrated_groups)
+    jobs = {job.__name__: job for job in functions}
     if sys.argv[1:]:
         jobs[sys.argv[1]]()
     else:
