@@ -97,12 +97,11 @@ def run_tmb(data):
     """TMB is given the map's scaling and a good order of its areas, at no cost."""
     pairs, offset, y = map_data(data)
     graph = pj.adjacency(pairs)._graph
-    order = np.concatenate([graph.free, graph.pivots])
     source = Path(__file__).parent / "tmb"
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         shutil.copy(source / "areal.cpp", folder)
-        pd.DataFrame({"y": y, "offset": offset, "order": order}).to_csv(folder / "rows.csv")
+        pd.DataFrame({"y": y, "offset": offset, "order": graph.order}).to_csv(folder / "rows.csv")
         edges = pd.DataFrame(graph.edges, columns=["one", "other"]).assign(weight=graph.weights)
         edges.to_csv(folder / "edges.csv")
         if data == "bym2":

@@ -64,9 +64,9 @@ class Groups:
         """Raise the error for labels used where numbers belong."""
         if any(isinstance(label, datetime.date | pd.Period) for label in self.labels):
             raise DataError(
-                f"{self.name!r} is used as numbers, but holds dates such as {self.labels[0]}, which "
-                "are not real numbers. Convert it (to days since the first, say), or give it to "
-                f"m.process as at=. If it labels groups, use {self.name}.codes."
+                f"{self.name!r} is used as numbers, but holds dates such as {self.labels[0]}, "
+                "which are not real numbers. Convert it (to days since the first, say), or give it "
+                f"to m.process as at=. If it labels groups, use {self.name}.codes."
             )
         numbers = pd.to_numeric(pd.Series(self.labels, dtype=object), errors="coerce")
         others = [label for label, n in zip(self.labels, numbers, strict=True) if pd.isna(n)]

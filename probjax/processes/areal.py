@@ -34,6 +34,7 @@ class _Areal(Process[Domain]):
     """A process with a value for every area of a map, whether or not any row is in it."""
 
     scale: Array
+    _is_stiff = False  # Paths between areas are short.
 
     def __init__(self, adjacency: Adjacency, scale: ArrayLike) -> None:
         if not isinstance(adjacency, Adjacency):

@@ -64,6 +64,8 @@ class Process(Pytree, Generic[OwnDomain]):
     """
 
     _scales: ClassVar[tuple[str, ...]] = ("scale",)  # The hyperparameters that must be positive.
+    # Whether its prior's variances span so many orders that plain MCMC steps would crawl.
+    _is_stiff: ClassVar[bool] = True
 
     def _survey(self, at: Points) -> OwnDomain:
         """Check the fitted points, in NumPy. The leaves are placeholders here."""

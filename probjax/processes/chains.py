@@ -49,7 +49,7 @@ class Start(NamedTuple):
 
 
 class Courses(NamedTuple):
-    """The paths that a series takes with no noise. Each is 1 at one of the `pins`, 0 at the rest."""
+    """The paths of a series that has no noise. Each is 1 at one of the `pins`, 0 at the rest."""
 
     pins: np.ndarray
     paths: np.ndarray  # (pin, time)

@@ -17,6 +17,7 @@ from scipy.sparse.linalg import spsolve
 
 from probjax.distributions.special import LOG_ROOT_2PI
 from probjax.linalg import Precision
+from probjax.linalg.indexing import as_index, take
 from probjax.processes.base import Static
 from probjax.processes.patterns import pattern_of
 from probjax.runtime.errors import DataError
@@ -33,7 +34,9 @@ class AreaGraph(Static):
         part: The number of each area's connected part.
         counts: Of the areas in each part.
         islands: The areas that have no neighbours. They are free too.
-        free: The areas that are not pivots, in an order that keeps neighbours near each other.
+        pivots: The last area of each part that has one.
+        free: The areas that are not pivots.
+        order: All the areas, part by part, with neighbours near each other.
         weights: Of each edge in the scaled precision.
         log_constant: Of the density of the scaled field.
     """
@@ -47,17 +50,15 @@ class AreaGraph(Static):
         self.part = csgraph.connected_components(links, directed=False)[1]
         self.counts = np.bincount(self.part)
         self.islands = np.flatnonzero(self.counts[self.part] == 1)
-        self._order = _narrow_order(links, edges, self.part)
-        lasts = self._order[np.cumsum(self.counts) - 1]
+        self.order = _narrow_order(links, edges, self.part)
+        lasts = np.argsort(self.part, kind="stable")[np.cumsum(self.counts) - 1]
         self.pivots = lasts[self.counts > 1]
-        self.free = self._order[~np.isin(self._order, self.pivots)]
+        self.free = np.setdiff1d(np.arange(size), self.pivots)
 
         # A unit of precision at one area makes a part proper, and leaves its contrasts alone.
         pins = np.isin(np.arange(size), lasts)
         pinned = sparse.csr_array(sparse.diags_array(links.sum(axis=1) + pins) - links)
-        variances, log_minors = _diagonal_of_inverse(
-            pinned, self._order, _width(self._order, edges)
-        )
+        variances, log_minors = _diagonal_of_inverse(pinned, self.order, _width(self.order, edges))
         totals = spsolve(pinned, np.ones(size))
         means = totals / self.counts[self.part]
         variances = variances - 2 * means + self._part_means(means)[self.part]
@@ -80,10 +81,11 @@ class AreaGraph(Static):
 
     def products(self, one: Array, other: Array) -> Array:
         """Of two fields, through the scaled precision."""
-        roots = np.sqrt(self.weights)
+        roots, ends = np.sqrt(self.weights), list(map(as_index, self.edges.T))
 
         def contrasts(field: Array) -> Array:
-            across = roots * (field[..., self.edges[:, 0]] - field[..., self.edges[:, 1]])
+            first, second = (jnp.moveaxis(take(jnp.moveaxis(field, -1, 0), i), 0, -1) for i in ends)
+            across = roots * (first - second)
             return jnp.concatenate([across, field[..., self.islands]], axis=-1)
 
         left = contrasts(one)
@@ -95,6 +97,8 @@ class AreaGraph(Static):
 
     def part_means(self, field: Array) -> Array:
         """For each area, the mean of its part; 0 for an island."""
+        if len(self.counts) == 1 < self.size:
+            return jnp.broadcast_to(jnp.mean(field, axis=-1, keepdims=True), field.shape)
         totals = jnp.zeros((*field.shape[:-1], len(self.counts))).at[..., self.part].add(field)
         return (totals * np.where(self.counts > 1, 1 / self.counts, 0))[..., self.part]
 
@@ -114,17 +118,20 @@ class AreaGraph(Static):
 
     def differenced(self, totals: Array) -> tuple[Array, float]:
         """The field whose running totals in each part these are; and the map's log Jacobian."""
-        after = np.empty(self.size, int)
-        after[self._order] = np.roll(self._order, -1)
-        has_next = self.counts[self.part[self.free]] > 1
-        taken = self._spread(totals[..., np.flatnonzero(has_next)], after[self.free[has_next]])
-        return self._spread(totals, self.free) - taken, float(np.sum(np.log(self.counts)) / 2)
+        has_next = np.diff(self.part[self.order], append=-1) == 0
+        has_total = has_next | np.isin(self.order, self.islands)
+        added = self._spread(totals, self.order[has_total])
+        following = np.roll(self.order, -1)[has_next]
+        taken = self._spread(totals[..., np.flatnonzero(has_next[has_total])], following)
+        return added - taken, float(np.sum(np.log(self.counts)) / 2)
 
     def _spread(self, values: Array, areas: np.ndarray) -> Array:
         """A field with these values in these areas, and 0 in the others."""
         places = np.full(self.size, len(areas))
         places[areas] = np.arange(len(areas))
-        return jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, 1)])[..., places]
+        padded = jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, 1)])
+        is_in_place = np.array_equal(places, np.arange(len(areas) + 1))
+        return padded if is_in_place else padded[..., places]
 
     def _part_means(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.part, values) / self.counts

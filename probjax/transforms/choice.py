@@ -24,6 +24,8 @@ _LEAST_HIERARCHY = 3  # Scalars. Fewer are coefficients that happen to be multip
 MOST_FOR_A_METRIC = 64
 # The map typically saves this factor in gradients, so it may make each one that much dearer.
 _TYPICAL_SAVING = 20
+# Without it, trajectories grow with a power of a series' length, or a kernel's conditioning.
+_SAVING_ON_A_PROCESS = 500
 WORK_A_COORDINATE = 20  # Of a sampler's step, besides the gradient.
 _LEAST_WORK = 5000  # Likewise, however few coordinates there are.
 _LEAST_LATENT_ARRAY = 16
@@ -105,7 +107,7 @@ def _find_effects(
 
         plain = target.program.work + WORK_A_COORDINATE * layout.size + _LEAST_WORK
         try:
-            found = standardising.standardiser(target, names, _TYPICAL_SAVING * plain)
+            found = standardising.standardiser(target, names, _saving(written, names) * plain)
             if not (is_hierarchy or found.is_coupled) or _leaves_the_hard_part(written, found):
                 return None
             return found, standardising.first_quadratics(found, point)
@@ -118,6 +120,12 @@ def _find_effects(
                 return None
             among = scaled
     return None
+
+
+def _saving(written: Target, names: Collection[str]) -> int:
+    readings = written.program.outputs.inspection.processes
+    is_stiff = any(readings[name].process._is_stiff for name in readings.keys() & set(names))
+    return _SAVING_ON_A_PROCESS if is_stiff else _TYPICAL_SAVING
 
 
 def _leaves_the_hard_part(written: Target, found: "Standardiser") -> bool:
