@@ -32,14 +32,16 @@ class GaussianField(Distribution):
     block may have latent entries, such as the times in a gap, which `log_prob` integrates out.
     """
 
-    # Whether `_sparse` gives better coordinates than the block's own.
-    _has_sparse_form = False
     # If the density is flat in some direction: what a user must give to make it proper.
     _lacks = ""
 
     def _log_prob_of_block(self, block: Array) -> Array:
         """The log density of the unconstrained block, which is the one that a model uses."""
         raise NotImplementedError
+
+    def _has_sparse_form(self, scales_may_vanish: bool) -> bool:
+        """Whether `_sparse` gives better coordinates than the block's own."""
+        return True
 
     def _sparse(self, coordinates: Array) -> Sparse:
         """The coordinates have the block's shape, and an entry of the value reads few of them."""
@@ -75,7 +77,6 @@ class ZeroSumNormal(GaussianField):
 
     support = ZeroSumPlane()
     event_shape = ()
-    _has_sparse_form = True
 
     def __init__(self, scale: ArrayLike = 1.0) -> None:
         self.scale = as_parameter(scale)

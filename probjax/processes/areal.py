@@ -163,8 +163,6 @@ class ZeroSumParts(RealVector):
 class Intrinsic(GaussianField):
     """The prior of an `ICAR`."""
 
-    _has_sparse_form = True
-
     def __init__(self, graph: AreaGraph, scale: Array) -> None:
         self.graph = graph
         self.loc = 0.0
@@ -236,7 +234,6 @@ class Convolution(GaussianField):
     """The prior of a `BYM2`. Its support holds the hyperparameters, so that both may reach 0."""
 
     support: Mixed
-    _has_sparse_form = True
 
     def __init__(self, support: Mixed) -> None:
         self.support = support

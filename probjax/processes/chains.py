@@ -122,8 +122,6 @@ class KnownTimes(RealVector):
 class Chain(GaussianField):
     """A `Markov` process at the known times of a timeline."""
 
-    _has_sparse_form = True
-
     def __init__(self, process: Markov, timeline: Timeline, lacks: str = "") -> None:
         self.process = process
         self.timeline = timeline
@@ -191,6 +189,9 @@ class Chain(GaussianField):
         if self.process._courses(self.timeline.times) is not None:
             return None
         return LocationScale(self.loc, self.scale, tuple(self.process._by_lag_or_axis()))
+
+    def _has_sparse_form(self, scales_may_vanish: bool) -> bool:
+        return scales_may_vanish or self._location_scale() is not None
 
     def _sparse(self, coordinates: Array) -> Sparse:
         """A course, plus the scale times a standard chain. So no digit is lost at a scale of 0."""

@@ -131,6 +131,9 @@ class Coefficients(GaussianField):
     def _log_prob_of_block(self, block: Array) -> Array:
         return self.log_prob(block)
 
+    def _has_sparse_form(self, scales_may_vanish: bool) -> bool:
+        return False
+
     def _location_scale(self) -> LocationScale:
         return LocationScale(self.loc, self.scale)
 

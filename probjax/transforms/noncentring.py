@@ -24,9 +24,13 @@ from probjax.transforms.rewriting import Blocks, Rerun, block_slots, rewrite
 _WRITTEN = "written block of "  # Before an effect's name, among the values.
 
 
-def sparse_form(target: Target, effects: Sequence[str]) -> Target:
-    """The same posterior, with these Gaussian effects in coordinates whose precision is sparse."""
-    return use_states(non_centre(as_declared(target, effects), effects), effects)
+def sparse_form(target: Target, effects: Sequence[str], scales_may_vanish: bool = True) -> Target:
+    """The same posterior, with these Gaussian effects in coordinates whose precision is sparse.
+
+    An estimate of a scale may be 0, where a draw never is. A series then needs dearer coordinates.
+    """
+    declared = as_declared(target, effects, scales_may_vanish)
+    return use_states(non_centre(declared, effects), effects)
 
 
 def written_blocks(sparse: Target, effects: Collection[str]) -> dict[str, Slot]:
@@ -35,11 +39,15 @@ def written_blocks(sparse: Target, effects: Collection[str]) -> dict[str, Slot]:
     return {name: values.get(_WRITTEN + name, values[name]) for name in effects}
 
 
-def as_declared(target: Target, effects: Collection[str]) -> Target:
+def as_declared(target: Target, effects: Collection[str], scales_may_vanish: bool) -> Target:
     """Put each field that declares sparser coordinates than its block's in those."""
     slots = target.program.outputs
     fields = {name: slots.priors[name].distribution for name in effects}
-    names = [n for n, f in fields.items() if isinstance(f, GaussianField) and f._has_sparse_form]
+    names = [
+        name
+        for name, field in fields.items()
+        if isinstance(field, GaussianField) and field._has_sparse_form(scales_may_vanish)
+    ]
     if not names:
         return target
 
@@ -68,8 +76,8 @@ def non_centre(target: Target, effects: Collection[str]) -> Target:
     joint = multivariate(target, effects)
 
     def has_effect_as_mean(name: str) -> bool:
-        declared = priors[name].location_scale
-        return declared is not None and bool(degrees[declared.loc].sources)
+        declared, is_normal = priors[name].location_scale, type(priors[name].distribution) is Normal
+        return is_normal and declared is not None and bool(degrees[declared.loc].sources)
 
     # A scalar may be one link of a chain, which non-centring would make dense.
     arrays = [b.name for b in target.layout.blocks if b.name in effects and b.size > 1]

@@ -152,7 +152,7 @@ class Standardiser:
 
 def standardiser(target: Target, effects: Sequence[str], most_work: float) -> Standardiser:
     """The map for these effects. Raises `Unfit` if it takes more than that work a gradient."""
-    source = sparse_form(target, effects)
+    source = sparse_form(target, effects, scales_may_vanish=False)
     form = quadratic_form(source, effects)
     size, owners = form.layout.size, form.layout.owner_of_each
     products = assembly.all_products(form)
