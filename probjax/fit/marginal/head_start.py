@@ -15,6 +15,9 @@ from probjax.optimize.newton_loop import newton
 from probjax.transforms.laplace.approximation import Integral, Laplace
 
 _FAR = 1e4  # A gain per e-fold, for each element of the largest array: the units are far off.
+# They are also far off if a scale has fallen by so many e-folds, and still gains this much by each.
+_LONG_FALL = 4.0
+_STEADY_FALL = 1.0
 _MOST_POOLED_STEPS = 100
 _POWERS = (1, 2, 0.5, -1, -2, -0.5)  # A scale may be a standard deviation, variance or precision.
 
@@ -43,11 +46,12 @@ SomeObjective = TypeVar("SomeObjective", bound=Integrating)
 def head_start(objective: SomeObjective, point: Point) -> tuple[SomeObjective, Point]:
     """The objective as it is `near` a point close to its minimum, and that point."""
     logs = objective.is_log
-    laplace = objective.laplace
+    origin = point.x
     # From there, heavy-tailed effects would take up the data, and lead the search astray.
     steepest = np.abs(point.gradient[logs]).max(initial=0.0)
-    if steepest > _FAR * laplace.integrand.source.program.largest_array:
-        point = lower(point, *map(objective.at, _pooled_starts(laplace, point.x, objective.ends)))
+    has_pooled = steepest > _FAR * objective.laplace.integrand.source.program.largest_array
+    if has_pooled:
+        point = lower(point, *_pooled_starts(objective, origin))
     objective = objective.near(point)
 
     for _ in range(_MOST_RESTARTS if logs.any() else 0):
@@ -55,6 +59,12 @@ def head_start(objective: SomeObjective, point: Point) -> tuple[SomeObjective, P
         objective, point = _descend(objective, point, _STEPS_A_RESTART)
         if np.abs(point.x - before.x)[logs].max() < _SETTLED:
             break
+        # In tiny units the way down is a valley that narrows with every e-fold.
+        is_falling = logs & (point.x < origin - _LONG_FALL) & (point.gradient > _STEADY_FALL)
+        if is_falling.any() and not has_pooled:
+            has_pooled = True
+            point = lower(point, *_pooled_starts(objective, origin))
+            objective = objective.near(point)
     return _descend(objective, point, _LAST_STEPS + len(logs))
 
 
@@ -70,8 +80,11 @@ def _descend(objective: SomeObjective, start: Point, steps: int) -> tuple[SomeOb
 def _first_root(laplace: Laplace, at: Integral, logs: np.ndarray) -> np.ndarray:
     """A root of the inverse Hessian that BFGS starts from."""
     matrix = laplace.profile(at).hessian
-    # That says little of a variance, whose first step is therefore kept to one e-fold.
-    cautious = np.abs([np.diag(matrix), at.gradient, logs]).max(axis=0)
+    # That misses the log determinant. For the log scale of non-centred effects, the average
+    # information of Gilmour, Thompson and Cullis (1995) makes up for it.
+    average = np.maximum(np.diag(matrix) / 2 - at.mode.local.gradient.x, 0)
+    # In any case a variance's first step is kept to one e-fold.
+    cautious = np.abs([np.diag(matrix), average, at.gradient, logs]).max(axis=0)
     matrix = np.where(logs | logs[:, None], np.diag(cautious), matrix)
     model = measure(matrix.__matmul__, Point(at.x, at.value, at.gradient))
     return model.vectors / np.sqrt(np.abs(model.values) + _LEAST_EIGENVALUE)
@@ -95,13 +108,13 @@ class _Pooled(Function):
         return np.transpose([self.derivatives.along(x, self.u, dx).x for dx in directions.T])
 
 
-def _pooled_starts(laplace: Laplace, x: np.ndarray, ends: np.ndarray) -> list[np.ndarray]:
+def _pooled_starts(objective: Integrating, x: np.ndarray) -> list[Point]:
     """Guesses at the free parameters, for data on a scale far from the usual one."""
-    pooled = _Pooled(laplace, ends)
+    pooled = _Pooled(objective.laplace, objective.ends)
     start = pooled.at(x)
     end = newton(pooled, start, LevenbergMarquardt(), steps=_MOST_POOLED_STEPS).path[-1].x
     # Effects at their prior's centre say nothing of its scale, which may move as the others did.
     travel = (end - x) * pooled.is_log
     uninformed = pooled.is_log & (start.gradient == 0)
     furthest = travel[np.argmax(np.abs(travel))]
-    return [np.where(uninformed, x + power * furthest, end) for power in _POWERS]
+    return [objective.at(np.where(uninformed, x + power * furthest, end)) for power in _POWERS]

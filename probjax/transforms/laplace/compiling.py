@@ -1,5 +1,6 @@
 """Compile in other threads. Compiling is most of a first fit, and leaves Python itself idle."""
 
+import functools
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -7,7 +8,7 @@ from typing import TypeVar
 import jax
 
 from probjax.runtime.compiling import compiled
-from probjax.runtime.devices import current_place
+from probjax.runtime.devices import core_count, current_place
 
 # Below this `Program.work`, the few hundred calls of a fit do not repay the optimising of its code.
 _WORTH_OPTIMISING = 100_000
@@ -32,6 +33,8 @@ def meanwhile(
         static: Arguments that are part of the code.
     """
 
+    # Both settings belong to the calling thread.
+    @jax.enable_x64(True)
     @jax.default_device(current_place().local)
     def build() -> Callable[..., Result]:
         unoptimised = work < _WORTH_OPTIMISING
@@ -39,7 +42,11 @@ def meanwhile(
         options = {"hot_loop": True, "unoptimised": unoptimised}
         return compiled(function, fixed, *examples, **options, **static)  # type: ignore[arg-type]
 
-    pool = ThreadPoolExecutor(1)
-    future = pool.submit(build)
-    pool.shutdown(wait=False)
+    future = _compilers().submit(build)
     return lambda *args: future.result()(fixed, *args)
+
+
+@functools.cache
+def _compilers() -> ThreadPoolExecutor:
+    """They take programs in turn, so those that a fit needs last do not hold up its start."""
+    return ThreadPoolExecutor(core_count())

@@ -53,13 +53,13 @@ class Declared(Hessian):
         source = integrand.source
         form = _form_of(integrand)
         sparsity = _sparsity_of(form)
+        self.algebra = Algebra(sparsity, form.layout.owner_of_each)
         entries = jax.device_put(
             Integrand(_entries(source, form, sparsity), form.layout.names, True)
         )
         weights = np.zeros(sparsity.spare + 1)
         self._pull_back = meanwhile(_pull_back, entries, x, u, weights, work=entries.work)
         self._read = meanwhile(_read, entries, x, u, work=entries.work)
-        self.algebra = Algebra(sparsity, form.layout.owner_of_each)
 
         blocks = jax.device_get(integrand.blocks(x, u))
         self.work = entries.work + self.algebra.work

@@ -4,6 +4,7 @@ The effects that many rows read are the columns of a dense matrix, and go throug
 Each row keeps its few other entries in a list (the ELLPACK format), whose pairs are scattered.
 """
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -20,31 +21,32 @@ from probjax.transforms.quadratic import Rows
 
 # An effect is dense if more than such a share of the rows read it. The cheapest is chosen.
 _SHARES = (1.0, 1 / 2, 1 / 8, 1 / 64, 0.0)
+_MOST_PADDING = 2  # The layers may be this many times as many as the fullest entry needs.
 
 
 class Varying(NamedTuple):
-    """A matrix: data times a monomial, entry by entry or column by column, and further summands."""
+    """A matrix that is a sum of layers, each entry of which is data times a monomial."""
 
-    data: np.ndarray
-    monomials: Index
-    more_places: Index
-    more_data: np.ndarray
-    more_monomials: Index
+    data: np.ndarray  # (layer, entry of its row, row)
+    monomials: Index  # The same; or with one row, if all the rows have the same.
 
     def at(self, values: Array) -> Array:
         """The matrix, given the monomials' values."""
-        matrix = self.data * take(values, self.monomials)
-        if not len(self.more_places):
-            return matrix
-        more = self.more_data * take(values, self.more_monomials)
-        return add_at(jnp.ravel(matrix), self.more_places, more).reshape(self.data.shape)
+        return jnp.sum(self.data * take(values, self.monomials), axis=0)
+
+    def factored(self, values: Array) -> tuple[Array, Array]:
+        """A scale for each of a row's entries, and the rest: plain data, if that is possible."""
+        layers, entries, rows = self.monomials.shape
+        if layers == rows == 1:
+            return take(values, self.monomials.ravel()), jnp.asarray(self.data[0])
+        return jnp.ones(entries), self.at(values)
 
 
 class Design(NamedTuple):
     """A's two parts, and where their products go among H's entries."""
 
-    listed: Varying  # (entry of its row, row)
-    dense: Varying  # (row, column)
+    listed: Varying | None
+    dense: Varying | None
     pair_places: Index  # (pair of a row's entries, row)
     listed_effects: Index  # (entry of its row, row), numbered among those that are listed.
     side_places: Index  # (listed effect, column)
@@ -53,22 +55,21 @@ class Design(NamedTuple):
 
 def add_weighted_square(entries: Array, design: Design, monomials: Array, weights: Array) -> Array:
     """The `entries`, plus those of AᵀWA."""
-    depth = len(design.listed_effects)
-    width = len(design.square_places)
-    listed = design.listed.at(monomials)
-    dense = design.dense.at(monomials)
-    if depth:
-        one, other = np.tril_indices(depth)
-        pairs = listed[one] * listed[other] * weights
-        entries = add_at(entries, design.pair_places.ravel(), pairs.ravel())
-    if width:
-        weighted = weights[:, None] * dense
-        entries = add_at(entries, design.square_places.ravel(), jnp.ravel(dense.T @ weighted))
-    if depth and width:
+    if design.listed is not None:
+        listed = design.listed.at(monomials)
+        depth = len(listed)
+        pairs = jnp.concatenate([listed[lag:] * listed[: depth - lag] for lag in range(depth)])
+        entries = add_at(entries, design.pair_places.ravel(), jnp.ravel(pairs * weights))
+    if design.dense is not None:
+        scales, dense = design.dense.factored(monomials)
+        weighted = dense * weights
+        square = scales[:, None] * (dense @ weighted.T) * scales
+        entries = add_at(entries, design.square_places.ravel(), square.ravel())
+    if design.listed is not None and design.dense is not None:
         sides = jnp.zeros(design.side_places.shape)
         for effects, values in zip(design.listed_effects, listed, strict=True):
-            sides = add_at(sides, effects, values[:, None] * weighted)
-        entries = add_at(entries, design.side_places.ravel(), sides.ravel())
+            sides = add_at(sides, effects, (values * weighted).T)
+        entries = add_at(entries, design.side_places.ravel(), jnp.ravel(sides * scales))
     return entries
 
 
@@ -81,14 +82,16 @@ def design_of(rows: Rows, sparsity: Sparsity) -> Design:
     lists = read[:, listed].sorted_indices()
     numbers = padded_rows(lists, lists.indices, -1)
     one, other = np.tril_indices(len(numbers))
+    by_lag = np.argsort(one - other, kind="stable")
+    one, other = one[by_lag], other[by_lag]
     require_room(len(one) * read.shape[0])
     effects = np.append(listed, 0)[numbers]
     is_padding = (numbers[one] < 0) | (numbers[other] < 0)
     pairs = np.where(is_padding, sparsity.spare, sparsity.places(effects[one], effects[other]))
     square = sparsity.places(dense[:, None], dense)
     return Design(
-        listed=_listed(rows, listed, lists),
-        dense=_dense(rows, dense),
+        listed=_varying(rows, listed, lists),
+        dense=_varying(rows, dense, None),
         pair_places=as_index(pairs),
         listed_effects=as_index(np.maximum(numbers, 0)),
         side_places=as_index(sparsity.places(listed[:, None], dense)),
@@ -109,48 +112,43 @@ def _dense_effects(read: sparse.csr_array) -> np.ndarray:
     return min((shares > least for least in _SHARES), key=work_a_row)
 
 
-def _summands(rows: Rows, effects: np.ndarray) -> tuple[sparse.coo_array, np.ndarray, np.ndarray]:
-    """The matrix of these effects' features; and each feature's number among them, and monomial."""
+def _varying(rows: Rows, effects: np.ndarray, lists: sparse.csr_array | None) -> Varying | None:
+    """A's columns for these effects: all of them, or those that each row `lists`."""
+    if not len(effects):
+        return None
     features = np.flatnonzero(np.isin(rows.effects, effects))
+    features = features[np.lexsort((rows.monomials[features], rows.effects[features]))]
     numbers = effects.searchsorted(rows.effects[features])
-    return rows.matrix[:, features].tocoo(), numbers, rows.monomials[features]
-
-
-def _listed(rows: Rows, effects: np.ndarray, lists: sparse.csr_array) -> Varying:
-    summands, numbers, monomials = _summands(rows, effects)
+    summands = rows.matrix[:, features].sorted_indices().tocoo()
     count = summands.shape[0]
-    keys = np.repeat(np.arange(count), np.diff(lists.indptr)) * len(effects) + lists.indices
-    found = keys.searchsorted(summands.row.astype(int) * len(effects) + numbers[summands.col])
-    places = (found - lists.indptr[summands.row]) * count + summands.row
-    monomials = monomials[summands.col]
+    entry = numbers[summands.col]
+    keys = summands.row.astype(int) * len(effects) + entry
+    if lists is not None:
+        listed_keys = np.repeat(np.arange(count), np.diff(lists.indptr)) * len(effects)
+        entry = (listed_keys + lists.indices).searchsorted(keys) - lists.indptr[summands.row]
 
-    chosen = np.full((np.diff(lists.indptr).max(), count), -1)  # One summand for each place.
-    chosen.flat[places] = np.arange(len(places))
-    more = chosen.ravel()[places] != np.arange(len(places))
-    first_monomials = np.append(monomials, 0)[chosen]
-    if np.all(first_monomials == first_monomials[:, :1]):
-        first_monomials = first_monomials[:, :1]
-    return Varying(
-        data=np.append(summands.data, 0.0)[chosen],
-        monomials=as_index(first_monomials),
-        more_places=as_index(places[more]),
-        more_data=summands.data[more],
-        more_monomials=as_index(monomials[more]),
-    )
+    # With a layer for each feature of an effect, the rows tend to have the same monomials. But
+    # under a Gaussian process's factor, say, every row has features of its own.
+    layer = _ranks(keys)
+    by_feature = _ranks(numbers)
+    if by_feature.max() < _MOST_PADDING * (layer.max() + 1):
+        layer = by_feature[summands.col]
+    shape = (layer.max() + 1, entry.max() + 1, count)
+    require_room(math.prod(shape))
+    places = (layer, entry, summands.row)
+    data = np.zeros(shape)
+    data[places] = summands.data
+    own = rows.monomials[features][summands.col]
+    monomials = np.zeros((*shape[:2], 1), np.int32)
+    monomials[layer, entry, 0] = own
+    if np.any(monomials[layer, entry, 0] != own):
+        monomials = np.zeros(shape, np.int32)
+        monomials[places] = own
+    return Varying(data, monomials)
 
 
-def _dense(rows: Rows, effects: np.ndarray) -> Varying:
-    summands, numbers, monomials = _summands(rows, effects)
-    chosen = np.zeros(len(effects), int)  # One feature for each column.
-    chosen[numbers] = np.arange(len(numbers))
-    columns = numbers[summands.col]
-    more = chosen[columns] != summands.col
-    data = np.zeros((summands.shape[0], len(effects)))
-    data[summands.row[~more], columns[~more]] = summands.data[~more]
-    return Varying(
-        data=data,
-        monomials=as_index(monomials[chosen]),
-        more_places=as_index(summands.row[more] * len(effects) + columns[more]),
-        more_data=summands.data[more],
-        more_monomials=as_index(monomials[summands.col[more]]),
-    )
+def _ranks(keys: np.ndarray) -> np.ndarray:
+    """Each of some sorted keys' place among those that equal it."""
+    places = np.arange(len(keys))
+    is_first = np.diff(keys, prepend=-1) != 0
+    return places - np.maximum.accumulate(places * is_first)

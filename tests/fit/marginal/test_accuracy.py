@@ -105,7 +105,9 @@ def mixed(m, x, group, y):
     m.observe("y", pj.Normal(mean, m.param("sigma", pj.positive)), y)
 
 
-@pytest.mark.parametrize(("unit", "offset"), [(1e9, 0), (1e20, 0), (1e-15, 0), (1, 1e9)])
+@pytest.mark.parametrize(
+    ("unit", "offset"), [(1e9, 0), (1e20, 0), (1e-15, 0), (1e-22, 0), (1, 1e9)]
+)
 def test_the_units_of_a_response_change_no_verdict(unit, offset):
     rng = np.random.default_rng(0)
     x, group = rng.normal(size=60), np.arange(60) % 10

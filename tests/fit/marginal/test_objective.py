@@ -9,6 +9,8 @@ import probjax as pj
 from probjax.fit.marginal import marginal_objective
 from probjax.modeling.analysis import target_of
 from probjax.transforms.laplace.declared import Declared
+from probjax.transforms.laplace.integrand import Derivatives, Integrand
+from probjax.transforms.noncentring import sparse_form
 
 
 def objective_of(model, *integrate, quadrature=None):
@@ -197,3 +199,30 @@ def test_a_factor_that_would_not_fit_is_refused_at_once(monkeypatch):
     model = field_of_counts(lattice(30), np.zeros(900), np.ones(900))
     with pytest.raises(pj.ModelError, match=r"entries, and the limit is 20,000"):
         objective_of(model, "field", "own")
+
+
+def test_the_declared_hessian_is_that_of_automatic_differentiation():
+    """The design has effects that few rows and all rows read, times functions of each row."""
+
+    @pj.model
+    def medley(m, group, other, x, y):
+        sd, rate = m.param("sd", pj.positive, shape=3), m.param("rate")
+        factor = jnp.array([[sd[0], 0], [rate, sd[1]]])
+        lines = m.param("lines", pj.MultivariateNormal(jnp.zeros(2), chol=factor), shape=(61, 2))
+        grown = m.param("grown", pj.Normal(0, sd[2]), shape=30)[other] * jnp.exp(rate * x)
+        kernel = jnp.exp(-jnp.abs(np.arange(12.0)[:, None] - np.arange(12)) / sd[2])
+        smooth = m.param("smooth", pj.MultivariateNormal(jnp.zeros(12), kernel))[other % 12]
+        slope = m.param("slope") * sd[2] + lines[group, 1]
+        m.observe("y", pj.Poisson(log_rate=lines[group, 0] + slope * x + grown + smooth), y)
+
+    rng = np.random.default_rng(5)
+    x = rng.normal(size=240) * (rng.random(240) < 0.6)
+    model = medley(rng.integers(0, 60, 240), rng.integers(0, 30, 240), x, rng.poisson(2.0, 240))
+    effects = ("lines", "grown", "smooth", "slope")
+    integrand = Integrand(sparse_form(target_of(model), effects), effects, priors=False)
+    point = (rng.normal(0, 0.3, 4), rng.normal(0, 0.3, integrand.effects.size))
+    hessian, entries = Declared(integrand, *point).read(*point)
+    vector = rng.normal(size=len(point[1]))
+    expected = Derivatives(integrand).along(*point, du=vector).u
+    found = hessian.algebra.sparsity.matrix(entries) @ vector
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-11)
