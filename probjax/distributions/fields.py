@@ -25,6 +25,14 @@ class Sparse(NamedTuple):
     log_density: Array
 
 
+class Halves(NamedTuple):
+    """A value, and the log densities of the two halves of the block behind it."""
+
+    value: Array
+    independent: Array
+    coupled: Array
+
+
 class GaussianField(Distribution):
     """A normal vector whose log density is a sum of squares, each of which reads few entries.
 
@@ -45,6 +53,14 @@ class GaussianField(Distribution):
 
     def _sparse(self, coordinates: Array) -> Sparse:
         """The coordinates have the block's shape, and an entry of the value reads few of them."""
+        raise NotImplementedError
+
+    def _independent_entries(self) -> int:
+        """How many of the block's first entries are independent of all others, if it has halves."""
+        return 0
+
+    def _of_halves(self, independent: Array, coupled: Array) -> Halves:
+        """The value is linear in the first, whatever the second is."""
         raise NotImplementedError
 
 

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from probjax.distributions.arrays import Shape
 from probjax.distributions.composed_supports import RealVector
 from probjax.distributions.declarations import LocationScale
-from probjax.distributions.fields import GaussianField, Sparse, normal_log_density
+from probjax.distributions.fields import GaussianField, Halves, Sparse, normal_log_density
 from probjax.distributions.special import LOG_ROOT_2PI
 from probjax.distributions.supports import slack
 from probjax.processes.base import (
@@ -270,9 +270,17 @@ class Convolution(GaussianField):
         return graph.log_constant - parts * LOG_ROOT_2PI - (log_determinant + squares) / 2
 
     def _log_prob_of_block(self, block: Array) -> Array:
+        halves = self._of_halves(*self.support.halves(block))
+        return halves.independent + halves.coupled
+
+    def _independent_entries(self) -> int:
+        return self.support.graph.size
+
+    def _of_halves(self, independent: Array, coupled: Array) -> Halves:
         graph = self.support.graph
-        independent, spatial = self.support.halves(block)
-        return normal_log_density(independent, 1.0) + graph.log_density(graph.reflected(spatial))
+        spatial = graph.reflected(coupled)
+        value = self.support.mix(independent, spatial)
+        return Halves(value, normal_log_density(independent, 1.0), graph.log_density(spatial))
 
     def _sparse(self, coordinates: Array) -> Sparse:
         graph = self.support.graph

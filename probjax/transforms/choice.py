@@ -13,6 +13,7 @@ from probjax.transforms.blocking import block_scans
 from probjax.transforms.coordinates import Coordinates, Quadratics, Singular
 from probjax.transforms.effects import gaussian_effects, hierarchical, is_latent
 from probjax.transforms.folding import fold_designs
+from probjax.transforms.halving import halved, independent_entries
 from probjax.transforms.rows import large_terms
 
 # The rewrites themselves load SciPy's sparse matrices, which a small plain model never needs.
@@ -93,11 +94,13 @@ def choose(written: Target, target: Target, start: Region, among: Collection[str
 def _find_effects(
     written: Target, target: Target, start: Region, among: Collection[str]
 ) -> "tuple[Standardiser, Quadratics] | None":
-    layout = target.layout
-    offsets = _OFF_CENTRE * np.sin(1.0 + np.arange(layout.size))
-    point = layout.split(start.centre + start.spread * offsets)
-    sizes = {block.name: block.size for block in layout.blocks}
+    offsets = _OFF_CENTRE * np.sin(1.0 + np.arange(target.layout.size))
+    readings = written.program.outputs.inspection.processes
+    stiff = {name for name, reading in readings.items() if reading.process._is_stiff}
     for _ in range(_MOST_ATTEMPTS):
+        layout = target.layout
+        point = layout.split(start.centre + start.spread * offsets)
+        sizes = {block.name: block.size for block in layout.blocks}
         names = gaussian_effects(written, among)
         scaled = hierarchical(written, names) if names else frozenset()
         is_hierarchy = _count(sizes, scaled) >= _LEAST_HIERARCHY
@@ -106,13 +109,17 @@ def _find_effects(
         from probjax.transforms import quadratic, standardising
 
         plain = target.program.work + WORK_A_COORDINATE * layout.size + _LEAST_WORK
+        saving = _TYPICAL_SAVING if stiff.isdisjoint(names) else _SAVING_ON_A_PROCESS
         try:
-            found = standardising.standardiser(target, names, _saving(written, names) * plain)
+            found = standardising.standardiser(target, names, saving * plain)
             if not (is_hierarchy or found.is_coupled) or _leaves_the_hard_part(written, found):
                 return None
             return found, standardising.first_quadratics(found, point)
         except quadratic.Unfit as unfit:
-            among = set(names) - unfit.names
+            two_part = sorted(name for name in unfit.names if independent_entries(target, name))
+            for name in two_part:
+                written, target = halved(written, name), halved(target, name)
+            among = set(names) - unfit.names.difference(two_part)
         except Singular:  # Coefficients that are collinear, or that separate the responses.
             # The search for a flat direction would be misled by a map that follows a curve.
             flat = set(names) - scaled - dict(layout.prior_of).keys()
@@ -120,12 +127,6 @@ def _find_effects(
                 return None
             among = scaled
     return None
-
-
-def _saving(written: Target, names: Collection[str]) -> int:
-    readings = written.program.outputs.inspection.processes
-    is_stiff = any(readings[name].process._is_stiff for name in readings.keys() & set(names))
-    return _SAVING_ON_A_PROCESS if is_stiff else _TYPICAL_SAVING
 
 
 def _leaves_the_hard_part(written: Target, found: "Standardiser") -> bool:

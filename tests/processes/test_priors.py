@@ -9,6 +9,7 @@ from sklearn.gaussian_process import kernels as sk
 import probjax as pj
 from probjax.modeling.analysis import target_of
 from probjax.processes.base import Points
+from probjax.transforms.halving import halved
 from probjax.transforms.noncentring import sparse_form, written_blocks
 from tests.compiling import quick
 from tests.processes import dense
@@ -198,3 +199,13 @@ def test_a_spline_is_natural_and_centred_and_its_penalty_is_its_bending():
         lambda x: np.outer(natural(x, 2), natural(x, 2)), *ends, points=knots
     )
     np.testing.assert_allclose(bending[0] / bending[0][1, 1], np.diag([0, 1, 1, 1, 1]), atol=1e-8)
+
+
+def test_a_bym2_in_two_halves_is_the_same_density():
+    written = target_of(dense.model_of(FIELDS["bym2"][0], [0, 3]))
+    split, point = halved(written, "x"), np.sin(np.arange(written.layout.size))
+    assert [block.size for block in split.layout.blocks] == [dense.AREAS, dense.AREAS - 2]
+    both = quick(
+        lambda x: [(t.log_density(x), t.evaluate(x).values["rows"]) for t in (written, split)]
+    )
+    jax.tree.map(np.testing.assert_allclose, *both(point))
