@@ -46,7 +46,7 @@ def with_uncertain_processes(fit: FitRecord, count: int, seed: int) -> Fitted:
 
     A forecast starts from a process's last values. Their modes alone would make it too sure.
     """
-    if fit.model is None or structure_of(fit).placings.keys().isdisjoint(fit.settings["integrate"]):
+    if not any(name in fit.settings["integrate"] for name in structure_of(fit).placings):
         return fit
     return StandIn(fit.model, conditional_draws(fit, count, seed), origin_of(fit), fit.problems)
 
