@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 import probjax as pj
+import probjax.fit.marginal  # It loads on first use, and imports are not timed.
 from models.hierarchical import logistic_lines
 
 JOBS = [

@@ -21,6 +21,10 @@ import numpy as np
 import pandas as pd
 
 import probjax as pj
+import probjax.fit.marginal  # These load on first use, and imports are not timed.
+import probjax.processes.areal
+import probjax.processes.gp
+import probjax.processes.series
 from models import processes, structured
 from models.structured_data import STRUCTURED, load_data
 

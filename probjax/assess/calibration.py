@@ -117,7 +117,7 @@ def calibrate(
                 raise KeyboardInterrupt
             draws, total = post._pooled(), post.stats["steps"].size
             count = min(total, _RANKED_DRAWS)
-            thinned = np.arange(count) * total // count
+            thinned: np.ndarray = np.arange(count) * total // count
             below = [np.sum(draws[u.name][thinned] < truth[u.name][i], 0) for u in shared]
             # Ties, as in the constant entries of a Cholesky factor, are broken at random.
             ties = [np.sum(draws[u.name][thinned] == truth[u.name][i], 0) for u in shared]

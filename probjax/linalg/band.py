@@ -4,10 +4,12 @@ A band has shape (bandwidth + 1, row): its diagonals, from the main one outwards
 """
 
 import functools
+import math
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from probjax.runtime.joining import join, split
@@ -126,10 +128,21 @@ def _sweep(
     rows: Rows,
     reverse: bool = False,
 ) -> Results:
-    arrays = jax.tree.leaves(rows)
+    """Rows of the identity fill the last block up, so that the step is compiled only once."""
+    arrays, structure = jax.tree.flatten(rows)
     length = len(arrays[0])
-    block = 1 + _NUMBERS_A_BLOCK * length // sum(map(jnp.size, arrays))
-    return scan_in_blocks(step, first, rows, length, reverse, block)[1]
+    blocks = math.ceil(sum(map(jnp.size, arrays)) / _NUMBERS_A_BLOCK)
+    block = math.ceil(length / blocks)
+    if extra := -length % block:
+        fillers = [np.zeros((extra, *array.shape[1:])) for array in arrays]
+        fillers[0].reshape(extra, -1)[:, 0] = 1
+        pairs = (
+            [filler, x] if reverse else [x, filler]
+            for x, filler in zip(arrays, fillers, strict=True)
+        )
+        rows = structure.unflatten(map(jnp.concatenate, pairs))
+    results = scan_in_blocks(step, first, rows, length + extra, reverse, block)[1]
+    return jax.tree.map(lambda x: x[extra:] if reverse else x[:length], results)
 
 
 def _by_arrays(band: Array, columns: Array) -> Array:

@@ -57,7 +57,7 @@ def as_posterior(
     of_model = (*find_missed_limits(structure), *find_poor_bases(structure, draws))
     problems = (*of_model, *problems, *run.checkpoint_problems)
     effects, collapsed = sampler.coordinates.effects, sampler.size < sampler.layout.size
-    info = {
+    info: dict[str, object] = {
         "device": str(sampler.place),
         "execution": sampler.engine.description,
         "superchains": plan.superchains,

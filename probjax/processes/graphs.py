@@ -162,7 +162,8 @@ def _diagonal_of_inverse(
         )
     matrix, side = matrix[order][:, order], max(width, _LEAST_BLOCK)
     blocks = [slice(first, first + side) for first in range(0, len(order), side)]
-    inverses, log_determinant = [], 0.0
+    inverses: list[np.ndarray] = []
+    log_determinant = 0.0
     for before, block in itertools.pairwise([None, *blocks]):
         schur = matrix[block, block].toarray()
         if before is not None:

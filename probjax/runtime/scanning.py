@@ -44,6 +44,8 @@ def scan_in_blocks(
         rest = jax.tree.map(lambda array: array[blocks * block :], rows)
         return lax.scan(step, carry, rest, left, reverse)
 
+    if not left:
+        return whole_blocks(first)
     if reverse:
         carry, tail = the_rest(first)
         carry, head = whole_blocks(carry)
