@@ -47,6 +47,10 @@ class GaussianField(Distribution):
         """The log density of the unconstrained block, which is the one that a model uses."""
         raise NotImplementedError
 
+    def _flat_directions(self) -> np.ndarray:
+        """If it `_lacks` something: as rows, the moves of one copy's block that have unit mass."""
+        raise NotImplementedError
+
     def _has_sparse_form(self, scales_may_vanish: bool) -> bool:
         """Whether `_sparse` gives better coordinates than the block's own."""
         return True

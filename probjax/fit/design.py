@@ -8,16 +8,20 @@ X is read from the linear predictors: on the way from the coefficients to the fa
 the last values that are linear in them. So no link, offset or variance function changes it.
 """
 
+import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import jax
 import numpy as np
 
+from probjax.distributions.supports import Real
+from probjax.fit.settings import Settings
+from probjax.modeling.sites import Role
 from probjax.modeling.structure import Structure
 from probjax.program.flow import Slot
-from probjax.runtime.errors import ModelError
+from probjax.runtime.errors import ModelError, list_some
 from probjax.runtime.problems import warn
 
 # The limits within which X is formed.
@@ -27,6 +31,8 @@ _MOST_ELEMENTS = 50_000_000
 _LINEARITY_TOLERANCE = 1e-9  # Relative.
 _LOG_DETERMINANT_TOLERANCE = 1e-3  # It would shift a test's statistic by as much.
 _PROJECTION_TOLERANCE = 1e-4  # Relative.
+_COLLINEAR = 1e-13  # An eigenvalue of the columns' correlations.
+_INVOLVED = 1e-4  # An entry of its unit eigenvector.
 
 
 @dataclass(frozen=True)
@@ -46,31 +52,12 @@ class Design:
 def design_of(structure: Structure, integrate: tuple[str, ...]) -> Design:
     """That of a fit that integrates these parameters out. It is worked out in NumPy."""
     coefficients = _Coefficients(structure, integrate)
-    size = coefficients.layout.size
-    if not size:
+    if not (size := coefficients.size):
         return Design(0, 0.0, ())
     unknown = Design(size, math.nan, ())
-    terms = structure.slots.observations
-    entries = sum(structure.flow.size(term.value) for term in terms.values())
-    if size > _MOST_COEFFICIENTS or size * entries > _MOST_ELEMENTS:
+    if (products := _products(coefficients)) is None:
         return unknown
-    data = {name: (term.value, term.where, term.weights) for name, term in terms.items()}
-    if not (data and all(map(structure.is_known, jax.tree.leaves(data)))):
-        return unknown
-
-    observed = {name: _values_and_weights(*structure.evaluate(x)) for name, x in data.items()}
-    levels = np.unique(np.concatenate([values[w > 0] for values, w in observed.values()]))
-    gram = np.zeros((size, size))
-    overlaps = np.zeros((size, 2))
-    for name, (values, weights) in observed.items():
-        ranks = np.searchsorted(levels, values) + 1.0  # Free of the rows' order and of units.
-        probes = np.column_stack([2 * ranks / len(levels) - 1, np.cos(ranks**2)])
-        shape = structure.flow.shapes[terms[name].value]
-        for slopes in coefficients.slopes(jax.tree.leaves(terms[name].distribution), shape):
-            kept = np.where(weights > 0, slopes, 0.0)
-            gram += kept * weights @ kept.T
-            overlaps += kept * weights @ probes
-
+    gram, overlaps = products
     scale = np.sqrt(np.diag(gram))
     correlation = gram / scale / scale[:, None]
     sign, log_determinant = np.linalg.slogdet(correlation)
@@ -82,9 +69,72 @@ def design_of(structure: Structure, integrate: tuple[str, ...]) -> Design:
     return Design(size, float(log_determinant), tuple(projections.tolist()))
 
 
+@np.errstate(all="ignore")
+def require_no_double_of_a_flat_part(structure: Structure, settings: Settings) -> None:
+    """Refuse a coefficient that does what a process's flat part does, as a walk's intercept would.
+
+    The likelihood is then flat but for rounding, which a search would follow.
+    """
+    layout, priors = structure.target.layout, structure.slots.priors
+    flat = [name for name in settings["integrate"] if priors[name].lacks]
+    with_priors = {name for _, owners in layout.prior_of for name in owners}
+    free = [
+        name
+        for name in layout.names
+        if name not in settings["integrate"] and type(priors[name].support) is Real
+        if not (settings["priors"] and name in with_priors)
+    ]
+    if not (flat and free) or structure.having(Role.LIKELIHOOD):
+        return
+    coefficients = _Coefficients(structure, flat, free)
+    if (products := _products(coefficients)) is None:
+        return
+    scale = np.sqrt(np.diag(products[0]))
+    seen = np.flatnonzero(scale > 0)
+    values, vectors = np.linalg.eigh((products[0] / scale / scale[:, None])[np.ix_(seen, seen)])
+    is_tied = np.abs(vectors[:, values < _COLLINEAR]).max(axis=1, initial=0) > _INVOLVED
+    tied = set(coefficients.owners[seen[is_tied]].tolist())
+    if (doubles := [n for n in free if n in tied]) and (own := [n for n in flat if n in tied]):
+        raise ModelError(
+            f"{list_some(map(repr, doubles))} cannot be told from the flat part of {own[0]!r}. A "
+            "walk already holds an intercept, a walk of order 2 and a spline a slope, and a season "
+            f"its dummies. Remove that term, or give the process {priors[own[0]].lacks}."
+        )
+
+
+def _products(coefficients: "_Coefficients") -> tuple[np.ndarray, np.ndarray] | None:
+    """XᵀX, and Xᵀ times two functions of the responses' ranks; None if X is not to be had."""
+    structure, size = coefficients.structure, coefficients.size
+    terms = structure.slots.observations
+    entries = sum(structure.flow.size(term.value) for term in terms.values())
+    if size > _MOST_COEFFICIENTS or size * entries > _MOST_ELEMENTS:
+        return None
+    data = {name: (term.value, term.where, term.weights) for name, term in terms.items()}
+    if not (data and all(map(structure.is_known, jax.tree.leaves(data)))):
+        return None
+
+    observed = {name: _values_and_weights(*structure.evaluate(x)) for name, x in data.items()}
+    counted: list[np.ndarray] = [np.compress(w > 0, values) for values, w in observed.values()]
+    levels = np.unique(np.concatenate(counted))
+    gram = np.zeros((size, size))
+    overlaps = np.zeros((size, 2))
+    for name, (values, weights) in observed.items():
+        ranks = np.searchsorted(levels, values) + 1.0  # Free of the rows' order and of units.
+        probes = np.column_stack([2 * ranks / len(levels) - 1, np.cos(ranks**2)])
+        shape = structure.flow.shapes[terms[name].value]
+        for slopes in coefficients.slopes(jax.tree.leaves(terms[name].distribution), shape):
+            kept = np.where(weights > 0, slopes, 0.0)
+            gram += kept * weights @ kept.T
+            overlaps += kept * weights @ probes
+    return gram, overlaps
+
+
 def require_same_design(one: Design, other: Design) -> None:
     """Refuse restricted likelihoods that do not compare."""
-    cure = "To test coefficients, leave them out of integrate= in both fits."
+    cure = (
+        "To test coefficients, leave them out of integrate= in both fits. A process's flat part "
+        "counts among them, so give a process that only one fit has initial= or slope=."
+    )
     same = "Restricted likelihoods (REML) compare only if the same coefficients are integrated out"
     if one.size != other.size:
         raise ModelError(f"{same}, but these integrate {one.size} and {other.size}. {cure}")
@@ -100,23 +150,35 @@ def require_same_design(one: Design, other: Design) -> None:
 
 
 class _Coefficients:
-    """The integrated parameters with flat priors, as the only things in a model that vary."""
+    """What is integrated under a flat prior, and any `others`, as all that varies in a model.
 
-    def __init__(self, structure: Structure, integrate: tuple[str, ...]) -> None:
-        whole = structure.target.layout
+    The flat part of a process is among them, after the whole parameters.
+    """
+
+    def __init__(
+        self, structure: Structure, integrate: Collection[str], others: Collection[str] = ()
+    ) -> None:
+        whole, priors = structure.target.layout, structure.slots.priors
         with_priors = {name for _, owners in whole.prior_of for name in owners}
         self.structure = structure
         self.effects = [name for name in whole.names if name in integrate]
-        self.layout = whole.without(
-            [n for n in whole.names if n in with_priors or n not in integrate]
-        )
+        self.layout = whole.only([*others, *(n for n in self.effects if n not in with_priors)])
+        self.directions = {
+            name: priors[name].distribution._flat_directions()
+            for name in self.effects
+            if priors[name].lacks
+        }
+        copies = {block.name: math.prod(block.shape[:-1]) for block in whole.blocks}
+        parts = ([name] * (copies[name] * len(rows)) for name, rows in self.directions.items())
+        self.owners = np.array([*self.layout.owner_of_each, *itertools.chain(*parts)])
+        self.size = len(self.owners)
 
     def slopes(self, arguments: Iterable[Slot], shape: tuple[int, ...]) -> list[np.ndarray]:
         """(coefficient, observed value) for each distinct linear predictor behind `arguments`."""
         predictors = self._linear_predictors(arguments)
-        at_origin = self._evaluate(predictors, np.zeros(self.layout.size))
-        slopes = np.empty((len(predictors), self.layout.size, math.prod(shape)))
-        for j, unit in enumerate(np.eye(self.layout.size)):
+        at_origin = self._evaluate(predictors, np.zeros(self.size))
+        slopes = np.empty((len(predictors), self.size, math.prod(shape)))
+        for j, unit in enumerate(np.eye(self.size)):
             for k, moved in enumerate(self._evaluate(predictors, unit)):
                 slopes[k, j] = _for_each_value(moved - at_origin[k], shape)
         distinct: list[np.ndarray] = []
@@ -127,7 +189,7 @@ class _Coefficients:
 
     def _linear_predictors(self, arguments: Iterable[Slot]) -> list[Slot]:
         flow = self.structure.flow
-        move = np.random.default_rng(0).uniform(0.5, 1.5, self.layout.size)
+        move = np.random.default_rng(0).uniform(0.5, 1.5, self.size)
         pending = list(dict.fromkeys(arguments))
         found = []
         for slot in pending:
@@ -152,6 +214,9 @@ class _Coefficients:
             if (declared := program.outputs.priors[name].location_scale) is not None:
                 centre = program.evaluate(declared.loc, blocks, known=self.structure.from_numpy)
                 blocks[name] = np.broadcast_to(centre, blocks[name].shape)
+        for name, rows in self.directions.items():
+            own = coefficients[self.owners == name].reshape(*blocks[name].shape[:-1], len(rows))
+            blocks[name] = blocks[name] + own @ rows
         values: list[np.ndarray] = program.evaluate(slots, blocks, known=self.structure.from_numpy)
         return values
 

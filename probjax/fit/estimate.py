@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from probjax.distributions.supports import Real
+from probjax.fit.design import require_no_double_of_a_flat_part
 from probjax.fit.errors import Errors, find_errors
 from probjax.fit.fisher import require_expectations
 from probjax.fit.objective import Objective
@@ -129,6 +130,7 @@ def _fit(
     require_consistent(
         target, settings, has_clusters=cluster is not None, has_optimizer=has_optimizer
     )
+    require_no_double_of_a_flat_part(structure, settings)
     units = None
     if information == "sandwich":
         units = find_units(model, target, cluster, "A sandwich error")

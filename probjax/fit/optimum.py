@@ -7,7 +7,13 @@ import numpy as np
 from probjax.fit.batches import run_batches
 from probjax.fit.joint import Joint
 from probjax.fit.objective import Objective
-from probjax.fit.starts import recentred_start, revived_start, sorted_start, starting_points
+from probjax.fit.starts import (
+    raised_start,
+    recentred_start,
+    revived_start,
+    sorted_start,
+    starting_points,
+)
 from probjax.modeling.starts import Region
 from probjax.modeling.structure import Structure
 from probjax.optimize.findings import Solution, best
@@ -50,6 +56,9 @@ def find_optimum(
         solutions.append(search(objective, apart))
     if (revived := revived_start(objective, best(solutions), start, rng)) is not None:
         solutions.append(search(objective, revived))
+    if (raised := raised_start(objective, best(solutions), start)) is not None:
+        objective, ahead = objective.head_start(raised)
+        solutions.append(search(objective, ahead, raised.x))
     solution = best(solutions)
     centre = objective.free_part(region.centre)
     if (recentred := recentred_start(objective, solution, centre)) is not None:

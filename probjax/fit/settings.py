@@ -35,6 +35,12 @@ def require_consistent(
         raise ModelError("The model has no free parameter to fit.")
     if not (settings["priors"] or target.layout.likelihoods):
         raise ModelError("The model has no likelihood, and fit_mle drops the priors. Use fit_map.")
+    processes = target.program.outputs.inspection.processes.keys() & set(target.layout.names)
+    if not settings["priors"] and (unpenalised := sorted(processes - set(settings["integrate"]))):
+        raise ModelError(
+            "fit_mle drops the prior of whatever it does not integrate out, and a process is "
+            f"nothing without its prior. Add {unpenalised} to integrate=, or use fit_map."
+        )
     if information not in ("observed", "expected", "sandwich"):
         raise ValueError(
             f'information must be "observed", "expected" or "sandwich", not {information!r}.'

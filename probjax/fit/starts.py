@@ -15,7 +15,7 @@ from probjax.modeling.target import total
 from probjax.modeling.terms import Observation
 from probjax.optimize.compiled import Compiled
 from probjax.optimize.findings import Solution
-from probjax.optimize.function import Point
+from probjax.optimize.function import Point, lower
 from probjax.optimize.levenberg_marquardt import LevenbergMarquardt
 from probjax.optimize.newton_loop import newton
 
@@ -28,6 +28,10 @@ _TRIES_FOR_FIRST = 16
 _TRIES_FOR_OTHERS = 2
 
 _REVIVED_SPREAD = 3  # In standard errors.
+
+_RUNGS = (-4.0, -2.0, 0.0, 2.0)  # In e-folds from the scale that has risen most.
+_MOST_RAISED = 5
+_LEAST_GAIN = 1e-3
 
 _MOST_SORTED = 300  # Coordinates, since that start takes a search of its own.
 _SORTED_STEPS = 100
@@ -81,6 +85,24 @@ def recentred_start(objective: Objective, solution: Solution, centre: np.ndarray
     if not (objective.integrated and "unbounded" in solution.kinds) or objective.is_log.all():
         return None
     return _if_finite(objective.at(np.where(objective.is_log, solution.point.x, centre)))
+
+
+def raised_start(objective: Objective, solution: Solution, first: Point) -> Point | None:
+    """Another start, if a scale of integrated effects has vanished but does better when raised.
+
+    In large units the noise's scale rises first. The others are left behind, where the likelihood
+    is level in them.
+    """
+    logs = np.flatnonzero(objective.is_log)
+    if not (objective.integrated and len(logs) and solution.kinds & {"boundary", "unidentified"}):
+        return None
+    x = solution.point.x
+    abreast = first.x + np.max((x - first.x)[logs], initial=0, where=np.isfinite(x[logs]))
+    behind = logs[x[logs] < abreast[logs] + _RUNGS[0]][:_MOST_RAISED]
+    places = np.arange(len(x))
+    raised = (np.where(places == j, abreast + rung, x) for j in behind for rung in _RUNGS)
+    lowest = lower(solution.point, *map(objective.at, raised))
+    return lowest if lowest.value < solution.point.value - _LEAST_GAIN else None
 
 
 def sorted_start(objective: Objective, first: Point) -> Point | None:

@@ -65,8 +65,9 @@ class Groups:
         if any(isinstance(label, datetime.date | pd.Period) for label in self.labels):
             raise DataError(
                 f"{self.name!r} is used as numbers, but holds dates such as {self.labels[0]}, "
-                "which are not real numbers. Convert it (to days since the first, say), or give it "
-                f"to m.process as at=. If it labels groups, use {self.name}.codes."
+                "which are not real numbers. Dates can label groups, or be a process's at=, as an "
+                "argument of their own. For any other use, pass a numeric column too, such as days "
+                "since the first. To plot a process at dates, use pj.plot.process."
             )
         numbers = pd.to_numeric(pd.Series(self.labels, dtype=object), errors="coerce")
         others = [label for label, n in zip(self.labels, numbers, strict=True) if pd.isna(n)]

@@ -1,15 +1,22 @@
 """Faults in a process's hyperparameters, and fitted ones at which its basis is too poor."""
 
 from collections.abc import Mapping
+from typing import cast
 
 import jax
 import numpy as np
 
+from probjax.modeling.left_out import left_out_rows
+from probjax.modeling.sites import Role
 from probjax.modeling.structure import Structure
 from probjax.modeling.target import Value
+from probjax.processes.base import Points
+from probjax.processes.coordinates import Measured, measure
 from probjax.program.flow import Slot
 from probjax.runtime.errors import ModelError
-from probjax.runtime.problems import Problem
+from probjax.runtime.problems import Problem, warn
+
+_STRETCHED = 1.2  # The range of all the points, over that of the rows that count.
 
 
 def check_processes(structure: Structure, values: Mapping[str, np.ndarray]) -> None:
@@ -21,6 +28,8 @@ def check_processes(structure: Structure, values: Mapping[str, np.ndarray]) -> N
             if is_met is not None and not is_met.all():
                 raise ModelError(f"The {kind} of {name!r} is invalid: {condition}.")
         _check_axes(structure, name)
+        if structure.placings[name].domain.labels is None:
+            _warn_of_a_stretched_basis(structure, name)
 
 
 def find_poor_bases(structure: Structure, draws: Mapping[str, np.ndarray]) -> tuple[Problem, ...]:
@@ -56,6 +65,26 @@ def _evaluate(structure: Structure, slots: Value, values: Mapping[str, np.ndarra
     given: dict[Slot, np.ndarray] = {structure.slot(name): x for name, x in values.items()}
     with np.errstate(all="ignore"):
         return structure.program.evaluate(slots, known={**structure.from_numpy, **given})
+
+
+def _warn_of_a_stretched_basis(structure: Structure, name: str) -> None:
+    """A basis is laid over every row's point, before any term says which rows it leaves out."""
+    placing, reading = structure.placings[name], structure.slots.inspection.processes[name]
+    masks, graph = left_out_rows(structure), structure.axes.graph
+    readers = [site.name for site in structure.having(Role.OBSERVED)]
+    readers = [n for n in readers if graph.of(structure.slot(n))[:1] == graph.of(reading.output)]
+    if not readers or not masks.keys() >= set(readers):
+        return
+    count = structure.flow.size(reading.output)
+    is_used = ~np.all([masks[n].reshape(count, -1).all(axis=1) for n in readers], axis=0)
+    at = Points(structure.evaluate(reading.at), placing.labels, name)
+    points = measure(at, cast(Measured, placing.domain).calendar)
+    if is_used.any() and np.any(np.ptp(points, 0) > _STRETCHED * np.ptp(points[is_used], 0)):
+        warn(
+            f"The basis of {name!r} is spread over rows that where= or weights= leave out, far "
+            "beyond the others, so it is coarse where the data are. Drop those rows, and predict "
+            "them afterwards."
+        )
 
 
 def _check_axes(structure: Structure, name: str) -> None:

@@ -63,7 +63,7 @@ class Process(Pytree, Generic[OwnDomain]):
     *design* has a row for each point: the number of an entry, or a basis function for each.
     """
 
-    _scales: ClassVar[tuple[str, ...]] = ("scale",)  # The hyperparameters that must be positive.
+    scale: Array  # Unless it overrides the two methods that read it.
     # Whether its prior's variances span so many orders that plain MCMC steps would crawl.
     _is_stiff: ClassVar[bool] = True
 
@@ -91,11 +91,11 @@ class Process(Pytree, Generic[OwnDomain]):
 
     def _requirements(self) -> Mapping[str, Array]:
         """Whether the hyperparameters meet each condition, by the words that state it."""
-        return {f"its {name} must be above 0": vars(self)[name] > 0 for name in self._scales}
+        return {"its scale cannot be negative": self.scale >= 0}
 
     def _by_copy(self) -> list[Array]:
         """The hyperparameters that are numbers, or have one for each copy. Leaves may be slots."""
-        return [vars(self)[name] for name in self._scales]
+        return [self.scale]
 
     def _by_lag_or_axis(self) -> list[Array]:
         """Those whose last axis, if they have any, runs over lags or over the points' axes."""

@@ -190,6 +190,11 @@ class Chain(GaussianField):
             return None
         return LocationScale(self.loc, self.scale, tuple(self.process._by_lag_or_axis()))
 
+    def _flat_directions(self) -> np.ndarray:
+        courses = self.process._courses(self.timeline.times)
+        assert courses is not None
+        return np.linalg.solve(courses.paths[:, : len(courses.pins)], courses.paths)
+
     def _has_sparse_form(self, scales_may_vanish: bool) -> bool:
         return scales_may_vanish or self._location_scale() is not None
 

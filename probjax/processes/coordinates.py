@@ -1,5 +1,6 @@
 """Points as numbers: their coordinates, the distinct ones, and which of those each point is."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,6 +15,8 @@ from probjax.runtime.errors import DataError, list_rows
 
 # Points closer than this share of their range differ by rounding alone, as 0.1 + 0.2 and 0.3 do.
 _ROUNDING = 1e-12
+_COMPACT_DATE = re.compile(r"[12]\d{3}[01]\d[0-3]\d")  # ISO 8601's YYYYMMDD.
+_LARGEST_WHOLE = 2**53  # That a float holds exactly.
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +55,11 @@ def measure(at: Points, calendar: Calendar | None) -> np.ndarray:
     if (wrong := ~np.isfinite(coordinates)).any():
         raise DataError(
             f"at= of {at.name!r} is missing or infinite in {list_rows(wrong)}. Drop those rows."
+        )
+    is_large = np.abs(coordinates).max() > _LARGEST_WHOLE
+    if is_large and len(np.unique(coordinates)) < len(np.unique(at.values)):
+        raise DataError(
+            f"The numbers in at= of {at.name!r} are too large to tell apart. Subtract the least."
         )
     return coordinates
 
@@ -123,11 +131,13 @@ def _as_numbers(labels: Labels) -> np.ndarray | None:
     """Categories or text that are all numbers."""
     if not all(isinstance(label, int | float | str) for label in labels):
         return None
+    if all(isinstance(label, str) and _COMPACT_DATE.fullmatch(label) for label in labels):
+        return None
     numbers = np.asarray(pd.to_numeric(pd.Series(labels, dtype=object), errors="coerce"), float)
     return numbers if np.isfinite(numbers).all() else None
 
 
 def _as_labels(distinct: np.ndarray) -> Labels:
-    is_whole = not np.any(distinct % 1) and np.abs(distinct).max() < 2**53
+    is_whole = not np.any(distinct % 1) and np.abs(distinct).max() < _LARGEST_WHOLE
     numbers = (distinct.astype(int) if is_whole else distinct).tolist()
     return tuple(numbers if distinct.ndim == 1 else map(tuple, numbers))

@@ -1,7 +1,7 @@
 """Count dates in the largest calendar step that all the fitted ones fall on."""
 
 import datetime
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,7 @@ class Calendar:
         duration: Of a step, unless that is some months.
         months: In a step; or 0.
         day: Of the month, on which such steps fall.
+        wanders: Whether the fitted dates' time of day moves by an hour, as another zone's does.
     """
 
     unit: str
@@ -33,11 +34,14 @@ class Calendar:
     duration: int = _DAY
     months: int = 0
     day: int = 0
+    wanders: bool = False
 
     def count(self, labels: Labels, name: str) -> np.ndarray:
         """How many steps each date is after the origin, with a fraction if it is between two."""
         elapsed = _elapsed(labels, self.origin, name)
-        if self.duration >= _DAY and self.origin.tz is not None:
+        if self.duration >= _DAY:
+            elapsed = _on_the_clock(elapsed, self.origin)
+        if self.wanders:
             elapsed = _without_clock_changes(elapsed)
         if not self.months:
             return elapsed / self.duration
@@ -51,19 +55,22 @@ def find_calendar(labels: Labels, name: str) -> Calendar:
     """The calendar of some fitted dates."""
     origin = as_timestamp(labels[int(np.argmin(_instants(labels, name)))])
     exact = np.unique(_elapsed(labels, origin, name))
-    elapsed = exact if origin.tz is None else _without_clock_changes(exact)
+    elapsed = _on_the_clock(exact, origin)
+    if wanders := origin.tz is not None and bool(np.any(elapsed % _DAY)):
+        elapsed = _without_clock_changes(elapsed)
     if np.any(elapsed % _DAY) or np.any(np.diff(elapsed) == 0):
         duration = int(np.gcd.reduce(exact))
         unit = next(unit for unit, length in _SHORT_UNITS.items() if duration % length == 0)
         count = duration // _SHORT_UNITS[unit]
         return Calendar(unit if count == 1 else f"{count} {unit}s", origin, duration)
     days = [_LAST_DAY, origin.day] if origin.is_month_end else [origin.day]
+    daily = Calendar("day", origin, wanders=wanders)
     candidates = [
-        *(Calendar(unit, origin, months=n, day=d) for unit, n in _MONTHS.items() for d in days),
-        Calendar("week", origin, 7 * _DAY),
+        *(replace(daily, unit=unit, months=n, day=d) for unit, n in _MONTHS.items() for d in days),
+        replace(daily, unit="week", duration=7 * _DAY),
     ]
     fitting = (c for c in candidates if not np.any(c.count(labels, name) % 1))
-    return next(fitting, Calendar("day", origin))
+    return next(fitting, daily)
 
 
 def _days_to(origin: pd.Timestamp, months: np.ndarray, day: int) -> np.ndarray:
@@ -71,6 +78,14 @@ def _days_to(origin: pd.Timestamp, months: np.ndarray, day: int) -> np.ndarray:
     start = np.datetime64(origin.date())
     firsts, nexts = (start.astype("M8[M]") + n.astype("m8[M]") for n in (months, months + 1))
     return np.minimum((firsts - start).astype(int) + day, (nexts - start).astype(int)) - 1
+
+
+def _on_the_clock(elapsed: np.ndarray, origin: pd.Timestamp) -> np.ndarray:
+    """These lengths of time from the origin, as the clocks of its zone would show them."""
+    if origin.tz is None:
+        return elapsed
+    later = origin + pd.to_timedelta(elapsed, "us")
+    return (later.tz_localize(None) - origin.tz_localize(None)).as_unit("us").asi8
 
 
 def _without_clock_changes(elapsed: np.ndarray) -> np.ndarray:
@@ -100,6 +115,10 @@ def _instants(labels: Labels, name: str) -> np.ndarray:
         raise DataError(
             f"at= of {name!r} must hold numbers or dates, but it has {list_some(wrong, 3)}. "
             "Convert it with pandas.to_numeric or pandas.to_datetime."
+        )
+    if np.any(dates.nanosecond):
+        raise DataError(
+            f"at= of {name!r} has dates finer than a microsecond. Round them, or give numbers."
         )
     return dates.as_unit("us").asi8
 

@@ -48,7 +48,7 @@ def adjacency(pairs: object, *, labels: Iterable[Hashable] | None = None) -> Adj
     Args:
         pairs: Pairs of labels, as a list, an array or a table of two columns; or a mapping from
             each label to its neighbours; or a square matrix of 0 and 1, sparse or dense.
-        labels: For a matrix, the area of each row; by default a data frame's own, or else the
+        labels: For a matrix that has no labels of its own, the area of each row; by default the
             rows' numbers. Otherwise every area, so that islands can be among them.
 
     Returns:
@@ -67,7 +67,8 @@ def adjacency(pairs: object, *, labels: Iterable[Hashable] | None = None) -> Adj
         ends = [(area, other) for area, own in pairs.items() for other in _neighbours(area, own)]
         return _from_pairs([*ends, *((area, area) for area in pairs)], listed)
     if isinstance(pairs, pd.DataFrame) and _is_labelled_matrix(pairs):
-        return _from_matrix(pairs.loc[:, pairs.index].to_numpy(), listed or _plain(pairs.index))
+        own = _from_matrix(pairs.loc[:, pairs.index].to_numpy(), _plain(pairs.index))
+        return adjacency(own, labels=listed)
     if sparse.issparse(pairs):
         return _from_matrix(pairs, listed)
     if is_table(pairs):

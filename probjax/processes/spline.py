@@ -17,7 +17,7 @@ from scipy.interpolate import PPoly
 from probjax.distributions.arrays import Shape
 from probjax.distributions.composed_supports import RealVector
 from probjax.distributions.declarations import LocationScale
-from probjax.distributions.fields import GaussianField, normal_log_density
+from probjax.distributions.fields import GaussianField, Sparse, normal_log_density
 from probjax.distributions.location_scale import Normal
 from probjax.processes.base import Extension, Points, Process, per_copy, require_one_column
 from probjax.processes.coordinates import Measured, at_each_row, calendar_of, measure, unit_of
@@ -114,6 +114,7 @@ class Coefficients(GaussianField):
 
     def __init__(self, spline: Spline, size: int) -> None:
         slope = Normal() if spline.slope is None else spline.slope
+        self.size = size
         is_slope = np.arange(size) == 0
         self.loc = jnp.where(is_slope, per_copy(slope.loc), 0.0)
         self.scale = jnp.where(is_slope, per_copy(slope.scale), per_copy(spline.scale))
@@ -131,8 +132,16 @@ class Coefficients(GaussianField):
     def _log_prob_of_block(self, block: Array) -> Array:
         return self.log_prob(block)
 
+    def _flat_directions(self) -> np.ndarray:
+        return np.eye(1, self.size)
+
     def _has_sparse_form(self, scales_may_vanish: bool) -> bool:
-        return False
+        return scales_may_vanish
+
+    def _sparse(self, coordinates: Array) -> Sparse:
+        value = self.loc + self.scale * coordinates
+        first = 1 if self._lacks else 0
+        return Sparse(value, value, normal_log_density(coordinates[..., first:], 1.0))
 
     def _location_scale(self) -> LocationScale:
         return LocationScale(self.loc, self.scale)

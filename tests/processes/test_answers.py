@@ -11,6 +11,7 @@ from sklearn.gaussian_process import kernels as sk
 
 import probjax as pj
 from models.processes import curve, local_level
+from probjax.modeling.analysis import checked_structure
 from tests.processes import dense
 
 DRAWS = 4000
@@ -211,3 +212,35 @@ def test_a_disease_map_is_laplaces_approximation_by_dense_algebra():
     assert fit.predict(area=[3], draws=2)["y"].shape == (2, 1)
     with pytest.raises(pj.DataError, match="not on the map"):
         fit.predict(area=[9])
+
+
+@pj.model
+def smooth_or_line(m, x, y, spline=True, line=False, where=None):
+    mean = m.param("intercept") + (m.param("slope") * x if line else 0)
+    if spline:
+        mean += m.process("f", pj.Spline(m.param("wiggle", pj.positive)), at=x)
+    m.observe("y", pj.Normal(mean, m.param("noise", pj.positive)), y, where=where)
+
+
+def test_a_splines_fit_and_its_test_against_a_line_are_free_of_units():
+    x = stats.zscore(np.linspace(0, 1, 40))
+    y = 0.6 * np.sin(3 * x) + np.random.default_rng(0).normal(0, 0.7, 40)
+    found = []
+    for unit in (1, 1000):
+        curved = pj.fit_mle(smooth_or_line(x, y * unit), integrate="f")
+        line = pj.fit_mle(smooth_or_line(x, y * unit, False, True), integrate="slope")
+        statistic = pj.likelihood_ratio_test(line, curved).statistic
+        found.append([curved.params["wiggle"] / unit, statistic])
+    np.testing.assert_allclose(*found, rtol=1e-4)
+    with pytest.raises(pj.ModelError, match="flat part"):
+        pj.likelihood_ratio_test(pj.fit_mle(smooth_or_line(x, y * 1000, False)), curved)
+
+
+def test_a_fit_that_could_only_mislead_is_refused_or_warned_of():
+    x = np.linspace(0, 1, 40)
+    with pytest.raises(pj.ModelError, match=r"Add \['f'\] to integrate="):
+        pj.fit_mle(smooth_or_line(x, x))
+    with pytest.raises(pj.ModelError, match="'slope' cannot be told from the flat part of 'f'"):
+        pj.fit_mle(smooth_or_line(x, x, line=True), integrate="f")
+    with pytest.warns(pj.InferenceWarning, match="spread over rows"):
+        checked_structure(smooth_or_line(x, x, where=x < 0.5))

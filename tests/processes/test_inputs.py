@@ -36,6 +36,7 @@ TIMES = {
     "month ends": (dates("2020-02-29", "ME"), "month"),
     "periods": (dates("1990-01-01", "MS").dt.to_period("M"), "month"),
     "text": (dates("1990-01-01", "MS").dt.strftime("%Y-%m-%d"), "month"),
+    "compact text": (dates("1990-01-28", "D").dt.strftime("%Y%m%d"), "day"),
     "weeks": (dates("2020-01-05", "W").dt.date, "week"),
     "polars": (pl.Series(dates("2020-02-25", "D").dt.date.tolist()), "day"),
     "summer time": (SPRING, "day"),
@@ -70,7 +71,7 @@ MAPS = {
     "array": (np.array(PAIRS), np.array(list("abcde"))),
     "triangle": (sparse.csr_matrix(MATRIX), list("abcde")),
     "dense": ((MATRIX + MATRIX.T > 0)[::-1, ::-1], list("edcba")),
-    "labelled": (pd.DataFrame(MATRIX, list("abcde"), list("abcde")).iloc[:, ::-1], None),
+    "labelled": (pd.DataFrame(MATRIX, list("abcde"), list("abcde")).iloc[:, ::-1], list("bacde")),
 }
 
 
@@ -119,11 +120,13 @@ NAIVE_AND_AWARE = [datetime.datetime(2020, 1, 1).isoformat(), "2020-01-02T00:00+
         (pj.AR(partial=[0.6, -1.2], scale=1.0), STEPS, "partial autocorrelations"),
         (pj.AR([0.5, 0.1], 1.0), STEPS * 86_400, "rescale"),
         (pj.Seasonal(7, 1.0), [0, 1, 2, 3, 4, 7, 8], "only 5 of its 7 seasons"),
-        (pj.RandomWalk(-1.0), STEPS, "scale must be above 0"),
+        (pj.RandomWalk(-1.0), STEPS, "scale cannot be negative"),
         (pj.RandomWalk(np.ones(6)), STEPS, "must be one number"),
         (WALK, [0, np.nan], "missing or infinite in row 1"),
         (WALK, ["01/02/2020", "02/02/2020"], "numbers or dates"),
         (WALK, NAIVE_AND_AWARE, "time zone"),
+        (WALK, pd.date_range("2020", periods=3, freq="100ns"), "microsecond"),
+        (WALK, np.arange(3) + 1_600_000_000_000_000_000, "too large"),
         (WALK, np.ones((3, 2)), "one column"),
         (pj.GP(RBF), np.arange(3001), "basis="),
         (pj.GP(RBF, basis=20), np.random.default_rng(0).random((9, 3)), "8,000 basis functions"),
@@ -176,3 +179,14 @@ def test_simulation_refuses_a_flat_part_and_a_non_stationary_value():
 
     with pytest.raises(pj.ModelError, match="stationary"):
         series().simulate(params={"phi": 1.1})
+
+
+def test_an_hour_off_a_daily_grid_is_no_change_of_the_clocks():
+    calendar = analyse(dense.model_of(WALK, SPRING)).placings["x"].domain.calendar
+    later = pd.to_datetime(["2021-06-01 00:00", "2021-06-01 01:00"]).tz_localize("Europe/Berlin")
+    np.testing.assert_allclose(calendar.count(tuple(later), "x"), [69, 69 + 1 / 24])
+
+
+def test_a_zero_sum_has_one_scale_a_vector():
+    with pytest.raises(pj.ModelError, match="does not broadcast"):
+        analyse(pj.model(lambda m: m.param("a", pj.ZeroSumNormal([1, 2]), over=["x", "y"]))())
