@@ -12,10 +12,12 @@ import itertools
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import cast
 
 import jax
 import numpy as np
 
+from probjax.distributions.fields import GaussianField
 from probjax.distributions.supports import Real
 from probjax.fit.settings import Settings
 from probjax.modeling.sites import Role
@@ -164,7 +166,7 @@ class _Coefficients:
         self.effects = [name for name in whole.names if name in integrate]
         self.layout = whole.only([*others, *(n for n in self.effects if n not in with_priors)])
         self.directions = {
-            name: priors[name].distribution._flat_directions()
+            name: cast(GaussianField, priors[name].distribution)._flat_directions()
             for name in self.effects
             if priors[name].lacks
         }

@@ -100,10 +100,9 @@ def _lloyd(rows: np.ndarray, centers: np.ndarray, tolerance: float) -> tuple[Any
     sums = _sum_by(labels, rows, k)
     for _ in range(10_000):
         empty = sums[:, -2] == 0
-        totals: np.ndarray = sums[:, :-2]
-        counts: np.ndarray = sums[:, -2:-1]
+        counts = np.maximum(sums[:, -2:-1], 1)
         previous = centers
-        centers = totals / np.maximum(counts, 1)
+        centers = sums[:, :-2] / counts
         if empty.any():  # Restart those at the worst served rows.
             misses = np.sum((X - centers[labels]) ** 2, axis=1)
             if np.all(misses <= 1e-14 * rows[:, -1] + 1e-26 * rows[:, -1].max()):

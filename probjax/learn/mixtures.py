@@ -210,7 +210,8 @@ def _maximize(
     columns: np.ndarray, shares: np.ndarray, _: Any, form: str, least: np.ndarray
 ) -> tuple[Any, np.ndarray]:
     """The M step: weighted means and covariances, with no eigenvalue below the floor."""
-    shares = shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
+    totals = np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
+    shares = shares / totals
     means = shares @ columns.T
     scatter, identity = np.zeros((len(means), *least.shape)), np.eye(len(least))
     for rows, deviations in _deviations(columns, means):

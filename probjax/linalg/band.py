@@ -140,7 +140,7 @@ def _sweep(
             [filler, x] if reverse else [x, filler]
             for x, filler in zip(arrays, fillers, strict=True)
         )
-        rows = structure.unflatten(map(jnp.concatenate, pairs))
+        rows = jax.tree.unflatten(structure, map(jnp.concatenate, pairs))
     results = scan_in_blocks(step, first, rows, length + extra, reverse, block)[1]
     return jax.tree.map(lambda x: x[extra:] if reverse else x[:length], results)
 

@@ -177,7 +177,8 @@ def _equal_tailed(ordered: np.ndarray, level: float) -> np.ndarray:
 def _shortest(ordered: np.ndarray, level: float) -> np.ndarray:
     count, rows = ordered.shape[1], np.arange(len(ordered))
     width = int(level * count)
-    first = np.argmin(ordered[:, width:] - ordered[:, : count - width], axis=1)
-    lower: np.ndarray = ordered[rows, first]
-    upper: np.ndarray = ordered[rows, first + width]
+    lengths = ordered[:, width:] - ordered[:, : count - width]
+    first = np.argmin(lengths, axis=1)
+    last = first + width
+    lower, upper = ordered[rows, first], ordered[rows, last]
     return np.array([lower, upper])

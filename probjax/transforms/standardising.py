@@ -159,7 +159,8 @@ def standardiser(target: Target, effects: Sequence[str], most_work: float) -> St
     costs = [min(assembly.work_of(product)) for product in products]
     if not products or sum(costs) > most_work:
         read = products[np.argmax(costs)].left.effects if products else np.arange(size)
-        raise Unfit([_commonest(owners[read[read < size]])])
+        effects_read = np.compress(read < size, read)
+        raise Unfit([_commonest(owners[effects_read])])
     summands = list(map(assembly.as_summand, products))
     one, other = map(np.concatenate, zip(*(summand.effects() for summand in summands), strict=True))
     inside = np.maximum(one, other) < size
@@ -179,10 +180,8 @@ def first_quadratics(standardiser: Standardiser, point: Point) -> Quadratics:
     given, owners = standardiser.given(point), standardiser.form.layout.owner_of_each
     for name, curve in standardiser.form.curves.items():
         if not given.is_concave(name):
-            raise Unfit(
-                owners[curve.rows.effects[curve.rows.effects < len(owners)]].tolist()
-                or owners.tolist()
-            )
+            read = np.compress(curve.rows.effects < len(owners), curve.rows.effects)
+            raise Unfit(owners[read].tolist() or owners.tolist())
     return given.fit()
 
 
