@@ -5,13 +5,14 @@ import pytest
 import probjax as pj
 from benchmarks.sampling.moments import summarise
 from benchmarks.sampling.reference import allowance, discrepancy, reference_moments
-from models.structured import bind
+from models import processes, structured
 from models.structured_data import load_data
 
 
 @pytest.mark.parametrize("name", ["election88", "radon_all", "grouseticks", "uk_drivers"])
 def test_means_and_standard_deviations(name, reference_data):
-    post = pj.sample(bind(name, load_data(name)))
+    gallery = processes if name == "uk_drivers" else structured
+    post = pj.sample(gallery.bind(name, load_data(name)))
     draws = {quantity: post[quantity] for quantity in reference_moments(name)}
     assert not post.problems
     assert discrepancy(name, summarise(draws)) < allowance(name)

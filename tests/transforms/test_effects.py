@@ -32,9 +32,6 @@ EXPECTED = {
     "eight_schools": ("mu z", True),
     "gp_poisson": ("z", False),
     "radon": ("mu_alpha mu_beta z_alpha z_beta", True),
-    "election88": ("beta age edu age_edu state region_full", False),
-    "radon_all": ("mu_alpha mu_beta alpha beta", True),
-    "grouseticks": ("beta BROOD INDEX LOCATION", False),
     "discoveries": ("mean f", False),
     "volatility": ("mu h", False),
     "uk_drivers": ("beta level seasonal", True),
@@ -103,6 +100,7 @@ def test_the_posteriors_of_posteriordb(name, reference_data):
     check(name, posteriordb.bind(name, posteriordb_data.load_data(name)))
 
 
-@pytest.mark.parametrize("name", structured_data.STRUCTURED)
+@pytest.mark.parametrize("name", structured_data.STRUCTURED[3:])
 def test_the_structured_eight(name, reference_data):
+    """The first three are sampled in full, in tests/reference."""
     check(name, structured.bind(name, structured_data.load_data(name)))
