@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from scipy import stats
+from scipy import optimize, stats
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
@@ -244,3 +244,21 @@ def test_a_fit_that_could_only_mislead_is_refused_or_warned_of():
         pj.fit_mle(smooth_or_line(x, x, line=True), integrate="f")
     with pytest.warns(pj.InferenceWarning, match="spread over rows"):
         checked_structure(smooth_or_line(x, x, where=x < 0.5))
+
+
+def test_a_process_is_integrated_beside_effects_that_are_not_gaussian():
+    @pj.model
+    def two_parts(m, time, y, counts):
+        x = m.process("x", pj.AR(0.6, m.param("scale", pj.positive)), at=time)
+        m.observe("y", pj.Normal(x, 0.5), y)
+        m.observe("counts", pj.Poisson(m.param("rate", pj.Gamma(3, 1))), counts)
+
+    time, y = np.array([0, 1, 2, 4, 5, 7]), np.array([1.0, 2.0, 0.5, -1.5, -1.0, 1.0])
+    fit = pj.fit_mle(two_parts(time, y, [40, 42]), integrate=["x", "rate"])
+
+    def loss(scale):
+        covariance = dense.autoregression(8, [0.6], scale, 0)[1][np.ix_(time, time)]
+        return -stats.multivariate_normal(cov=covariance + np.eye(6) / 4).logpdf(y)
+
+    expected = optimize.minimize_scalar(loss, bracket=(0.5, 1.5)).x
+    assert fit.params["scale"] == pytest.approx(expected, rel=1e-5)

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from probjax.distributions.fields import GaussianField
 from probjax.distributions.location_scale import Normal
 from probjax.distributions.supports import real
 from probjax.modeling.target import Evaluation, Target
@@ -29,8 +30,10 @@ def scaled_effects(target: Target, effects: Collection[str]) -> list[str]:
     sources = program.sources(target.layout.marks(program.free_slots))
 
     def qualifies(name: str) -> bool:
-        declared = program.outputs.priors[name].location_scale
-        if declared is None:
+        prior = program.outputs.priors[name]
+        declared = prior.location_scale
+        # A field has no standard member: `sparse_form` is what takes its scale out.
+        if declared is None or isinstance(prior.distribution, GaussianField):
             return False
         slots = jax.tree.leaves((declared.scale, declared.others))
         behind = set[str]().union(*(sources.get(slot, ()) for slot in slots))
