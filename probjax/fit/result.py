@@ -23,13 +23,11 @@ from probjax.modeling.layout import (
     selected_names,
     selected_places,
 )
-from probjax.modeling.prediction.predict import predict
+from probjax.modeling.prediction.predict import DRAWS_OF_A_FIT, predict
 from probjax.optimize.bounds import link, link_slope, unlink
 from probjax.optimize.search import MOST_DENSE
 from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import ModelError, require_count, require_level
-
-_PREDICTIONS = 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -163,7 +161,7 @@ class Fit(FitRecord):
             DataError: If the new data lack something that the model needs.
             ModelError: If a row's prediction would depend on which other rows are asked for.
         """
-        draws = _PREDICTIONS if draws is None else require_count(draws, "draws")
+        draws = DRAWS_OF_A_FIT if draws is None else require_count(draws, "draws")
         return predict(with_uncertain_processes(self, draws, seed), table, draws, seed, data)
 
     def _wald(self, level: float, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,6 @@ from jax import Array
 
 from probjax.distributions.base import Distribution
 from probjax.distributions.composed_supports import of_one_entry
-from probjax.distributions.fields import ZeroSumNormal
 from probjax.distributions.supports import (
     Interval,
     Ordered,
@@ -149,8 +148,8 @@ def _value_shape(name: str, prior: Prior, shape: object, over: Over) -> Shape:
     else:
         own = batch + event
     full = labelled + own
-    if isinstance(prior.distribution, ZeroSumNormal):  # Its vectors take any length.
-        event = full[-1:]
+    if prior.distribution is not None and not event:  # It may be of vectors of any length.
+        event = full[len(full) - prior.distribution.support.event_ndim :]
     if not _broadcasts(batch + event, full):
         raise ShapeError(
             f"The prior of {name!r} has shape {batch + event}, which does not broadcast to the "

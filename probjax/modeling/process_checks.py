@@ -39,10 +39,11 @@ def find_poor_bases(structure: Structure, draws: Mapping[str, np.ndarray]) -> tu
         domain = structure.placings[name].domain
         if domain.labels is not None:
             continue
+        needed = _parameters_behind(structure, reading.process) & draws.keys()
         typical = {
             q.name: np.median(np.reshape(draws[q.name], (-1, *q.shape)), axis=0)
             for q in structure.target.layout.parameters
-            if q.name in draws and q.name != name
+            if q.name in needed
         }
         process = _evaluate(structure, reading.process, typical)
         if process is not None and (cause := process._shortfall(domain)):
@@ -56,11 +57,15 @@ def time_units(structure: Structure) -> dict[str, str]:
     return {name: p.domain.unit for name, p in structure.placings.items() if p.domain.unit}
 
 
-def _evaluate(structure: Structure, slots: Value, values: Mapping[str, np.ndarray]) -> Value:
-    """A pytree of slots at some parameters' values; None if it needs others."""
+def _parameters_behind(structure: Structure, slots: Value) -> set[str]:
     names = structure.target.layout.names
     sources = structure.flow.sources({structure.slot(name): name for name in names})
-    if not all(sources[slot] <= values.keys() for slot in jax.tree.leaves(slots)):
+    return set[str]().union(*(sources[slot] for slot in jax.tree.leaves(slots)))
+
+
+def _evaluate(structure: Structure, slots: Value, values: Mapping[str, np.ndarray]) -> Value:
+    """A pytree of slots at some parameters' values; None if it needs others."""
+    if not _parameters_behind(structure, slots) <= values.keys():
         return None
     given: dict[Slot, np.ndarray] = {structure.slot(name): x for name, x in values.items()}
     with np.errstate(all="ignore"):

@@ -197,8 +197,8 @@ def _with_uncertainty(result: Any) -> Any:
     """A posterior, or a fit's normal approximation to one, if it has one."""
     if not isinstance(result, Fit):
         return result
-    if structure_of(result).placings.keys() & set(result.settings["integrate"]):
-        return with_uncertain_processes(result, _DRAWS, 0)
+    if (drawn := with_uncertain_processes(result, _DRAWS, 0)) is not result:
+        return drawn
     if result.problems or result.settings["integrate"] or result._root is None:
         return None
     return StandIn(result.model, result.draws(_DRAWS), origin_of(result))

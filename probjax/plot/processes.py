@@ -67,21 +67,21 @@ def process(
     fitted = _fitted_points(structure, name)
     labels = (*fitted, *(() if at is None else groups(_as_column(at), name="at").labels))
     copies = _copies(structure, name, by)
-    draws = _draws(result, Points(np.arange(len(labels)), labels, name), list(copies))
+    points = Points(np.arange(len(labels)), labels, name)
+    draws = _draws(result, points, list(copies))
+    summaries = [np.stack([own.mean(axis=0), *np.quantile(own, tails, axis=0)]) for own in draws]
     ax = new_axes(ax)
-    for color, own, title in zip(COLORS, draws, copies.values(), strict=False):
-        summary = np.stack([own.mean(axis=0), *np.quantile(own, tails, axis=0)])
-        if isinstance(domain, Measured):
-            x = measure(Points(np.arange(len(labels)), labels, name), domain.calendar)
-            shown = x if domain.calendar is None else _as_dates(labels)
+    if isinstance(domain, Measured):
+        x = measure(points, domain.calendar)
+        shown = x if domain.calendar is None else _as_dates(labels)
+        for color, summary, title in zip(COLORS, summaries, copies.values(), strict=False):
             style = {"color": color, "label": title or f"mean and {level:.0%} band"}
             _draw_curve(ax, x, shown, summary, x[: len(fitted)].max(), style, bool(title))
-        else:
-            _draw_areas(ax, labels, summary)
+        legend(ax)
+    else:
+        _draw_areas(ax, labels, summaries[0])
     columns = structure.columns_behind(structure.slots.inspection.processes[name].at)
     ax.set(xlabel=literal(", ".join(sorted(c.name for c in columns))), ylabel=literal(name))
-    if isinstance(domain, Measured):
-        legend(ax)
     return ax
 
 

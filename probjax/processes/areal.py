@@ -48,7 +48,7 @@ class _Areal(Process[Domain]):
     def _survey(self, at: Points) -> Domain:
         require_one_column(at, self)
         self._places(at)
-        return Domain(len(self.adjacency.labels), self.adjacency.labels, "")
+        return Domain(len(self.adjacency.labels), self.adjacency.labels)
 
     def _design(self, domain: Domain, at: Points) -> Array:
         if at.labels is not None:

@@ -37,12 +37,15 @@ class Domain:
     Attributes:
         size: The length of its value.
         labels: Of that value's entries; None for the coefficients of a basis.
-        unit: The step in which dates are counted, in words; "" if the points are not dates.
     """
 
     size: int
     labels: Labels | None
-    unit: str
+
+    @property
+    def unit(self) -> str:
+        """The step in which dates are counted, in words; "" if the points are not dates."""
+        return ""
 
 
 class Extension(NamedTuple):

@@ -16,7 +16,7 @@ from jax import Array
 from scipy import special
 
 from probjax.processes.base import Points
-from probjax.processes.coordinates import Measured, calendar_of, label_of, measure, unit_of
+from probjax.processes.coordinates import Measured, calendar_of, label_of, measure
 from probjax.processes.kernels import Decaying, Kernel, Periodic
 from probjax.program.core import on_host
 from probjax.runtime.errors import DataError, ModelError, list_rows
@@ -88,11 +88,11 @@ class Box(Basis):
             kept = (np.prod(1 - term._share_beyond(highest * term.length)) for term in terms)
             return 1 - sum(t.amplitude**2 * k for t, k in zip(terms, kept, strict=True)) / total
 
+        if cause := _too_few(self.count, left_out):
+            return cause
         # A wall takes away the covariance of a point with its own mirror image.
         to_images = np.diag(2 * (self.reach - self.extent))
         lost = on_host(lambda kernel: kernel._covariance(to_images), kernel).max() / total
-        if left_out(self.count) > _MOST_LEFT_OUT:
-            return _too_few(self.count, left_out(self.count), _enough(self.count, left_out))
         if lost > _MOST_LOST_AT_EDGE:
             return (
                 f"its fitted length is so long that the basis loses {lost:.0%} of the variance at "
@@ -137,9 +137,7 @@ class Harmonics(Basis):
         def left_out(count: int) -> float:
             return 1 - special.ive((np.arange(count) + 1) // 2, concentration).sum()
 
-        if left_out(self.size) > _MOST_LEFT_OUT:
-            return _too_few(self.size, left_out(self.size), _enough(self.size, left_out))
-        return ""
+        return _too_few(self.size, left_out)
 
     @property
     def _multiples(self) -> np.ndarray:
@@ -150,14 +148,14 @@ def make_basis(kernel: Kernel, count: int, boundary: float, at: Points) -> Basis
     """The basis for a kernel at these fitted points. The kernel's leaves are not read."""
     calendar = calendar_of(at)
     points = measure(at, calendar).reshape(len(at.values), -1)
-    axes, unit = points.shape[1], unit_of(calendar)
+    axes = points.shape[1]
     if count**axes > MOST_FUNCTIONS:
         raise ModelError(
             f"{at.name!r} would have {count}^{axes} = {count**axes:,} basis functions, and the "
             f"limit is {MOST_FUNCTIONS:,}. Lower basis=, or give each column a process of its own."
         )
     if isinstance(kernel, Periodic) and axes == 1:
-        return Harmonics(count, None, unit, calendar, axes)
+        return Harmonics(count, None, calendar, axes)
     if not all(isinstance(term, Decaying) for term in kernel._terms()):
         raise ModelError(
             f"basis= of {at.name!r} takes a sum of RBF and Matern kernels, or one Periodic kernel "
@@ -169,16 +167,16 @@ def make_basis(kernel: Kernel, count: int, boundary: float, at: Points) -> Basis
         raise DataError(f"A column in at= of {at.name!r} is constant, so it can have no basis.")
     extent = (high - low) / 2
     centre, reach = low + extent, boundary * extent
-    return Box(count**axes, None, unit, calendar, axes, count, centre, extent, reach)
+    return Box(count**axes, None, calendar, axes, count, centre, extent, reach)
 
 
-def _enough(count: int, left_out: Callable[[int], float]) -> int:
-    while left_out(count) > _MOST_LEFT_OUT and count < MOST_FUNCTIONS:
-        count = math.ceil(1.25 * count)
-    return count
-
-
-def _too_few(count: int, share: float, enough: int) -> str:
+def _too_few(count: int, left_out: Callable[[int], float]) -> str:
+    """Why so many functions are too few, given the share of variance that any number leave out."""
+    if not (share := left_out(count)) > _MOST_LEFT_OUT:
+        return ""
+    enough = count
+    while left_out(enough) > _MOST_LEFT_OUT and enough < MOST_FUNCTIONS:
+        enough = math.ceil(1.25 * enough)
     return (
         f"at its fitted length, {count} basis functions leave out {share:.0%} of the variance, so "
         f"fine detail is lost and that length is unreliable. Raise basis= to {enough} or more"

@@ -15,7 +15,6 @@ from jax.typing import ArrayLike
 from scipy import sparse
 
 from probjax.distributions.arrays import Shape
-from probjax.distributions.base import as_shape
 from probjax.distributions.composed_supports import RealVector
 from probjax.distributions.declarations import LocationScale
 from probjax.distributions.fields import GaussianField, Sparse, normal_log_density
@@ -147,10 +146,6 @@ class Chain(GaussianField):
         whole, log_determinant = self.filled(x, jnp.zeros((*x.shape[:-1], count)))
         log_volume = count * (jnp.log(self.process.scale) + LOG_ROOT_2PI) - log_determinant / 2
         return self._log_prob_of_block(whole) + log_volume
-
-    def sample(self, key: Array, shape: int | Shape = ()) -> Array:
-        """Draws of shape `(*shape, *batch_shape, *event_shape)`."""
-        return self.sample_like(key, (*as_shape(shape), *self.batch_shape, *self.event_shape))
 
     def sample_like(self, key: Array, value_shape: Shape) -> Array:
         """Independent draws of exactly this shape."""

@@ -25,6 +25,10 @@ class Measured(Domain):
 
     calendar: Calendar | None
 
+    @property
+    def unit(self) -> str:
+        return "" if self.calendar is None else self.calendar.unit
+
 
 @dataclass(frozen=True, eq=False)
 class Located(Measured):
@@ -38,11 +42,6 @@ def calendar_of(at: Points) -> Calendar | None:
     if at.labels is None or _as_numbers(at.labels) is not None:
         return None
     return find_calendar(at.labels, at.name)
-
-
-def unit_of(calendar: Calendar | None) -> str:
-    """See `Domain.unit`."""
-    return "" if calendar is None else calendar.unit
 
 
 def measure(at: Points, calendar: Calendar | None) -> np.ndarray:
@@ -82,7 +81,7 @@ def locate(at: Points) -> Located:
         is_apart = np.diff(distinct, prepend=-np.inf) > _ROUNDING * np.ptp(distinct)
         distinct, firsts = distinct[is_apart], firsts[is_apart]
     labels = _as_labels(distinct) if at.labels is None else tuple(at.labels[i] for i in firsts)
-    return Located(len(distinct), labels, unit_of(calendar), calendar, distinct)
+    return Located(len(distinct), labels, calendar, distinct)
 
 
 def nearest(distinct: np.ndarray, points: Array) -> Array:

@@ -20,7 +20,7 @@ from probjax.distributions.declarations import LocationScale
 from probjax.distributions.fields import GaussianField, Sparse, normal_log_density
 from probjax.distributions.location_scale import Normal
 from probjax.processes.base import Extension, Points, Process, per_copy, require_one_column
-from probjax.processes.coordinates import Measured, at_each_row, calendar_of, measure, unit_of
+from probjax.processes.coordinates import Measured, at_each_row, calendar_of, measure
 from probjax.runtime.errors import DataError, ModelError, require_count
 
 MOST_KNOTS = 1000
@@ -83,7 +83,7 @@ class Spline(Process[Pieces]):
         shares = straight.T @ bent / len(x)
         size = np.sqrt(np.sum(np.square(bent - straight @ shares)) / len(x))
         coefficients = np.concatenate([line.c[..., 1:], (curves.c - line.c @ shares) / size], -1)
-        return Pieces(self.k - 1, None, unit_of(calendar), calendar, curves.x[:-1], coefficients)
+        return Pieces(self.k - 1, None, calendar, curves.x[:-1], coefficients)
 
     def _prior(self, domain: Pieces) -> "Coefficients":
         return Coefficients(self, domain.size)

@@ -47,7 +47,7 @@ from probjax.modeling.structure import Structure
 from probjax.runtime.errors import DataError, ModelError, ShapeError, require_count
 from probjax.runtime.problems import warn
 
-_DRAWS_OF_A_FIT = 1000
+DRAWS_OF_A_FIT = 1000
 
 
 def predict(
@@ -113,7 +113,7 @@ def rerun(
             warn(f"{name!r} is left out. {fault}")
 
     if draws is None:  # One draw of an unseen group would add its noise to a fit's means.
-        draws = _DRAWS_OF_A_FIT if count == 1 and (redraw or traced.is_random) else count
+        draws = DRAWS_OF_A_FIT if count == 1 and (redraw or traced.is_random) else count
     results, failures = run_draws(traced.program, stored, draws, seed)
     warn_of_failures(failures)
     # An estimate that is reported to be on a boundary is there exactly, and not by rounding.
