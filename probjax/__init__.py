@@ -63,6 +63,10 @@ _LATER_MODULES = {
     "scores": "assess.scores",
 }
 _LATER_NAMES = {
+    "approximate": "approx.approximate",
+    "Evidence": "assess.evidence",
+    "evidence": "assess.evidence",
+    "stacking": "assess.stacking",
     "Calibration": "assess.calibration",
     "calibrate": "assess.calibration",
     "PredictiveCheck": "assess.checking",
