@@ -17,6 +17,7 @@ from probjax.modeling.prediction.pointwise import (
     rows_of,
 )
 from probjax.results.aliases import ALIASES, Alias
+from probjax.results.arviz_priors import log_priors
 from probjax.results.record import PosteriorRecord
 
 if TYPE_CHECKING:
@@ -62,6 +63,7 @@ def to_arviz(
     log_likelihood: bool,
     predict: Callable[[], Arrays] | None,
     shared_dims: bool,
+    log_prior: bool,
 ) -> Any:
     """An `InferenceData` before ArviZ 1, and a `DataTree` since.
 
@@ -80,6 +82,8 @@ def to_arviz(
     groups = {"posterior": posterior}
     if post.model is not None or log_likelihood or predict is not None:
         groups |= _groups_of_terms(post, shared, log_likelihood, predict)
+    if log_prior:
+        groups["log_prior"] = _group_of_priors(post, shared)
 
     is_tree = not arviz.__version__.startswith("0.")
     sets: dict[str, Any] = _datasets(groups, is_tree)
@@ -148,6 +152,16 @@ def _groups_of_terms(
         drawn = predict()
         groups["posterior_predictive"] = {name: of_draws(name, drawn[name]) for name in observed}
     return groups
+
+
+def _group_of_priors(post: PosteriorRecord, shared: SharedDimensions) -> dict[str, _Variable]:
+    """A prior has one density for each event, and so the leading axes of its parameter."""
+    sites = structure_of(post).sites
+    variables = {}
+    for name, x in log_priors(post).items():
+        labels = sites[name].quantity.axis_labels
+        variables[name] = _Variable(x, _axes(name, x.shape[2:], labels, shared.get(name)))
+    return variables
 
 
 def _axes(

@@ -129,7 +129,12 @@ class Posterior(PosteriorRecord):
         return predict(self, table, draws, seed, data)
 
     def to_arviz(
-        self, *, log_likelihood: bool = False, predictions: bool = False, shared_dims: bool = True
+        self,
+        *,
+        log_likelihood: bool = False,
+        predictions: bool = False,
+        shared_dims: bool = True,
+        log_prior: bool = False,
     ) -> Any:
         """The draws, sampler statistics and observed data, for ArviZ.
 
@@ -138,11 +143,14 @@ class Posterior(PosteriorRecord):
             predictions: Whether to add a draw of each observed term for each posterior draw.
             shared_dims: Whether each `Groups`, and each set of rows, is one dimension. If not,
                 every axis has its own: `a_dim_0`, `a_dim_1` and so on.
+            log_prior: Whether to add each prior's log density. ArviZ's `psense` needs that for the
+                sensitivity to the priors, and `log_likelihood` for that to the data.
 
         Returns:
             A `DataTree` with ArviZ 1, and an `InferenceData` before.
         """
-        return to_arviz(self, log_likelihood, self.predict if predictions else None, shared_dims)
+        predict = self.predict if predictions else None
+        return to_arviz(self, log_likelihood, predict, shared_dims, log_prior)
 
     def _to_content(self) -> Content:
         content = super()._to_content()

@@ -10,6 +10,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from scipy import stats
 
 import probjax as pj
 from probjax import learn, nn
@@ -67,6 +68,7 @@ RESULTS = {
         lambda boot: [boot.se["mu"], *boot.interval("mu")],
     ),
     "Loo": (lambda: pj.loo(sampled()), lambda loo: [loo.elpd, loo.se, *loo.pareto_k]),
+    "Evidence": (lambda: pj.evidence(sampled()), lambda found: [found.log_evidence, found.se]),
     "PredictiveCheck": (
         lambda: pj.predictive_check(sampled(), np.std, draws=50),
         lambda check: [check.observed, check.p_value],
@@ -169,6 +171,17 @@ def test_files_with_later_fields_keep_them():
     assert post.to_arviz().posterior["mu"].dims[-1] == "g"
     assert pj.load(HERE / "CrossValidation_with_weights.probjax").weights.tolist() == [3, 7, 11]
     assert not pj.load(HERE / "Calibration_with_runs.probjax").converged.any()
+
+
+def test_a_file_of_left_out_groups_keeps_them():
+    groups, rows = (pj.load(HERE / f"{name}.probjax") for name in ("Loo_by_group", "Loo"))
+    assert list(groups.to_frame().index) == LABELS
+    assert groups.integrated == ("mu",)
+    # The groups share no parameter, so each is predicted by the prior alone.
+    exact = stats.multivariate_normal(cov=np.eye(2) + 100).logpdf(Y.reshape(2, 3).T)
+    np.testing.assert_allclose(groups.pointwise, exact)
+    with pytest.raises(pj.DataError, match="same groups"):
+        pj.compare({"groups": groups, "rows": rows})
 
 
 def test_a_fit_is_tested_by_what_its_file_says_it_fitted():

@@ -1,0 +1,51 @@
+"""Evaluate a function of a target at each of many draws."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from probjax.modeling.prediction.batches import run_draws
+from probjax.modeling.target import Target
+from probjax.program.core import trace
+from probjax.program.running import Run, bind
+from probjax.runtime.errors import ModelError
+
+Arrays = Mapping[str, np.ndarray]
+Traced = dict[str, Array]
+
+
+def per_draw(
+    function: Callable[[Any, Traced], Traced], shared: object, target: Target, example: Arrays
+) -> Callable[[Arrays], dict[str, np.ndarray]]:
+    """Trace `function(shared, one_draw)` once, to be run on many draws in batches.
+
+    Args:
+        function: It calls no code of the user's but that in `target`.
+        shared: A pytree of whatever is the same for all draws, such as targets.
+        target: The model's.
+        example: Arrays like those that the result takes. Each has a row for each draw, or one row
+            that serves them all.
+    """
+
+    def one(shared: object, words: Array, draw: Traced) -> tuple[Traced, Traced]:
+        return function(shared, draw), {}
+
+    first = {name: x[0] for name, x in example.items()}
+    program = trace(one, shared, np.zeros(2, np.uint32), first, bound=1, of=target.program)
+    return lambda arrays: run_draws(program, arrays, max(map(len, arrays.values())), 0)[0]
+
+
+def parameter_draws(target: Target, pooled: Arrays) -> dict[str, np.ndarray]:
+    """The stored values of all the target's parameters."""
+    for name in (name for name in target.layout.names if name not in pooled):
+        raise ModelError(f"This needs the draws of {name!r}. Sample again with it in keep=.")
+    return {name: pooled[name] for name in target.layout.names}
+
+
+def run_at(target: Target, values: Mapping[str, Array]) -> Run:
+    """A run of the target's program at values of its parameters on their natural scale."""
+    program = target.program
+    slots = program.outputs.values
+    return Run(program.flow, program.known | {slots[n]: x for n, x in values.items()}, bind)
