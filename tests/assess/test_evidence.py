@@ -8,7 +8,7 @@ from scipy import integrate, signal, special, stats
 import probjax as pj
 from probjax.assess.bridge import bridge
 from probjax.assess.evidence import _in_chains
-from tests.assess.exact import posterior_of
+from tests.assess.exact import draw_hierarchy, posterior_of
 
 Y = np.array([3, 0, 2, 5, 1, 4])
 
@@ -100,18 +100,16 @@ def test_many_group_effects_against_quadrature(family):
     rng = np.random.default_rng(0)
     effects = np.repeat(rng.normal(size=(200, 1)), 4, axis=1)
     y = rng.normal(effects) if family == "normal" else rng.binomial(1, special.expit(effects))
-    nodes, weights = np.polynomial.hermite_e.hermegauss(80)
-
-    def log_joint(tau):
-        u = tau * nodes[:, None, None]
-        rows = stats.norm.logpdf(y, u) if family == "normal" else special.log_expit((2 * y - 1) * u)
-        groups = np.log(weights @ np.exp(rows.sum(axis=2)) / weights.sum())
-        return groups.sum() + stats.halfnorm.logpdf(tau)
-
-    taus = np.linspace(0.01, 2, 100)
-    exact = special.logsumexp([log_joint(tau) for tau in taus]) + np.log(taus[1] - taus[0])
-    post = pj.sample(hierarchy(pj.groups(np.repeat(np.arange(200), 4)), y.ravel()), chains=2)
-    found = pj.evidence(post)
+    taus, u = np.linspace(0.3, 2, 200), np.linspace(-8, 8, 400)
+    each = y[..., None]
+    rows = stats.norm.pdf(each, u) if family == "normal" else special.expit((2 * each - 1) * u)
+    likelihoods = rows.prod(axis=1)
+    groups = likelihoods @ stats.norm.pdf(u[:, None], 0, taus) * (u[1] - u[0])
+    log_joint = np.log(groups).sum(axis=0) + stats.halfnorm.logpdf(taus)
+    exact = special.logsumexp(log_joint) + np.log(taus[1] - taus[0])
+    tau, u = draw_hierarchy(taus, special.softmax(log_joint), u, likelihoods, 2000)
+    model = hierarchy(pj.groups(np.repeat(np.arange(200), 4)), y.ravel())
+    found = pj.evidence(posterior_of(model, {"tau": tau, "u": u}))
     assert_close(found, exact, 0.03)
     assert (found.collapsed if family == "normal" else found.standardized) == ("u",)
 

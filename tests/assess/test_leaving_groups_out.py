@@ -12,7 +12,7 @@ from probjax.assess.cubature import finer_and_finer
 from probjax.assess.grouping import read_grouping
 from probjax.assess.ownership import IDLE, SHARED, find_ownership
 from probjax.modeling.analysis import analyse
-from tests.assess.exact import posterior_of
+from tests.assess.exact import draw_hierarchy, posterior_of
 
 DRAWS = 2000
 SCHOOL = np.repeat(np.arange(12), 6)
@@ -77,10 +77,11 @@ def test_counts_against_posteriors_that_leave_a_group_out():
     whole = stats.norm.pdf(np.log(sd), 0, 0.5) * groups.prod(axis=0)
     exact = np.log(whole.sum() / (whole / groups).sum(axis=1))
 
-    post = pj.sample(rates(pj.groups(SCHOOL), y), chains=2)
+    sds, effects = draw_hierarchy(sd, whole, u, rows, DRAWS)
+    post = posterior_of(rates(pj.groups(SCHOOL), y), {"sd": sds, "z": effects / sds[:, None]})
     found = pj.loo(post, by="site")
     spread = np.sqrt((whole / groups**2).sum(1) * whole.sum() / (whole / groups).sum(1) ** 2 - 1)
-    errors = spread / np.sqrt(pj.ess(post["sd"]))
+    errors = spread / np.sqrt(DRAWS)
     assert np.all(np.abs(found.pointwise - exact) < 4 * errors + 0.02)  # And that of integration.
 
     # The same groups under other names, which sort the other way.

@@ -19,7 +19,14 @@ def mixed(m, site, y):
 
 def test_log_priors_are_densities_of_the_values_as_written():
     model = mixed(list("abab"), np.arange(4.0))
-    draws = model.simulate(200, params={"flat": 0.5})
+    rng = np.random.default_rng(0)
+    draws = {
+        "sd": rng.uniform(0.5, 3, 200),
+        "u": rng.normal(size=(200, 2)),
+        "shares": rng.dirichlet([1, 1], 200),
+        "contrasts": rng.normal(size=(200, 1)) * [1, -1],
+        "flat": np.full(200, 0.5),
+    }
     tree = posterior_of(model, draws).to_arviz(log_prior=True)
     exact = {
         "sd": stats.halfnorm.logpdf(draws["sd"], 0, 2),

@@ -13,7 +13,7 @@ import pytest
 from scipy import stats
 
 import probjax as pj
-from probjax import learn, nn
+from probjax import learn, loading, nn  # noqa: F401 (it registers every kind of result)
 from probjax.learn.base import Result
 from probjax.modeling.analysis import analyse
 from probjax.modeling.observations import observations_of, require_same
