@@ -32,7 +32,7 @@ class Support(Pytree):
     """A set of values. Its last `event_ndim` axes belong to one value; the rest are a batch."""
 
     event_ndim = 0
-    discrete = False  # Whether single values have mass, so that it cannot be a prior's.
+    discrete = False  # Whether single values have mass.
     integer = False
     description = "a real number"
 
@@ -191,7 +191,11 @@ class Interval(Support):
 
 
 class Integers(Interval):
-    """Whole numbers from `low` to `high` inclusive; `high` may be None."""
+    """Whole numbers from `low` to `high` inclusive; `high` may be None.
+
+    A discrete unknown's block is its value, as a float. Outside the limits it has no density, and
+    stands for the nearest limit, so that the model can still be computed.
+    """
 
     discrete = integer = True
 
@@ -200,6 +204,15 @@ class Integers(Interval):
 
     def contains(self, x: Any) -> Array:
         return super().contains(x := as_parameter(x)) & (floor(x) == x)
+
+    def constrain(self, u: Any) -> Array:
+        return jax.lax.stop_gradient(jnp.clip(jnp.round(u), self.low, self.high)).astype(int)
+
+    def unconstrain(self, x: Any) -> Array:
+        return jnp.asarray(as_parameter(x))
+
+    def log_jacobian(self, u: Any) -> Array:
+        return jnp.where(super().contains(jnp.round(u)), 0.0, -jnp.inf)
 
     def inner_point(self, shape: Shape) -> Array:
         return jnp.broadcast_to(self.low, np.broadcast_shapes(np.shape(self.low), shape))

@@ -16,8 +16,11 @@ from jax import Array
 
 from probjax.distributions.supports import Interval
 from probjax.mcmc.skew import Skew, choose_skew, no_skew
+from probjax.modeling.discrete import discrete_names
 from probjax.modeling.layout import Layout
 from probjax.modeling.target import Target
+from probjax.program.core import Program
+from probjax.runtime.compiling import Operation
 from probjax.runtime.joining import split
 
 _WEIGHTS = np.linspace(0, 1, 11)
@@ -53,6 +56,11 @@ Changes = Mapping[str, Centring | Skew]
 class Density(NamedTuple):
     target: Target
     centring: Changes
+    sweep: Program | None = None  # Of any discrete unknowns; see `sweeps.py`.
+
+    def operations(self) -> list[Operation]:
+        """Every primitive that a transition calls for the model's sake."""
+        return self.target.program.operations() + (self.sweep.operations() if self.sweep else [])
 
     def log_density(self, y: Array) -> Array:
         blocks, log_jacobian, _ = self.as_written(y)
@@ -101,9 +109,13 @@ def as_written(target: Target, automatic: bool, skews: bool = False) -> dict[str
     With `skews`, the other small bounded parameters may have their skew taken out.
     """
     changes: dict[str, Centring | Skew] = {}
+    values = target.program.outputs.values
+    swept = target.program.flow.downstream(values[name] for name in discrete_names(target))
     for block in target.layout.blocks if automatic else ():
         prior = target.program.outputs.priors[block.name]
         arguments = jax.tree.leaves(prior.distribution)
+        if not swept.isdisjoint(arguments):  # A Gibbs sweep holds the values, as written.
+            continue
         if prior.location_scale is not None and not target.program.varying.isdisjoint(arguments):
             changes[block.name] = _centred(block.shape)
         elif skews and isinstance(prior.support, Interval) and block.size <= _MOST_SKEWED:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probjax.mcmc.centring import Changes, Density, as_written
+from probjax.mcmc.centring import Changes, as_written
 from probjax.mcmc.checkpoint import Journal
 from probjax.mcmc.findings import Findings
 from probjax.mcmc.improper import find_improper
@@ -65,7 +65,7 @@ class Run(NamedTuple):
     store: Store
     findings: Findings
     mixing: np.ndarray  # Of the stored draws.
-    modes: tuple[SeparateMode, ...] | None  # None if Ctrl-C came before they were reviewed.
+    modes: tuple[SeparateMode, ...] | None  # None if they were not reviewed.
     interrupted: bool
     checkpoint_problems: tuple[Problem, ...] = ()
 
@@ -104,7 +104,7 @@ def drive(
 def _compile(sampler: Sampler, plan: Plan, pool: ThreadPoolExecutor) -> None:
     """The two programs that every run needs compile side by side, each on its own core."""
     points, centring = np.zeros((1, sampler.size)), _as_written(sampler, plan)
-    probing = pool.submit(sampler.engine.probe, Density(sampler.target, centring), points)
+    probing = pool.submit(sampler.engine.probe, sampler.density(centring), points)
     reporting = pool.submit(sampler.report, centring, points)
     probing.result()
     reporting.result()

@@ -12,7 +12,8 @@ import numpy as np
 from jax import Array
 
 from probjax.mcmc.centring import Density, Hierarchy
-from probjax.mcmc.kernel import Evaluate, Kernel, Outcome, Point, Tuning
+from probjax.mcmc.kernel import Kernel, Outcome, Point, Tuning, uniform
+from probjax.modeling.discrete import discrete_names
 from probjax.modeling.target import Evaluation, total
 from probjax.runtime.compiling import as_one_kernel
 from probjax.runtime.devices import full_precision
@@ -25,6 +26,7 @@ NEXT_STEP = COLUMNS.index("next_step") - len(COLUMNS)
 STEPS = COLUMNS.index("steps") - len(COLUMNS)
 
 _FAR_OFF = 0.01  # An acceptance this close to 0 or 1 does not say how wrong the step is.
+_FIRST_OF_A_SWEEP = 2**24  # Of a seed's uniforms, far from those that a trajectory takes.
 _STEP_LIMIT = 1e30  # The step stays between this and its inverse, which single precision holds.
 
 
@@ -70,27 +72,46 @@ def as_point(row: Array) -> Point:
     return Point(row[:size], row[size : 2 * size], row[LOG_DENSITY])
 
 
-def evaluator(
-    density: Density, factors: tuple[Array, ...], origin: Any, kernel: Kernel
-) -> Evaluate:
+class Whitened(NamedTuple):
     """The density in whitened coordinates about `origin`. `factors` are the metric's."""
 
-    def log_density(z: Array) -> Array:
-        scale, *low_rank = factors
+    density: Density
+    factors: tuple[Array, ...]
+    origin: Any
+    kernel: Kernel
+
+    def __call__(self, z: Array) -> Point:
+        def log_density(z: Array) -> Array:
+            return self.density.log_density(self._position(z))
+
+        if not self.kernel.needs_gradient:
+            return Point(z, jnp.zeros_like(z), log_density(z))
+        value, gradient = jax.value_and_grad(log_density)(z)
+        return Point(z, gradient, value)
+
+    @property
+    def is_discrete(self) -> np.ndarray:
+        """Which coordinates are. Whitening only shifts those."""
+        target = self.density.target
+        return target.layout.belongs_to(discrete_names(target))
+
+    def swept(self, z: Array, seed: Array) -> Array:
+        """The point after a Gibbs sweep of the discrete unknowns."""
+        target, sweep = self.density.target, self.density.sweep
+        assert sweep is not None
+        blocks = self.density.as_written(self._position(z))[0]
+        uniforms = target.layout.split(uniform(seed, _FIRST_OF_A_SWEEP + np.arange(len(z))))
+        drawn = sweep(blocks, {name: uniforms[name].ravel() for name in discrete_names(target)})
+        return jnp.where(self.is_discrete, target.layout.join(blocks | drawn) - self.origin, z)
+
+    def _position(self, z: Array) -> Array:
+        scale, *low_rank = self.factors
         with full_precision():
             shift = scale @ z if scale.ndim == 2 else scale * z
             if low_rank:
                 shift += low_rank[0] @ (low_rank[1] @ z)
         # Or XLA would work the position out again wherever the model reads it.
-        return density.log_density(jax.lax.optimization_barrier(origin + shift))
-
-    def evaluate(z: Array) -> Point:
-        if not kernel.needs_gradient:
-            return Point(z, jnp.zeros_like(z), log_density(z))
-        value, gradient = jax.value_and_grad(log_density)(z)
-        return Point(z, gradient, value)
-
-    return evaluate
+        return jax.lax.optimization_barrier(self.origin + shift)
 
 
 def report(

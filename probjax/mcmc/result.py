@@ -1,10 +1,13 @@
 """From a finished run to a `Posterior`, with its problems and the record of how it ran."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from probjax.mcmc.centring import Centring, as_written
+from probjax.mcmc.discrete import limits_allowing_for_ties
 from probjax.mcmc.driver import Plan, Run
 from probjax.mcmc.limits import limits_for
 from probjax.mcmc.multimodal import records
@@ -13,6 +16,7 @@ from probjax.mcmc.trust import Evidence, find_problems
 from probjax.modeling.censoring import find_missed_limits
 from probjax.modeling.checks import find_jumps
 from probjax.modeling.dimensions import shared_dimensions
+from probjax.modeling.discrete import discrete_names
 from probjax.modeling.identity import Origin, info_of
 from probjax.modeling.layout import named_draws
 from probjax.modeling.model import Model
@@ -21,6 +25,7 @@ from probjax.modeling.process_checks import find_poor_bases
 from probjax.modeling.structure import Structure
 from probjax.results.posterior import Posterior
 from probjax.runtime.problems import Problem
+from probjax.transforms.summing.truncation import find_truncations
 
 
 def as_posterior(
@@ -35,10 +40,14 @@ def as_posterior(
     kept = sampler.quantities
     stats = run.store.named_stats()
     draws = named_draws(kept, run.store.draws)
+    discrete = discrete_names(structure.target)
+    draws |= {name: draws[name].astype(np.int64) for name in discrete if name in draws}
     limits = limits_for(kept, plan.chains, plan.superchains)
+    limits = limits_allowing_for_ties(limits, structure.target, kept, draws)
     evidence = Evidence(
         quantities=kept,
         parameters=sampler.layout.parameters,
+        discrete=discrete,
         draws=draws,
         stats=stats,
         mixing=run.mixing,
@@ -55,7 +64,11 @@ def as_posterior(
         count, goal = run.store.count, run.store.contents.goal
         text = f"Sampling was interrupted after {count} of {goal} draws a chain."
         problems = (Problem("interrupted", (), text), *problems)
-    of_model = (*find_missed_limits(structure), *find_poor_bases(structure, draws))
+    of_model = (
+        *find_missed_limits(structure),
+        *find_poor_bases(structure, draws),
+        *find_truncations(structure, functools.partial(_some_draws, run, draws)),
+    )
     conflicts = find_prior_conflicts(
         structure, draws, lambda name: (draws[name].mean((0, 1)), draws[name].std((0, 1)))
     )
@@ -80,11 +93,26 @@ def as_posterior(
         "merged_rows": dict(shortened.get("merged", {})),
         "reduced_rows": dict(shortened.get("reduced", {})),
     }
+    if discrete:
+        summed = sampler.recovery.plan.summed if sampler.recovery else ()
+        info |= {"summed": summed, "gibbs": tuple(name for name in discrete if name not in summed)}
     info |= info_of(structure)
     origin = Origin.of(model, structure, {name: x[0, 0] for name, x in draws.items()})
     count = run.state.evaluations
     shared = shared_dimensions(structure)
     return Posterior(draws, stats, problems, count, info, model, kept, run.mixing, origin, shared)
+
+
+def _some_draws(
+    run: Run, draws: Mapping[str, np.ndarray], names: Sequence[str], count: int
+) -> dict[str, np.ndarray]:
+    """Up to `count` draws. What `keep=` has dropped is drawn again where the chains ended."""
+    if set(names) <= draws.keys():
+        pooled = {name: draws[name].reshape(-1, *draws[name].shape[2:]) for name in names}
+        return {name: x[:: max(1, len(x) // count)] for name, x in pooled.items()}
+    sampler, ends = replace(run.sampler, kept=tuple(names)), run.state.point.position
+    values = sampler.report(run.state.centring, np.resize(ends, (count, sampler.size)))[0]
+    return named_draws(sampler.quantities, values[:, :-1])
 
 
 def _centring_weights(run: Run, structure: Structure) -> dict[str, np.ndarray]:

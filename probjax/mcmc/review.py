@@ -31,8 +31,10 @@ def review_modes(
     landmarks: Sequence[np.ndarray],
     stored: np.ndarray,
     r_hat: np.ndarray,
-) -> tuple[SamplerState, tuple[SeparateMode, ...]]:
+) -> tuple[SamplerState, tuple[SeparateMode, ...] | None]:
     """The separate modes, heaviest first; none if there is one, or if the chains cross freely.
+
+    They are None if the target cannot be searched.
 
     Args:
         sampler: The target and the method.
@@ -42,6 +44,8 @@ def review_modes(
         r_hat: That of each scalar.
     """
     disagree = np.any(r_hat >= _TELLING_R_HAT)
+    if sampler.sweep is not None:  # The search follows gradients, which discrete unknowns lack.
+        return state, None
     if not (landmarks or disagree):
         return state, ()
     side, block = schedule.run_window(sampler, state, schedule.review_window(sampler, state))
@@ -101,7 +105,7 @@ def _described(
 ) -> tuple[SeparateMode, ...]:
     """These name every parameter, whether or not the user keeps it."""
     layout = sampler.layout
-    reporter = replace(sampler, kept=layout.names)
+    reporter = replace(sampler, kept=layout.names, recovery=None)
     described = []
     for mode, share in zip(modes, shares(modes), strict=True):
         values, _ = reporter.report(state.centring, mode.draws)

@@ -4,14 +4,19 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from probjax.mcmc.checkpoint import Journal
+from probjax.mcmc.discrete import narrowed, with_a_continuous_parameter, with_discrete_start
 from probjax.mcmc.driver import Plan, drive
 from probjax.mcmc.engine import Engine
+from probjax.mcmc.gibbs import with_sweeps
 from probjax.mcmc.result import as_posterior
 from probjax.mcmc.sampler import Sampler
 from probjax.mcmc.settings import Method, as_method
 from probjax.mcmc.state import MANY_CHAINS
 from probjax.mcmc.store import STATS
+from probjax.mcmc.sweeps import trace_sweep
 from probjax.mcmc.threaded import ThreadedEngine
 from probjax.mcmc.vectorized import VectorizedEngine
 from probjax.modeling.analysis import checked_structure
@@ -25,6 +30,9 @@ from probjax.runtime.errors import ModelError, require_count, require_known
 from probjax.runtime.problems import warn, warn_of
 from probjax.runtime.storage import PathLike
 from probjax.transforms.choice import choose, with_fewer_rows
+from probjax.transforms.summing.plan import plan_sums
+from probjax.transforms.summing.recovery import Recovery
+from probjax.transforms.summing.summed import sum_out
 
 Start = Mapping[str, Any]
 
@@ -57,6 +65,9 @@ def sample(
     shard: str = "chains",
 ) -> Posterior:
     """Draw from a model's posterior, and check the draws.
+
+    Discrete unknowns are summed out where that is possible, and then drawn given the rest. Any
+    others take a Gibbs step before each step of `method`.
 
     Args:
         model: The model, with its data.
@@ -102,24 +113,32 @@ def sample(
     superchains = _SUPERCHAINS if count >= MANY_CHAINS and not each else None
 
     structure = checked_structure(model)
-    target = structure.target
-    _warn_of_a_long_loop(target.layout)
+    written = structure.target
+    _warn_of_a_long_loop(written.layout)
+    kept = _kept_quantities(written.layout, keep, method)
+    sums = plan_sums(written)
+    target = with_a_continuous_parameter(sum_out(written, sums))
     place = find_place(device, lambda: count * target.program.work)
     vectorize = _vectorizes(vectorize, place, count)
-    kept = _kept_quantities(target.layout, keep, method)
     scalars = sum(quantity.size for quantity in kept)
     most_draws = _most_draws(draws, count * (scalars + len(STATS)))
-    regions = [starting_region(target, one) for one in starts]
+    regions = [narrowed(starting_region(written, one), written, target) for one in starts]
+    regions = regions if each else regions * (superchains or count)
     # Rows that devices share must stay rows, and a map is of use only to a sampler that is tuned.
     rewrites, tunes = shard != "rows", method.step is None and warmup != 0
+    shorter, shortened = with_fewer_rows(target) if rewrites else (target, {})
+    sweep = None
+    if coupled := {name: sums.ranges[name] for name in sums.coupled}:
+        sweep, rng = trace_sweep(shorter, coupled), np.random.default_rng([seed, 4])
+        regions = [with_discrete_start(one, shorter, coupled, sweep, rng) for one in regions]
     plan = Plan(
         chains=count,
         superchains=superchains,
         vectorize=vectorize,
-        regions=regions if each else regions * (superchains or count),
-        may_move=not each,
+        regions=regions,
+        may_move=not (each or coupled),
         auto_center=auto_center,
-        effects=target.layout.names if rewrites and auto_center and tunes else (),
+        effects=target.layout.names if rewrites and auto_center and tunes and not coupled else (),
         warmup=warmup,
         draws=draws,
         thin=thin,
@@ -141,12 +160,13 @@ def sample(
         "vectorize": vectorize,
     }
     journal = Journal(checkpoint, structure, settings, place.writes_files)
-    shorter, shortened = with_fewer_rows(target) if rewrites else (target, {})
+    kernel = with_sweeps(method.kernel) if coupled else method.kernel
+    recovery = Recovery(written, sums) if sums.summed else None
 
     def engine_for(sampled: Target) -> Engine:
         if vectorize:
-            return VectorizedEngine.build(method.kernel, sampled, count, place, shard == "rows")
-        return ThreadedEngine.build(method.kernel, sampled.layout.size, count)
+            return VectorizedEngine.build(kernel, sampled, count, place, shard == "rows")
+        return ThreadedEngine.build(kernel, sampled.layout.size, count)
 
     def build(among: Collection[str]) -> Sampler:
         chosen = choose(target, shorter, regions[0], among)
@@ -162,6 +182,8 @@ def sample(
             work=chosen.work,
             effects=chosen.effects,
             coordinates=chosen.coordinates,
+            recovery=recovery,
+            sweep=sweep and place.put(sweep, shard == "rows"),
         )
 
     run = drive(build, place, plan, model, journal, progress)

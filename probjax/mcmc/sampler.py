@@ -15,14 +15,17 @@ from probjax.mcmc.programs import COLUMNS, LOG_DENSITY, NEXT_STEP, Controls, bla
 from probjax.mcmc.settings import Method
 from probjax.mcmc.skew import Skew
 from probjax.mcmc.state import Block, SamplerState
-from probjax.modeling.layout import Layout, Quantity
+from probjax.modeling.discrete import discrete_names
+from probjax.modeling.layout import Layout, Quantity, named_draws
 from probjax.modeling.target import Target
+from probjax.program.core import Program
 from probjax.runtime.compiling import compiled
 from probjax.runtime.devices import Place, on_all_cores
 from probjax.transforms.coordinates import Coordinates, Quadratics
 
 if TYPE_CHECKING:
     from probjax.transforms.standardising import Standardiser
+    from probjax.transforms.summing.recovery import Recovery
 
 # One call of `report` takes this many numbers, in no more than this many draws.
 _NUMBERS_A_REPORT = 2**16
@@ -51,6 +54,8 @@ class Sampler:
     work: int  # About how many numbers one evaluation of the density goes through.
     effects: "Standardiser | None" = None
     coordinates: Coordinates = field(default_factory=Coordinates)
+    recovery: "Recovery | None" = None  # Of the unknowns that both targets have summed out.
+    sweep: Program | None = None  # Of the discrete unknowns that they have not.
     fill: Fill = fill_in_turn
 
     @property
@@ -60,12 +65,22 @@ class Sampler:
     @property
     def quantities(self) -> tuple[Quantity, ...]:
         """Those that are kept."""
-        return tuple(q for q in self.layout.quantities if q.name in self.kept)
+        written = self.whole if self.recovery is None else self.recovery.target
+        return tuple(q for q in written.layout.quantities if q.name in self.kept)
 
     @property
     def layout(self) -> Layout:
-        """The model's own."""
+        """The model's own, less any unknowns that are summed out."""
         return self.whole.layout
+
+    @property
+    def is_continuous(self) -> np.ndarray:
+        """Which coordinates the kernel moves, and not a Gibbs sweep."""
+        return ~self.target.layout.belongs_to(discrete_names(self.target))
+
+    def density(self, centring: Changes) -> Density:
+        """What the engine moves chains on."""
+        return Density(self.target, centring, self.sweep)
 
     def with_quadratics(self, quadratics: Quadratics) -> Self:
         """The same sampler, with other stand-ins for the curves in its effects' map."""
@@ -105,7 +120,7 @@ class Sampler:
     def probe(self, state: SamplerState, points: np.ndarray) -> tuple[SamplerState, Point]:
         """The density at points of shape (..., size), counted in the state; -inf if unusable."""
         flat = points.reshape(-1, self.size)
-        rows = self.engine.probe(Density(self.target, state.centring), flat)
+        rows = self.engine.probe(self.density(state.centring), flat)
         rows = rows.astype(float).reshape(*points.shape[:-1], -1)
         found = Point(points, rows[..., self.size : 2 * self.size], rows[..., LOG_DENSITY])
         return replace(state, evaluations=state.evaluations + len(flat)), found
@@ -115,13 +130,28 @@ class Sampler:
     ) -> tuple[np.ndarray, dict[str, Hierarchy]]:
         """`programs.report` of the kept quantities, at points of shape (..., size).
 
-        Collapsed effects are drawn given each point, with random numbers that belong to the `page`.
+        Collapsed effects and summed unknowns are drawn given each point, with random numbers that
+        belong to the `page`.
         """
+        if self.recovery is None:
+            return self._report(self.kept, centring, points, page)
+        found, hierarchies = self._report(self.layout.names, centring, points, page)
+        flat = found.reshape(-1, found.shape[-1])
+        given = named_draws(self.layout.parameters, flat[:, :-1])
+        seed = int(np.random.SeedSequence([self.seed, page, 3]).generate_state(1)[0])
+        names = [quantity.name for quantity in self.quantities]
+        drawn = self.recovery.draw(given, names, len(flat), seed)
+        values = np.hstack([*(drawn[name].reshape(len(flat), -1) for name in names), flat[:, -1:]])
+        return values.reshape(*points.shape[:-1], -1), hierarchies
+
+    def _report(
+        self, names: tuple[str, ...], centring: Changes, points: np.ndarray, page: int
+    ) -> tuple[np.ndarray, dict[str, Hierarchy]]:
         flat, log_density_of_noise = self._completed(points.reshape(-1, self.size), page)
         rows = self._report_rows()
         batches = np.resize(flat, (-(-len(flat) // rows), rows, flat.shape[1]))
         density = Density(self.whole, centring)
-        static: dict[str, Any] = {"names": self.kept, "effects": self.coordinates.effects}
+        static: dict[str, Any] = {"names": names, "effects": self.coordinates.effects}
         threaded = self.engine.batch is None
         program = compiled(
             report, density, batches[0], one_core=threaded, batch=self.engine.batch, **static
@@ -152,7 +182,8 @@ class Sampler:
         """The ingredients of a centring at these points. A skew alone needs no compiled code."""
         skews = {name: x for name, x in jax.device_get(centring).items() if isinstance(x, Skew)}
         if len(skews) < len(centring):
-            return self.report(self.place.put(centring), points)[1]
+            names = self.kept if self.recovery is None else self.layout.names
+            return self._report(names, self.place.put(centring), points, 0)[1]
         blocks = self.target.layout.split(points)
         return {
             name: Hierarchy(skew.undone(blocks[name]), None, None) for name, skew in skews.items()
@@ -186,7 +217,7 @@ class Sampler:
             boost=boost,
         )
         order = Order(
-            density=Density(self.target, state.centring),
+            density=self.density(state.centring),
             factors=state.metric.factors(),
             origins=state.point.position,
             gains=gains,

@@ -50,7 +50,9 @@ def first_state(
         if point is None and not (points and region is regions[0]):
             if sampler.effects is not None:
                 return None
-            explain_no_start(target_of(model), region.centre, model.data)
+            written = target_of(model)
+            is_as_written = written.layout.names == sampler.layout.names
+            explain_no_start(written if is_as_written else sampler.whole, region.centre, model.data)
         points.append(points[0] if point is None else point)
     state, found = sampler.probe(state, np.resize(points, unplaced.shape))
     return replace(state, point=found)

@@ -23,10 +23,10 @@ from probjax.mcmc.programs import (
     NEXT_STEP,
     STEPS,
     Controls,
+    Whitened,
     as_point,
     as_row,
     blank_rows,
-    evaluator,
 )
 from probjax.runtime.compiling import as_one_kernel, compiled
 from probjax.runtime.devices import core_count, on_all_cores
@@ -115,7 +115,7 @@ def fill_page(
     kernel: Kernel,
 ) -> Array:
     """Make one chain's draws. Rows that were not reached keep a `NEXT_STEP` of 0."""
-    evaluate = evaluator(density, factors, origin, kernel)
+    evaluate = Whitened(density, factors, origin, kernel)
 
     def draw(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         row, spent, page = carry
@@ -143,4 +143,4 @@ def fill_page(
         start = (controls[0].astype(jnp.int32), jnp.int32(0), page)
         return jax.lax.while_loop(unfinished, draw, start)[2]
 
-    return as_one_kernel(fill, density.target.program.operations())(page)
+    return as_one_kernel(fill, density.operations())(page)

@@ -27,7 +27,8 @@ class Evidence(NamedTuple):
     """What a run leaves to be judged. `mixing` has a column for each scalar of `quantities`."""
 
     quantities: Sequence[Quantity]
-    parameters: Sequence[Quantity]  # All of the model's, kept or not.
+    parameters: Sequence[Quantity]  # All that the chains move, kept or not.
+    discrete: Sequence[str]  # Summed out or not.
     draws: Mapping[str, np.ndarray]
     stats: Mapping[str, np.ndarray]
     mixing: np.ndarray
@@ -159,6 +160,7 @@ def _not_mixed(run: Evidence) -> Iterator[Problem]:
     r_hat, owners = run.mixing[2], scalar_owners(run.quantities)
     # An element may be constant by design (a corner of a Cholesky factor), a whole parameter not.
     frozen = [q.name for q in run.kept_parameters if np.isnan(r_hat[owners == q.name]).all()]
+    frozen = [name for name in frozen if name not in run.discrete]  # Its value may be certain.
     stuck = np.isin(owners, frozen) & run.long_enough
     apart = np.flatnonzero(stuck | (r_hat >= run.limits.r_hat))
     if not len(apart):
@@ -183,6 +185,12 @@ def _why_apart(run: Evidence, mild: bool) -> str:
         return "They are in separate modes."
     if mild:
         return "They mix slowly. Take more draws."
+    if swept := [q.name for q in run.parameters if q.name in run.discrete]:
+        return (
+            f"Gibbs steps change {list_some(swept)} one entry at a time, with the other parameters "
+            "held, and such changes are seldom accepted. Narrow the priors of the parameters that "
+            "it switches on and off, or take many more draws."
+        )
     searched = " No separate modes were found between them." * (run.modes is not None)
     return (
         f"They mix very slowly, or are stuck.{searched} Look for parameters that the data cannot "

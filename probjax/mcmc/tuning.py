@@ -8,7 +8,7 @@ import numpy as np
 from probjax.mcmc.centring import choose_centring, recentred
 from probjax.mcmc.chees import chees_factor
 from probjax.mcmc.kernel import Point
-from probjax.mcmc.metric import SMALL, deviations, diagonal, learn_metric
+from probjax.mcmc.metric import SMALL, Metric, deviations, diagonal, learn_metric
 from probjax.mcmc.sampler import Sampler
 from probjax.mcmc.settings import HMC, Method
 from probjax.mcmc.state import Block, SamplerState
@@ -52,13 +52,13 @@ def tune(
     old_kick = old.whiten_gradient(deviations(block.gradient))
     if recentre and state.centring:
         state, block = _recentre(sampler, state, block)
-    x = deviations(block.position)
+    x = deviations(block.position) * sampler.is_continuous
     g = deviations(block.gradient) if sampler.method.kernel.needs_gradient else None
     # Narrow directions can turn trajectories early, so also count the steps across the widest.
     across = _LEAST_NUTS_LENGTH * _widest(old.whiten(x)) / np.median(state.step) if lengthen else 0
     steps = max(block.stats["leaves"].mean(), across)
     struggling = old.kind != "diagonal" or steps > _LONG_TRAJECTORY
-    metric = learn_metric(x, g, old, sampler.method.metric, sampler.work if struggling else None)
+    metric = _learn(sampler, x, g, old, sampler.work if struggling else None)
     if metric is old:
         return state, block, True
     with np.errstate(all="ignore"):
@@ -70,6 +70,21 @@ def tune(
         length = _length(sampler.method, _widest(metric.whiten(x)) if lengthen else 1.0)
         rescaled = bool(np.max(np.abs(np.log(metric.scale / old.scale))) > _RESCALED)
     return replace(state, metric=metric, step=step, length=length), block, rescaled
+
+
+def _learn(
+    sampler: Sampler, x: np.ndarray, g: np.ndarray | None, old: Metric, work: int | None
+) -> Metric:
+    """`learn_metric` for the continuous coordinates. It leaves any others as they are."""
+    moved, form = sampler.is_continuous, sampler.method.metric
+    if moved.all():
+        return learn_metric(x, g, old, form, work)
+    part = learn_metric(x[:, moved], None if g is None else g[:, moved], old, form, work)
+    if part is old:
+        return old
+    scale, basis = np.ones(len(moved)), np.zeros((len(moved), len(part.stretch)))
+    scale[moved], basis[moved] = part.scale, part.basis
+    return Metric(scale, basis, part.stretch)
 
 
 def typical_step(sampler: Sampler, block: Block) -> float:
@@ -85,7 +100,7 @@ def tune_together(sampler: Sampler, state: SamplerState, block: Block, last: boo
     # Sampling keeps no longer a step than one whose acceptance has been seen.
     state = state.with_step(state.step[0] * (_shortening(sampler, block) if last else factor))
     if isinstance(method, HMC) and method.steps is None:
-        whitened = state.metric.whiten(block.position)
+        whitened = state.metric.whiten(block.position * sampler.is_continuous)
         factor = chees_factor(whitened, block.stats["leaves"], block.stats["divergent"])
         state = replace(state, length=state.length * factor)
     return state

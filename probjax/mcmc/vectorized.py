@@ -22,10 +22,10 @@ from probjax.mcmc.programs import (
     LOG_DENSITY,
     NEXT_STEP,
     Controls,
+    Whitened,
     as_point,
     as_row,
     blank_rows,
-    evaluator,
 )
 from probjax.modeling.target import Target
 from probjax.runtime.compiling import compiled
@@ -131,7 +131,7 @@ def probe_points(density: Density, factors: Any, points: Array, *, kernel: Kerne
     """A page's row for each point."""
 
     def row_at(x: Array) -> Array:
-        point = evaluator(density, factors, 0.0, kernel)(x)
+        point = Whitened(density, factors, 0.0, kernel)(x)
         still = in_motion(point, 0 * point.gradient)  # Its energy shows a gradient that failed.
         return as_row(unmoved(still), 0.0).at[LOG_DENSITY].set(-still.energy)
 
@@ -182,7 +182,7 @@ def _run_lanes(
 
     def take_turn(lane: Lane, origin: Array, noises: Noise, turn: Array) -> Lane:
         noise = Noise(*(part[lane.row] for part in noises))
-        evaluate = evaluator(density, factors, origin, kernel)
+        evaluate = Whitened(density, factors, origin, kernel)
         state = kernel.advance(lane.state, noise, plan.tuning(lane.step), evaluate)
         step = plan.next_step(lane.step, state.outcome.acceptance, gains[lane.row])
         record = as_row(state.outcome, step)

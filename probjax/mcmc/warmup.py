@@ -159,7 +159,7 @@ def _adapt_metric(
     if unsettled and repeats < _MOST_REPEATS and not findings.improper:
         repeats += max(1, STAGES[stage].draws // _DRAWS_A_REPEAT)
         return replace(adaptation, repeats=repeats), state
-    if stage == SURVEY and not (adaptation.surveyed or findings.improper):
+    if stage == SURVEY and not (adaptation.surveyed or findings.improper or sampler.sweep):
         return _survey(sampler, adaptation, state, block)
     return replace(adaptation, stage=stage + 1), state
 

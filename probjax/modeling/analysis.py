@@ -8,6 +8,7 @@ import jax
 from probjax.modeling.axes import value_slot
 from probjax.modeling.checks import check
 from probjax.modeling.columns import Path, with_values
+from probjax.modeling.discrete import require_whole
 from probjax.modeling.label_checks import relabelled_columns
 from probjax.modeling.layout import Layout, Quantity
 from probjax.modeling.left_out import sparing_left_out_rows
@@ -55,6 +56,7 @@ def _as_traced(model: ModelRecord, floats: Collection[Path], domains: Domains) -
     traced = trace_model(model, floats, domains)
     sites = _with_parents(traced.ledger.sites, traced.to_read)
     target = Target(traced.to_compile, sites, _lay_out(sites, traced.blocks))
+    require_whole(target, model.fixed)
     is_traced = traced.to_compile is traced.to_read
     unobserved = tuple(traced.ledger.unobserved)
     return Structure(

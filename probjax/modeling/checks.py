@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from probjax.modeling.columns import Column, with_values
+from probjax.modeling.discrete import discrete_names
 from probjax.modeling.index_checks import check_indices
 from probjax.modeling.label_checks import check_labels
 from probjax.modeling.left_out import left_out_rows
@@ -184,10 +185,11 @@ def find_jumps(target: Target) -> tuple[Problem, ...]:
         {name for term in run.observations for name in sources[run.log_likelihoods[term]]}
         for sources in (program.sources(marks), program.sources(marks, smooth=True))
     )
-    names = tuple(name for name in layout.names if name in felt - sloped)
+    jumping = felt - sloped - set(discrete_names(target))
+    names = tuple(name for name in layout.names if name in jumping)
     message = (
         f"The likelihood depends on {list_some(names)} only through a comparison or rounding, so "
-        "it jumps, and no gradient leads to better values. Smooth the step (jax.nn.sigmoid), "
-        'compare fits of model.fix at each candidate value, or sample with method="metropolis".'
+        "it jumps, and no gradient leads to better values. Give it a discrete prior, such as "
+        'pj.DiscreteUniform; smooth the step (jax.nn.sigmoid); or sample with method="metropolis".'
     )
     return (Problem("jumps", names, message),) if names else ()

@@ -1,5 +1,6 @@
 """Check the arguments of `m.param`, and work out the unknown's shape and support."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from jax import Array
 from probjax.distributions.base import Distribution
 from probjax.distributions.composed_supports import of_one_entry
 from probjax.distributions.supports import (
+    Integers,
     Interval,
     Ordered,
     OrderedWithin,
@@ -22,6 +24,7 @@ from probjax.distributions.supports import (
     ordered,
     positive_ordered,
 )
+from probjax.modeling.discrete import unbounded
 from probjax.modeling.groups import Groups
 from probjax.modeling.labels import Labels, in_order_of
 from probjax.modeling.sites import Dimension
@@ -97,11 +100,32 @@ def _make_prior(name: str, prior: object, support: object, start: object) -> Pri
         raise ModelError(f"{type(prior).__name__} needs a `support`, such as pj.real.")
     natural = of_one_entry(natural)  # The same map, and its bounds stay in view.
     if natural.discrete:
-        raise ModelError(
-            f"{name!r} has a discrete prior, {type(prior).__name__}, but parameters must be "
-            "continuous. Sum a discrete unknown out with pj.Mixture or pj.HiddenMarkov."
-        )
+        return Prior(distribution, _finite(name, prior, natural, support), as_parameter(start))
     return Prior(distribution, _restrict(name, natural, support), as_parameter(start))
+
+
+def _finite(name: str, prior: object, natural: Support, support: object) -> Integers:
+    """The range of a discrete prior. Values in it that the prior rules out have no mass."""
+    family = type(prior).__name__
+    if not natural.integer:
+        raise ModelError(
+            f"The prior of {name!r}, {family}, has both point masses and a density. Write the "
+            "unknown as a product, or a jnp.where, of a pj.Bernoulli one and a continuous one."
+        )
+    if natural.event_ndim:
+        raise ModelError(
+            f"The prior of {name!r}, {family}, is of whole vectors, but a discrete unknown needs "
+            "one for single numbers, such as pj.Categorical. Ties between them can go in m.add."
+        )
+    if support is not None:
+        raise ModelError(
+            f"support= is for continuous unknowns. To keep the entries of {name!r} in order, "
+            "declare them one by one, each with limits that depend on the one before."
+        )
+    low, high = natural.extremes()
+    if any(isinstance(limit, float) and math.isinf(limit) for limit in (low, high)):
+        raise ModelError(unbounded(name))
+    return Integers(low, high)
 
 
 def _restrict(name: str, natural: Support, support: object) -> Support:

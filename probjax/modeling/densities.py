@@ -10,6 +10,7 @@ from jax import Array
 from probjax.distributions.fields import GaussianField
 from probjax.modeling.checks import require_responses
 from probjax.modeling.declaring import fit_to_shape
+from probjax.modeling.discrete import require_whole
 from probjax.modeling.labels import in_order_of
 from probjax.modeling.structure import Structure
 from probjax.modeling.terms import as_array
@@ -25,6 +26,7 @@ def given_values(structure: Structure, params: Mapping[str, Any]) -> dict[str, A
     for parameter in structure.target.layout.parameters:
         if (name := parameter.name) in params:
             values[name] = as_array(in_order_of(params[name], parameter.axis_labels, name), name)
+    require_whole(structure.target, values)
     return values
 
 
@@ -49,7 +51,8 @@ def evaluate_at(
     def evaluate(bound: Sequence[Array], values: Mapping[str, Array]) -> Any:
         known = program.known | dict(zip(program.bound_slots, bound, strict=True))
         for q in layout.parameters:
-            known[slots.values[q.name]] = fit_to_shape(values[q.name], q.name, q.shape, "The value")
+            value = fit_to_shape(values[q.name], q.name, q.shape, "The value")
+            known[slots.values[q.name]] = slots.priors[q.name].typed(value)
         run = Run(program.flow, known, bind)
         # The program has a field's density in terms of its block, which no value determines.
         fields = {

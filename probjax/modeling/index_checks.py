@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from probjax.modeling.discrete import ranges_of
 from probjax.modeling.structure import Structure, names_of
 from probjax.program.alignment import SCATTERS
 from probjax.program.flow import LOOPS, Shape, Slot, Step
@@ -29,6 +30,31 @@ def check_indices(structure: Structure) -> None:
             _check_loop(structure, step)
         elif not (by_numpy.issuperset(step.outputs) and indices_of(step)):
             check_step(structure, step, value_of, structure.program.shape)
+    _check_discrete_indices(structure)
+
+
+def _check_discrete_indices(structure: Structure) -> None:
+    """Raise for an index that is out of range with the discrete unknowns at either limit."""
+    program, layout = structure.program, structure.target.layout
+    if not (ranges := ranges_of(structure.target)):
+        return
+    sources = program.sources(layout.marks(program.free_slots))
+    # What each statement reads, and not the densities, which allow for values out of range.
+    steps = (s for s in structure.flow.steps if not structure.relevant.isdisjoint(s.outputs))
+    indices = (index for step in steps for index in indices_of(step) if not index.is_guarded)
+    for index in (i for i in indices if sources[i.slot] and sources[i.slot] <= ranges.keys()):
+        size = program.shape(index.step.inputs[0])[index.axis]
+        for ends in zip(*ranges.values(), strict=True):
+            blocks = layout.split(np.zeros(layout.size)) | dict(zip(ranges, ends, strict=True))
+            values = index.pick(program.evaluate(index.slot, blocks, known=structure.from_numpy))
+            if (wrong := (values < 0) | (values > size - index.width)).any():
+                worst = values[wrong].flat[0]
+                raise ShapeError(
+                    f"The index {worst if worst > 0 else worst - size}, which "
+                    f"{list_some(map(repr, sorted(sources[index.slot])))} can give, is out of range "
+                    f"for an array whose {size} entries are numbered 0 to {size - 1}. Make the "
+                    "prior's range match the array."
+                )
 
 
 def check_step(

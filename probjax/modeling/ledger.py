@@ -75,6 +75,7 @@ class Ledger:
         if name in self._fixed:
             self._pinned[name] = unknown
             value = fit_to_shape(self._fixed[name], name, unknown.shape, "The fixed value")
+            value = prior.typed(value)
         else:
             self.unknowns[name] = unknown
             value = self._choose(unknown)

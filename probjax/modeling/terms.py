@@ -61,6 +61,10 @@ class Prior(Pytree):
             return None
         return self.distribution._location_scale()
 
+    def typed(self, value: Array) -> Array:
+        """A value in the parameter's own type: integers for a discrete one, so that it can index."""
+        return jnp.asarray(value, int if self.support.integer else float)
+
     def shapes(self) -> tuple[Shape, Shape]:
         """The batch and event shapes that the prior implies."""
         if self.distribution is None:

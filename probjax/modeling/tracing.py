@@ -173,7 +173,7 @@ def _trace_in(form: Form, model: ModelRecord, domains: Domains) -> Trace:
         return ledgers[-1].evaluation(blocks)
 
     def points(arrays: Sequence[Any], fixed: Any, unknown: Array) -> dict[str, Any]:
-        run(arrays, fixed, lambda own: jnp.broadcast_to(unknown, own.shape))
+        run(arrays, fixed, lambda own: own.prior.typed(jnp.broadcast_to(unknown, own.shape)))
         return {name: request.at.values for name, request in ledgers[-1].unsurveyed.items()}
 
     arrays = known if trail is None else []
@@ -235,7 +235,8 @@ def _float() -> np.dtype:
 
 
 def _placeholder(unknown: Unknown) -> Array:
-    return jax.lax.broadcast(jax.lax.iota(_float(), 1).reshape(()), unknown.shape)
+    zero = jax.lax.iota(_float(), 1).reshape(())
+    return unknown.prior.typed(jax.lax.broadcast(zero, unknown.shape))
 
 
 def _block(unknown: Unknown) -> jax.ShapeDtypeStruct:

@@ -25,7 +25,7 @@ def draw_parameter(prior: Prior, shape: Shape, words: Array, name: str) -> Array
     distribution = prior.distribution
     assert distribution is not None
     if not prior.is_ordered:
-        return jnp.asarray(draw_from(distribution, shape, words, name), float)
+        return prior.typed(draw_from(distribution, shape, words, name))
     key = key_of(words, name)
     batch, event = prior.shapes()
     exchangeable = not event and batch[-1:] in ((), (1,))

@@ -1,9 +1,11 @@
 """Draw a model's parameters from their priors, and then its data."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from jax import Array
 
 from probjax.modeling.declaring import fit_to_shape
 from probjax.modeling.densities import given_values
@@ -30,10 +32,13 @@ def simulate(
     draws = require_count(draws, "draws")
     layout = structure.target.layout
     require_known(params, [quantity.name for quantity in layout.quantities], "params")
+
+    def as_declared(name: str, value: Any) -> Array:
+        shape = structure.sites[name].shape
+        return structure.prior(name).typed(fit_to_shape(value, name, shape, "The value"))
+
     given = {
-        name: on_host(
-            lambda x, n=name: fit_to_shape(x, n, structure.sites[n].shape, "The value"), x
-        )
+        name: on_host(functools.partial(as_declared, name), x)
         for name, x in given_values(structure, params).items()
     }
     sources = {name: Source() for name in layout.names if name not in given}
