@@ -47,6 +47,7 @@ class Constrained:
 
     def __init__(self, fit: FitRecord, objective: Objective, x: np.ndarray, place: int) -> None:
         self.name = scalar_names(fit._quantities)[place]
+        fit._require_smooth(np.array(place), "A profile")
         kinds = {problem.kind for problem in fit.problems}
         if fit._root is None or not kinds.isdisjoint(FAILED_KINDS):
             raise ModelError(

@@ -1,6 +1,6 @@
 """Draws from the normal approximation at a fit's optimum, and the delta method."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import jax
@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from probjax.fit.objective import reported
-from probjax.fit.rebuilding import revisit
+from probjax.fit.rebuilding import revisit, sums_of
 from probjax.fit.record import NOT_OF_THE_OPTIMUM, FitRecord
 from probjax.modeling.identity import Fitted, StandIn, origin_of, structure_of
 from probjax.modeling.layout import named_draws
@@ -16,6 +16,7 @@ from probjax.modeling.sites import Role
 from probjax.modeling.target import Target
 from probjax.runtime.compiling import call
 from probjax.runtime.errors import ModelError, require_count
+from probjax.transforms.summing.recovery import Recovery
 
 _PAGE_NUMBERS = 2**23  # Draws are made so many numbers at a time.
 
@@ -30,28 +31,33 @@ def laplace_draws(fit: FitRecord, count: int, seed: int) -> dict[str, np.ndarray
     rng = np.random.default_rng(require_count(seed, "seed", 0))
     free, integrated = _sizes(fit)
     noise = rng.normal(size=(count, free))
-    return _moved(fit, noise @ fit._root.T, rng.normal(size=(count, integrated)))
+    return _moved(fit, noise @ fit._root.T, rng.normal(size=(count, integrated)), rng)
 
 
-def conditional_draws(fit: FitRecord, count: int, seed: int) -> dict[str, np.ndarray]:
-    """Draws of the integrated effects, with the other parameters held at their estimates.
+def conditional_draws(
+    fit: FitRecord, count: int, seed: int, names: Sequence[str] | None = None
+) -> dict[str, np.ndarray]:
+    """Draws of what is integrated or summed out, with the other parameters at their estimates.
 
     They are exact for a linear Gaussian model, and otherwise from Laplace's normal. An estimate
     may be on a boundary. The fit must have its model, with the data that were fitted.
 
     Returns:
-        An array (draw, ...) for each parameter and derived quantity, those held included.
+        An array (draw, ...) for each parameter and derived quantity, those held included; or for
+        these `names`.
     """
-    noise = np.random.default_rng(seed).normal(size=(count, _sizes(fit)[1]))
-    return _moved(fit, np.zeros((count, fit.parameter_count)), noise)
+    rng = np.random.default_rng(seed)
+    noise = rng.normal(size=(count, _sizes(fit)[1]))
+    return _moved(fit, np.zeros((count, fit.parameter_count)), noise, rng, names)
 
 
-def with_uncertain_processes(fit: FitRecord, count: int, seed: int) -> Fitted:
-    """The fit; or if it has integrated a process out, `conditional_draws` in its place.
+def with_uncertain_states(fit: FitRecord, count: int, seed: int) -> Fitted:
+    """The fit; or if it has a process or a discrete unknown, `conditional_draws` in its place.
 
     A forecast starts from a process's last values. Their modes alone would make it too sure.
     """
-    if not any(name in fit.settings["integrate"] for name in structure_of(fit).placings):
+    has_process = any(name in fit.settings["integrate"] for name in structure_of(fit).placings)
+    if not (has_process or fit.info.get("summed")):
         return fit
     return _stand_in(fit, conditional_draws(fit, count, seed))
 
@@ -70,7 +76,9 @@ def has_uncertainty(fit: FitRecord) -> bool:
     return kinds.difference(NOT_OF_THE_OPTIMUM) == {"boundary"}
 
 
-def with_uncertainty(fit: FitRecord, count: int, seed: int) -> StandIn:
+def with_uncertainty(
+    fit: FitRecord, count: int, seed: int, names: Sequence[str] | None = None
+) -> StandIn:
     """Draws of all the estimates and effects in the fit's place, balanced about it.
 
     They come in antithetic pairs, so whatever is linear in them has its fitted value as its mean.
@@ -84,7 +92,7 @@ def with_uncertainty(fit: FitRecord, count: int, seed: int) -> StandIn:
     noise = np.zeros((count, half.shape[1]))
     noise[count % 2 :] = np.stack([half, -half], axis=1).reshape(-1, half.shape[1])
     free = root.shape[1]
-    return _stand_in(fit, _moved(fit, noise[:, :free] @ root.T, noise[:, free:]))
+    return _stand_in(fit, _moved(fit, noise[:, :free] @ root.T, noise[:, free:], rng, names))
 
 
 @contextmanager
@@ -122,8 +130,14 @@ def _sizes(fit: FitRecord) -> tuple[int, int]:
     return free, len(fit._position) - fit.parameter_count
 
 
-def _moved(fit: FitRecord, moves: np.ndarray, noise: np.ndarray) -> dict[str, np.ndarray]:
-    """Every quantity, after each of `Objective.positions`' moves."""
+def _moved(
+    fit: FitRecord,
+    moves: np.ndarray,
+    noise: np.ndarray,
+    rng: np.random.Generator,
+    names: Sequence[str] | None = None,
+) -> dict[str, np.ndarray]:
+    """Some quantities, or all, after each of `Objective.positions`' moves."""
     with revisit(fit, "Drawing") as (objective, x):
         target = objective.target
         scalars = np.empty((len(moves), sum(q.size for q in target.layout.quantities)))
@@ -132,7 +146,12 @@ def _moved(fit: FitRecord, moves: np.ndarray, noise: np.ndarray) -> dict[str, np
             positions = objective.positions(x, moves[rows], noise[rows])
             scalars[rows] = call(_report_each, target, positions)
     scalars.flags.writeable = False
-    return named_draws(target.layout.quantities, scalars)
+    values = named_draws(target.layout.quantities, scalars)
+    written = structure_of(fit).target
+    if not (sums := sums_of(written, fit.settings)).summed:
+        return values
+    names = names or [quantity.name for quantity in written.layout.quantities]
+    return Recovery(written, sums).draw(values, names, len(moves), int(rng.integers(2**63)))
 
 
 def _stand_in(fit: FitRecord, values: dict[str, np.ndarray]) -> StandIn:

@@ -1,17 +1,19 @@
 """`fit_mle` and `fit_map`: from a model to a checked estimate with errors."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from probjax.distributions.supports import Real
 from probjax.fit.design import require_no_double_of_a_flat_part
+from probjax.fit.discrete import with_summed_unknowns
 from probjax.fit.errors import Errors, find_errors
 from probjax.fit.fisher import require_expectations
 from probjax.fit.objective import Objective
 from probjax.fit.optimum import Plan, find_optimum
-from probjax.fit.rebuilding import build_objective
+from probjax.fit.rebuilding import build_objective, revisit, sums_of
 from probjax.fit.record import Info
 from probjax.fit.reporting import by_name, constant_bounds, report
 from probjax.fit.result import Fit
@@ -37,6 +39,8 @@ from probjax.runtime.arrays import UserArray
 from probjax.runtime.devices import find_place, running_on
 from probjax.runtime.errors import require_count
 from probjax.runtime.problems import warn_of
+from probjax.transforms.summing.recovery import Recovery
+from probjax.transforms.summing.summed import continuous_priors, sum_out
 
 if TYPE_CHECKING:
     from optax import GradientTransformation
@@ -60,7 +64,8 @@ def fit_mle(
 ) -> Fit:
     """The maximum-likelihood estimate, with standard errors or the reason that there are none.
 
-    Priors are dropped, except those of the parameters that are integrated out.
+    Priors are dropped, except those of the parameters that are integrated out. Discrete unknowns
+    are always summed out, exactly, under their priors.
 
     Args:
         model: A model with its data.
@@ -126,13 +131,13 @@ def _fit(
 ) -> Fit:
     model = restricted(model) if reml else model
     structure = checked_structure(model)
-    target = structure.target
+    written = structure.target
     plan = Plan(
         require_count(starts, "starts"), optimizer, batch_size, require_count(seed, "seed", 0)
     )
     coefficients = coefficient_names(structure) if reml else ()
     integrated = tuple(dict.fromkeys(integrated_names(structure, integrate) + coefficients))
-    place = find_place(device, lambda: target.program.work, several=not integrated)
+    place = find_place(device, lambda: written.program.work, several=not integrated)
     settings = Settings(
         priors=priors,
         integrate=integrated,
@@ -142,6 +147,8 @@ def _fit(
     )
     if reml:
         settings["reml"] = coefficients
+    sums = sums_of(written, settings)
+    target = sum_out(written, sums)
     has_optimizer = optimizer is not None or batch_size is not None
     require_consistent(
         target, settings, has_clusters=cluster is not None, has_optimizer=has_optimizer
@@ -149,7 +156,7 @@ def _fit(
     require_no_double_of_a_flat_part(structure, settings)
     units = None
     if information == "sandwich":
-        units = find_units(model, target, cluster, "A sandwich error")
+        units = find_units(model, written, sums, cluster, "A sandwich error")
     if information == "expected":
         require_expectations(target)
 
@@ -158,7 +165,7 @@ def _fit(
         watching("fit", progress, "log density" if priors else "log likelihood", -1) as observer,
         np.errstate(all="ignore"),
     ):
-        region = starting_region(target, start)
+        region = starting_region(written, start).within(written.layout, target.layout)
         objective = build_objective(target, settings, region.centre)
         objective.observer = observer
         objective, solution = find_optimum(structure, objective, region, plan)
@@ -166,8 +173,18 @@ def _fit(
         if units is not None:
             errors = errors._replace(info=errors.info | Info(clustered=cluster is not None))
         fit = _assemble(model, structure, objective, errors, settings)
+        if any(continuous_priors(written, sums, name) for name in sums.summed) and priors:
+            fit = replace(fit, log_likelihood=_log_likelihood_alone(fit))
+        fit = with_summed_unknowns(fit, Recovery(written, sums))
     warn_of(fit.problems)
     return fit
+
+
+def _log_likelihood_alone(fit: Fit) -> float:
+    """That of a fit whose sums have taken in priors, from the sums without them."""
+    settings = fit.settings | {"priors": False}
+    with revisit(replace(fit, settings=settings), "A likelihood") as (objective, x):
+        return float(objective.log_likelihood(x))
 
 
 def _assemble(
@@ -179,7 +196,7 @@ def _assemble(
     solution = errors.solution
     x = solution.point.x
     found = report(objective, solution, settings["priors"], errors.unknown)
-    jumps = find_jumps(target)
+    jumps = find_jumps(structure.target)
     # A jump is the cause of whatever else is found in the same parameters.
     findings = [p for p in found.problems if all(p.names != jump.names for jump in jumps)]
     params = by_name(quantities, found.estimates)
@@ -195,7 +212,7 @@ def _assemble(
         problems=(*of_model, *conflicts, *findings, *errors.problems),
         free=objective.layout.names,
         parameter_count=len(x),
-        observation_count=count_observations(target),
+        observation_count=count_observations(structure.target),
         settings=settings,
         model=model,
         info=cast(Info, errors.info | info_of(structure)),

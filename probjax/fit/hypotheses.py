@@ -90,6 +90,7 @@ def wald_test(fit: FitRecord, names: str | Sequence[str], value: UserArray) -> C
     if len(z) == 1:
         return _chi_squared(z[0] ** 2, 1)
 
+    fit._require_smooth(places, "A joint test")
     with revisit(fit, "A joint test") as (objective, x):
         if not objective.is_determined(x)[places].all():
             raise ModelError("A joint test cannot include what is integrated out.")

@@ -13,6 +13,13 @@ from probjax.modeling.identity import structure_of
 from probjax.modeling.target import Target
 from probjax.runtime.devices import find_place, running_on
 from probjax.runtime.errors import ModelError
+from probjax.transforms.summing.plan import Plan
+from probjax.transforms.summing.summed import exact_plan, sum_out
+
+
+def sums_of(target: Target, settings: Settings) -> Plan:
+    """How a fit with these settings sums out the discrete unknowns of a model's own target."""
+    return exact_plan(target, "A fit", None if settings["priors"] else settings["integrate"])
 
 
 def build_objective(target: Target, settings: Settings, x: np.ndarray) -> Objective:
@@ -38,7 +45,8 @@ def revisit(
     """A fit's objective and its estimate, for more work on one device."""
     if fit.model is None:
         raise ModelError(f"{purpose} needs the model. Load the fit with pj.load(path, model).")
-    target = structure_of(fit).target
+    written = structure_of(fit).target
+    target = sum_out(written, sums_of(written, fit.settings))
     place = find_place(device, lambda: target.program.work, several=False)
     with running_on(place), np.errstate(all="ignore"):
         objective = build_objective(target, fit.settings, fit._position)

@@ -10,7 +10,7 @@ import numpy as np
 from probjax.fit.design import Design, design_of
 from probjax.fit.settings import Settings, restricted
 from probjax.modeling.identity import ModelResult, Origin, structure_of
-from probjax.modeling.layout import Quantity
+from probjax.modeling.layout import Quantity, scalar_owners
 from probjax.modeling.model import Model
 from probjax.modeling.observations import Observations, observations_of
 from probjax.modeling.record import ModelRecord
@@ -19,7 +19,7 @@ from probjax.runtime.problems import Problem, warn
 from probjax.runtime.saving import Content
 
 # These problems are with the errors, the integral or a prior. The optimum itself is regular.
-NOT_OF_THE_OPTIMUM = ("few_units", "poor_approximation", "prior_conflict")
+NOT_OF_THE_OPTIMUM = ("few_units", "poor_approximation", "prior_conflict", "truncation")
 
 
 class Info(TypedDict, total=False):
@@ -41,6 +41,10 @@ class Info(TypedDict, total=False):
     """How many rows a formula left out for missing values."""
     classes: tuple[Hashable, ...]
     """The labels of a formula's response, in order. Of two, the second is the success."""
+    summed: tuple[str, ...]
+    """The discrete unknowns, which are summed out. `params` has their most probable values."""
+    averaged: tuple[str, ...]
+    """The quantities derived from those, whose estimates and errors come from draws."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,15 @@ class FitRecord(ModelResult):
         structure = structure_of(self)
         design = design_of(structure, tuple(self.settings["integrate"]))
         return Likelihood(observations_of(structure), design)
+
+    def _require_smooth(self, places: np.ndarray, job: str) -> None:
+        """Refuse these rows of the summary if any is a discrete unknown's, or derived from one."""
+        drawn = (*self.info.get("summed", ()), *self.info.get("averaged", ()))
+        for name in set(scalar_owners(self._quantities)[places].flat).intersection(drawn):
+            raise ModelError(
+                f"{job} cannot be had for {str(name)!r}, which is discrete or depends on a discrete "
+                "unknown. Use the draws of it from .draws(), or from pj.sample."
+            )
 
     def _warn_if_clustered(self, job: str, cure: str) -> None:
         """For work that rests on the likelihood or the rows, where the errors did not."""

@@ -9,7 +9,7 @@ import pandas as pd
 
 from probjax.fit.bootstrap_result import Bootstrap
 from probjax.fit.coverage import LEAST_COVERAGE, coverage
-from probjax.fit.rebuilding import revisit
+from probjax.fit.rebuilding import revisit, sums_of
 from probjax.fit.replicas import Outcome, refit
 from probjax.fit.reporting import by_name, joined
 from probjax.fit.result import Fit
@@ -92,18 +92,19 @@ def bootstrap(
         fit._warn_if_clustered("This bootstrap", "Resample the clusters, with by=.")
     with revisit(fit, "A bootstrap", device) as (objective, x):
         assert fit.model is not None
-        groups = None
+        groups, structure = None, structure_of(fit)
+        sums = sums_of(structure.target, fit.settings)
         if kind == "rows":
-            units = find_units(fit.model, objective.target, by, "Resampling")
+            units = find_units(fit.model, structure.target, sums, by, "Resampling")
             groups = None if by is None else int(count_included(objective.target, units))
             scheme = reweighting(objective.target, units, rng)
         else:
-            scheme = simulating(structure_of(fit), objective, x, rng)
+            scheme = simulating(structure, sums, objective, x, rng)
         # REML's coefficients are estimates, unlike the effects, which each replica draws afresh.
         names = (*fit.settings.get("reml", ()), *objective.determined_names(x))
         estimates = {name: fit.params[name] for name in names}
         outcomes = refit(fit, objective, x, scheme, count)
-        found = _Replicas(outcomes, fit._quantities, estimates, groups)
+        found = _Replicas(outcomes, objective.target.layout.quantities, estimates, groups)
         return _collect(found, count, fit.model, progress)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probjax.fit.draws import laplace_draws, with_uncertain_processes
+from probjax.fit.draws import laplace_draws, with_uncertain_states
 from probjax.fit.hypotheses import ChiSquaredTest, wald_test
 from probjax.fit.profile import profile_curve, profile_limits
 from probjax.fit.record import FitRecord
@@ -152,9 +152,10 @@ class Fit(FitRecord):
     ) -> dict[str, np.ndarray]:
         """Observed terms, redrawn, and derived quantities, of shape (draw, ...).
 
-        Parameters are held at their estimates. If a process was integrated out, though, all that
-        was is drawn given the other estimates, as a Kalman filter would have it. Whatever the model
-        computes across its rows, such as a mean, keeps its fitted value.
+        Parameters are held at their estimates. If a process was integrated out, or a discrete
+        unknown summed out, though, all that was is drawn given the other estimates, as a Kalman
+        filter would have it. Whatever the model computes across its rows, such as a mean, keeps its
+        fitted value.
 
         Args:
             table: New rows, as a data frame or a dict of columns. By default, the fitted rows.
@@ -168,7 +169,7 @@ class Fit(FitRecord):
             ModelError: If a row's prediction would depend on which other rows are asked for.
         """
         draws = DRAWS_OF_A_FIT if draws is None else require_count(draws, "draws")
-        return predict(with_uncertain_processes(self, draws, seed), table, draws, seed, data)
+        return predict(with_uncertain_states(self, draws, seed), table, draws, seed, data)
 
     def _wald(self, level: float, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         z = NormalDist().inv_cdf(0.5 + require_level(level) / 2)

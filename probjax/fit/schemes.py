@@ -17,6 +17,8 @@ from probjax.modeling.structure import Structure
 from probjax.modeling.target import Evaluation, Target
 from probjax.program.core import Program, trace
 from probjax.runtime.errors import ModelError
+from probjax.transforms.summing.plan import Plan, plan_sums
+from probjax.transforms.summing.summed import sum_out
 
 Data = dict[str, np.ndarray]  # By the name of a term.
 _Traced = dict[str, Array]
@@ -76,10 +78,10 @@ def resample(units: Units, count: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def simulating(
-    structure: Structure, objective: Objective, x: np.ndarray, rng: np.random.Generator
+    structure: Structure, sums: Plan, objective: Objective, x: np.ndarray, rng: np.random.Generator
 ) -> Scheme:
-    """New responses from the fitted model, with new integrated effects."""
-    target = objective.target
+    """New responses from the fitted model, with new integrated effects and discrete unknowns."""
+    target = structure.target
     layout = target.layout
     for name in layout.likelihoods:
         term = target.program.outputs.observations.get(name)
@@ -88,7 +90,7 @@ def simulating(
                 f"{name!r} cannot be simulated: it is weighted, censored or a plain log density. "
                 'Use kind="rows".'
             )
-    values = by_name(layout.quantities, objective.report(x))
+    values = by_name(objective.target.layout.quantities, objective.report(x))
     priors = target.program.outputs.priors
     redrawn = [name for name in objective.integrated if priors[name].distribution is not None]
     for name in (name for name in redrawn if priors[name].lacks):
@@ -96,7 +98,7 @@ def simulating(
             f"{name!r} cannot be simulated: without {priors[name].lacks}pj.Normal(...), its prior "
             "is partly flat. Give its process that argument."
         )
-    params = {name: values[name] for name in layout.names if name not in redrawn}
+    params = {name: values[name] for name in objective.target.layout.names if name not in redrawn}
 
     def draw(count: int) -> Data:
         simulated = simulate(structure, count, params, int(rng.integers(2**63)))
@@ -113,7 +115,16 @@ def simulating(
 
     example = {name: value[0] for name, value in draw(1).items()}
     program = trace(evaluate, example, _zero_blocks(target), of=target.program)
+    if sums.summed:
+        program = _summed(target.with_program(program), sums, example)
     return Scheme(program, draw, sum(value.size for value in example.values()))
+
+
+def _summed(template: Target, sums: Plan, example: Data) -> Program:
+    """A scheme's program, with the sums that the fit did. Responses might decide a switch."""
+    written = with_data(template, example)
+    summed = sum_out(written, plan_sums(written, sums.priors, switch=False))
+    return summed.program.with_bound([])
 
 
 def _zero_blocks(target: Target) -> Data:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NotRequired, TypedDict, TypeVar
 
+from probjax.modeling.discrete import discrete_names
 from probjax.modeling.encoded import Encoded
 from probjax.modeling.record import ModelRecord
 from probjax.modeling.structure import Structure
@@ -50,7 +51,8 @@ def integrated_names(
     require_known(names, free, "integrate")
     if isinstance(function := structure.model.function, Encoded):
         names += [name for name in function.outline.integrated if name in free]
-    return tuple(dict.fromkeys(names))
+    summed = discrete_names(structure.target)  # These always are, and exactly.
+    return tuple(name for name in dict.fromkeys(names) if name not in summed)
 
 
 def require_consistent(
@@ -59,7 +61,9 @@ def require_consistent(
     """Refuse choices that do not suit the model, or each other."""
     information = settings["information"]
     if not target.layout.size:
-        raise ModelError("The model has no free parameter to fit.")
+        raise ModelError(
+            "The model has no free parameter to fit. For discrete unknowns alone, use pj.sample."
+        )
     if not (settings["priors"] or target.layout.likelihoods):
         raise ModelError("The model has no likelihood, and fit_mle drops the priors. Use fit_map.")
     processes = target.program.outputs.inspection.processes.keys() & set(target.layout.names)

@@ -11,7 +11,10 @@ from probjax.modeling.model import Model
 from probjax.modeling.target import Target
 from probjax.program.core import Program
 from probjax.runtime.arrays import UserArray
-from probjax.runtime.errors import DataError, ModelError, ShapeError, require_known
+from probjax.runtime.errors import DataError, ModelError, ShapeError, list_some, require_known
+from probjax.transforms.summing.plan import Plan
+from probjax.transforms.summing.summed import likelihoods_left
+from probjax.transforms.summing.units import rows_in_sums, sum_numbers
 
 
 class Units(NamedTuple):
@@ -25,8 +28,46 @@ class Units(NamedTuple):
     stratum: np.ndarray
 
 
-def find_units(model: Model, target: Target, clusters: UserArray, purpose: str) -> Units:
-    """`clusters` is None, the name of one of the model's arguments, or a label for each row."""
+def find_units(
+    model: Model, target: Target, sums: Plan, clusters: UserArray, purpose: str
+) -> Units:
+    """The units of the target that is left when these `sums` are done in a model's own.
+
+    `clusters` is None, the name of one of the model's arguments, or a label for each row.
+    """
+    units = _written_units(model, target, clusters, purpose)
+    if not sums.summed:
+        return units
+    joined = _joined_by_sums(units, target, sums)
+    needs = f"{purpose} needs independent units, but rows that share a value of"
+    if clusters is not None and np.count_nonzero(joined.frequency) < len(units.frequency):
+        raise DataError(f"{needs} {list_some(sums.summed)} are in different clusters.")
+    if np.count_nonzero(joined.frequency) < 2:
+        raise ModelError(f"{needs} {list_some(sums.summed)} are one unit, and here all rows do.")
+    return joined
+
+
+def _joined_by_sums(units: Units, target: Target, sums: Plan) -> Units:
+    """Rows that share a discrete unknown are one unit, and their weights count within it."""
+    from scipy.sparse import coo_array, csgraph
+
+    count, numbers = len(units.frequency), sum_numbers(sums)
+    size = count + sum(map(len, numbers.values()))
+    pairs = rows_in_sums(target, sums).items()
+    edges = [np.stack([units.codes[name][rows], count + own]) for name, (rows, own) in pairs]
+    ends = np.hstack([np.zeros((2, 0), int), *edges])
+    graph = coo_array((np.ones(ends.shape[1]), tuple(ends)), (size, size))
+    found, joined = csgraph.connected_components(graph, directed=False)
+    frequency, stratum = np.zeros(found), np.zeros(found, int)
+    np.maximum.at(frequency, joined[:count], units.frequency)
+    frequency[joined[count:]] = frequency[joined[count:]] > 0
+    np.maximum.at(stratum, joined[:count], units.stratum)
+    codes = {name: joined[own] for name, own in units.codes.items()}
+    codes |= {name: joined[count + own] for name, own in numbers.items()}
+    return Units({name: codes[name] for name in likelihoods_left(target, sums)}, frequency, stratum)
+
+
+def _written_units(model: Model, target: Target, clusters: UserArray, purpose: str) -> Units:
     rows = row_counts(target)
     for name, count in rows.items():
         if count is None:

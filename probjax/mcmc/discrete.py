@@ -52,15 +52,6 @@ def with_a_continuous_parameter(target: Target) -> Target:
     return rewrite(target, evaluate, None, layout)
 
 
-def narrowed(region: Region, whole: Target, part: Target) -> Region:
-    """A region of a model's own target, for one that has lost parameters or gained a spare one."""
-    centres, spreads = (whole.layout.split(x) for x in region)
-    return Region(
-        part.layout.join(centres | {_SPARE: np.zeros(())}),
-        part.layout.join(spreads | {_SPARE: np.ones(())}),
-    )
-
-
 def with_discrete_start(
     region: Region,
     target: Target,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from probjax.mcmc.checkpoint import Journal
-from probjax.mcmc.discrete import narrowed, with_a_continuous_parameter, with_discrete_start
+from probjax.mcmc.discrete import with_a_continuous_parameter, with_discrete_start
 from probjax.mcmc.driver import Plan, drive
 from probjax.mcmc.engine import Engine
 from probjax.mcmc.gibbs import with_sweeps
@@ -122,7 +122,7 @@ def sample(
     vectorize = _vectorizes(vectorize, place, count)
     scalars = sum(quantity.size for quantity in kept)
     most_draws = _most_draws(draws, count * (scalars + len(STATS)))
-    regions = [narrowed(starting_region(written, one), written, target) for one in starts]
+    regions = [starting_region(written, one).within(written.layout, target.layout) for one in starts]
     regions = regions if each else regions * (superchains or count)
     # Rows that devices share must stay rows, and a map is of use only to a sampler that is tuned.
     rewrites, tunes = shard != "rows", method.step is None and warmup != 0

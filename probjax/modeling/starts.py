@@ -11,7 +11,7 @@ from probjax.distributions.supports import Real, Support
 from probjax.modeling.columns import columns_of
 from probjax.modeling.data import Data
 from probjax.modeling.labels import in_order_of
-from probjax.modeling.layout import Quantity
+from probjax.modeling.layout import Layout, Quantity
 from probjax.modeling.target import Target
 from probjax.modeling.terms import Prior, as_array
 from probjax.program.core import Program, on_host
@@ -28,6 +28,12 @@ class Region(NamedTuple):
 
     centre: np.ndarray
     spread: np.ndarray
+
+    def within(self, old: Layout, new: Layout) -> "Region":
+        """The same for another layout. A parameter that is new to it starts about 0."""
+        centres = new.split(np.zeros(new.size)) | old.split(self.centre)
+        spreads = new.split(np.ones(new.size)) | old.split(self.spread)
+        return Region(new.join(centres), new.join(spreads))
 
 
 def starting_region(target: Target, start: Mapping[str, Any] | None = None) -> Region:

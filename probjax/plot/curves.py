@@ -10,7 +10,7 @@ import pandas as pd
 
 from probjax.assess import contrasts
 from probjax.assess.means import Means, unordered_classes
-from probjax.fit.draws import has_uncertainty, with_uncertain_processes, with_uncertainty
+from probjax.fit.draws import has_uncertainty, with_uncertain_states, with_uncertainty
 from probjax.fit.result import Fit
 from probjax.modeling.columns import Column, Path, nested
 from probjax.modeling.data import Matrix
@@ -253,5 +253,5 @@ def _with_uncertainty(result: Fitted) -> Fitted | None:
         return result
     if has_uncertainty(result):
         return with_uncertainty(result, _DRAWS, 0)
-    drawn = with_uncertain_processes(result, _DRAWS, 0)
+    drawn = with_uncertain_states(result, _DRAWS, 0)
     return None if drawn is result else drawn

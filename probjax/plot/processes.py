@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from probjax.fit.draws import with_uncertain_processes, with_uncertainty
+from probjax.fit.draws import with_uncertain_states, with_uncertainty
 from probjax.fit.result import Fit
 from probjax.modeling.groups import groups
 from probjax.modeling.identity import Fitted, structure_of
@@ -146,7 +146,7 @@ def _draws(result: Fitted, at: Points, copies: list[int | None]) -> np.ndarray:
     if isinstance(result, Fit):
         reading = structure_of(result).slots.inspection.processes[at.name]
         has_slope = isinstance(reading.process, SplineAboutLine)
-        result = (with_uncertainty if has_slope else with_uncertain_processes)(result, _DRAWS, 0)
+        result = (with_uncertainty if has_slope else with_uncertain_states)(result, _DRAWS, 0)
     draws = rerun(result, report, [at.name], draws=_DRAWS)[at.name]
     return np.moveaxis(draws.reshape(_DRAWS, len(copies), count), 1, 0)
 

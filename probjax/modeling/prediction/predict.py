@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from probjax.modeling.data import Data
+from probjax.modeling.discrete import discrete_names
 from probjax.modeling.encoded import Encoded
 from probjax.modeling.identity import Fitted, Origin, origin_with_model
 from probjax.modeling.prediction.at_bounds import warn_of_rounded_draws
@@ -123,9 +124,12 @@ def gradients(
 ) -> dict[str, np.ndarray] | None:
     """Of each number that `report` gives, in each parameter: arrays of shape (number, ...).
 
-    It is None if something is drawn, as for an unseen group. The arguments are those of `rerun`.
+    It is None if something is drawn, as for an unseen group or a discrete unknown. The arguments
+    are those of `rerun`.
     """
     job, _ = _prepare(fit, report, [name], table, data, 1, False, effects)
+    if discrete_names(job.fitted.target):
+        return None
     traced = job.trace()
     return None if traced.is_random else call(_pull_back, traced.program, dict(job.example))
 

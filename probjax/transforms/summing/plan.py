@@ -70,6 +70,7 @@ class Plan(NamedTuple):
         buckets: In the order of summing.
         results: The factors that are left, which read no summed unknown.
         coupled: The unknowns that cannot be summed out.
+        priors: The continuous parameters whose priors count; None for all.
     """
 
     ranges: Mapping[str, Range]
@@ -78,6 +79,7 @@ class Plan(NamedTuple):
     buckets: tuple[Bucket, ...]
     results: tuple[Factor, ...]
     coupled: tuple[str, ...]
+    priors: Collection[str] | None = None
 
     @property
     def summed(self) -> tuple[str, ...]:
@@ -134,7 +136,8 @@ def plan_sums(target: Target, priors: Collection[str] | None = None, switch: boo
         if len(buckets) == len(summed):
             break
         coupled |= set(summed) - {bucket.name for bucket in buckets}
-    plan = Plan(ranges, readings, switches, buckets, rest, tuple(n for n in ranges if n in coupled))
+    left = tuple(name for name in ranges if name in coupled)
+    plan = Plan(ranges, readings, switches, buckets, rest, left, priors)
     _require_room(plan)
     return plan
 
@@ -179,8 +182,9 @@ def _switches(
 
 
 def _factors(term: Term, reading: Reading, is_totalled: bool) -> Iterator[Factor]:
-    owners = {name: np.zeros(1, int) for name in reading.owners} if is_totalled else reading.owners
-    return _by_pattern(term, owners, len(next(iter(owners.values()))))
+    if is_totalled:
+        return _by_pattern(term, dict.fromkeys(reading.owners, np.zeros(1, int)), 1)
+    return _by_pattern(term, reading.owners, reading.size)
 
 
 def _by_pattern(source: Source, owners: Mapping[str, np.ndarray], size: int) -> Iterator[Factor]:
@@ -228,9 +232,7 @@ def _bucket(name: str, factors: Sequence[Factor], ranges: Mapping[str, Range]) -
 def _require_room(plan: Plan) -> None:
     """Raise with the size of the largest table, if that is too large."""
     tables = [((b.name, *b.links), plan.ranges[b.name].low.size) for b in plan.buckets]
-    for term, (_, owners) in plan.readings.items():
-        if term not in plan.switches:
-            tables.append((tuple(owners), len(next(iter(owners.values())))))
+    tables += [(plan.axes(t), r.size) for t, r in plan.readings.items() if t not in plan.switches]
     sizes = [count * math.prod(plan.ranges[n].width for n in names) for names, count in tables]
     if max(sizes, default=0) <= MOST_NUMBERS:
         return

@@ -93,6 +93,13 @@ def sum_out(target: Target, plan: Plan) -> Target:
     return Target(program, _sites(target, layout, program.outputs), layout)
 
 
+def likelihoods_left(target: Target, plan: Plan) -> tuple[str, ...]:
+    """The names of the summed target's likelihood terms."""
+    kept = (term for term in terms_of(target) if term not in plan.readings)
+    results = (_term_of(target, plan, factor) for factor in plan.results)
+    return tuple(term.name for term in (*kept, *results) if term.field == LIKELIHOOD)
+
+
 def _term_of(target: Target, plan: Plan, factor: Factor) -> Term:
     """What a result is called. Entries of a term that read no unknown stay under its name."""
     if isinstance(factor.source, Term):
@@ -140,7 +147,7 @@ def _layout(
         layout,
         derived=tuple(q for q in layout.derived if values[q.name] not in tainted),
         prior_of=tuple((name, owners[name]) for name in priors),
-        likelihoods=tuple(term.name for term in terms if term.field == LIKELIHOOD),
+        likelihoods=likelihoods_left(target, plan),
     )
 
 

@@ -26,6 +26,10 @@ class Reading(NamedTuple):
     slot: Slot
     owners: Mapping[str, np.ndarray]
 
+    @property
+    def size(self) -> int:
+        return len(next(iter(self.owners.values())))
+
 
 def terms_of(target: Target) -> dict[Term, Slot]:
     """Every part of the log density."""
