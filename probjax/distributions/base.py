@@ -228,6 +228,10 @@ class Distribution(Pytree):
         """The number of trials, in a family that counts their outcomes."""
         return None
 
+    def _for_small_counts(self) -> "Distribution":
+        """The same by a quicker formula, whose rounding error grows with the value."""
+        return self
+
     def _has_hidden_states(self) -> bool:
         """Whether a state is summed out. If so, `_state_logs` is defined."""
         return False

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from probjax.distributions import special as sp
 from probjax.distributions.arrays import Shape, floor, isfinite, log, log1p, minimum, where
-from probjax.distributions.base import derived, is_built_in
+from probjax.distributions.base import Distribution, derived, is_built_in
 from probjax.distributions.draws import log_gamma_draws, poisson_draws
 from probjax.distributions.family import Family, both
 from probjax.distributions.incomplete import beta_odds, gamma_odds, looping
@@ -115,6 +115,9 @@ class Binomial(Chance):
             sp.factorial_excess(self.n) - sp.factorial_excess(x) - sp.factorial_excess(self.n - x)
         )
 
+    def _for_small_counts(self) -> Distribution:
+        return _PlainBinomial(**vars(self)) if type(self) is Binomial else self
+
     def _tails(self, x: Array) -> Tails:
         return sp.tails_from_odds(-beta_odds(x + 1, jnp.maximum(self.n - x, 1), self.logits))
 
@@ -126,6 +129,19 @@ class Binomial(Chance):
 
     def _moments(self) -> tuple[Any, Any]:
         return self.n * self.p, self.n * self.p * self._q
+
+
+class _PlainBinomial(Binomial):
+    """The textbook's formula, in which the parameters meet the data in two products."""
+
+    def _log_prob(self, x: Array) -> Array:
+        log_p, log_q = self._log_chances()
+        return sp.times(x, log_p) + sp.times(self.n - x, log_q)
+
+    def _log_base(self, x: Array) -> Array:
+        share = x / jnp.maximum(self.n, 1)
+        at_best = sp.times(x, log(share)) + sp.times(self.n - x, log1p(-share))
+        return lax.stop_gradient(super()._log_base(x) - at_best)
 
 
 class Geometric(Chance):
@@ -182,6 +198,9 @@ class Poisson(Family):
     def _mean_is_sufficient(self) -> bool:
         return is_built_in(self)
 
+    def _for_small_counts(self) -> Distribution:
+        return _PlainPoisson(**vars(self)) if type(self) is Poisson else self
+
     def _pooling_remainder(self, x: np.ndarray, mean: np.ndarray) -> np.ndarray:
         return scipy.special.xlogy(x, mean) - mean - scipy.special.gammaln(x + 1)
 
@@ -196,6 +215,16 @@ class Poisson(Family):
 
     def _moments(self) -> tuple[Any, Any]:
         return self.rate, self.rate
+
+
+class _PlainPoisson(Poisson):
+    """The textbook's formula."""
+
+    def _log_prob(self, x: Array) -> Array:
+        return sp.times(x, self.log_rate) - self.rate
+
+    def _log_base(self, x: Array) -> Array:
+        return -lax.lgamma(x + 1)
 
 
 def _poisson_kernel(x: Array, rate: Any, log_rate: Any) -> Array:

@@ -101,6 +101,12 @@ class Observation(Pytree):
         parts = (self.where, self.weights, self.censored)
         return Observation(self.name, self.distribution, value, *parts)
 
+    def with_distribution(self, distribution: Distribution | None) -> "Observation":
+        """The same data under another distribution. They may be slots, so they are not read."""
+        children, structure = self._flatten()
+        fields = dict(zip(structure[0], children, strict=True)) | {"distribution": distribution}
+        return self._unflatten(structure, fields.values())
+
     def drawn_shape(self) -> Shape:
         """The shape of the value, or of the one to draw if there is none."""
         own = (*self.distribution.batch_shape, *self.distribution.event_shape)
