@@ -103,8 +103,8 @@ class FitRecord(ModelResult):
         drawn = (*self.info.get("summed", ()), *self.info.get("averaged", ()))
         for name in set(scalar_owners(self._quantities)[places].flat).intersection(drawn):
             raise ModelError(
-                f"{job} cannot be had for {str(name)!r}, which is discrete or depends on a discrete "
-                "unknown. Use the draws of it from .draws(), or from pj.sample."
+                f"{job} cannot be had for {str(name)!r}, which is a discrete unknown or depends "
+                "on one. Use the draws of it from .draws(), or from pj.sample."
             )
 
     def _warn_if_clustered(self, job: str, cure: str) -> None:

@@ -4,6 +4,7 @@ Draws come in *pages*. Row 0 is where a chain stands, and each later row is a dr
 position, its gradient, and the `COLUMNS`.
 """
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -72,7 +73,8 @@ def as_point(row: Array) -> Point:
     return Point(row[:size], row[size : 2 * size], row[LOG_DENSITY])
 
 
-class Whitened(NamedTuple):
+@dataclass(frozen=True)
+class Whitened:
     """The density in whitened coordinates about `origin`. `factors` are the metric's."""
 
     density: Density

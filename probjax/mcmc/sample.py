@@ -122,7 +122,9 @@ def sample(
     vectorize = _vectorizes(vectorize, place, count)
     scalars = sum(quantity.size for quantity in kept)
     most_draws = _most_draws(draws, count * (scalars + len(STATS)))
-    regions = [starting_region(written, one).within(written.layout, target.layout) for one in starts]
+    regions = [
+        starting_region(written, one).within(written.layout, target.layout) for one in starts
+    ]
     regions = regions if each else regions * (superchains or count)
     # Rows that devices share must stay rows, and a map is of use only to a sampler that is tuned.
     rewrites, tunes = shard != "rows", method.step is None and warmup != 0

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from probjax.modeling.discrete import Range
-from probjax.modeling.target import Target
+from probjax.modeling.target import Target, total
 from probjax.program.core import Program, trace
 from probjax.program.entries import NONE, SEVERAL, numbered, sources_of_entries
 from probjax.program.flow import Shape, Slot
@@ -136,7 +136,7 @@ def _redraw(
         parts = [(~(x > -jnp.inf), jnp.where(x > -jnp.inf, x, 0.0)) for x in terms]
         failures, logs = zip(*parts, strict=True)
         if owners is None:
-            return sum(map(jnp.sum, failures))[None], sum(map(jnp.sum, logs))[None]
+            return total(failures)[None], total(logs)[None]
         by_owner = functools.partial(jax.ops.segment_sum, segment_ids=owners, num_segments=len(low))
         return by_owner(jnp.concatenate(failures, dtype=int)), by_owner(jnp.concatenate(logs))
 
@@ -150,5 +150,6 @@ def _redraw(
         offsets = pick(logs, uniform[number] if owners is None else uniform)
         return jnp.where(is_drawn, low + offsets, current), None
 
-    colours = (np.arange(schedule.colours.max() + 1), schedule.owners)
+    owners = None if schedule.owners is None else jnp.asarray(schedule.owners)
+    colours = (jnp.arange(schedule.colours.max() + 1), owners)
     return jax.lax.scan(turn, jnp.ravel(known[block]), colours)[0].reshape(shape)

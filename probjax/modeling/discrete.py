@@ -59,8 +59,9 @@ def require_whole(target: Target, values: Mapping[str, ArrayLike]) -> None:
     """Refuse a user's value for a discrete unknown, fixed or not, that is no whole number."""
     for site in (site for site in target.sites if site.support is Integers):
         value = values.get(site.name)
-        is_known = value is not None and not isinstance(value, jax.core.Tracer)
-        if is_known and np.any(np.round(value) != value):
+        if value is None or isinstance(value, jax.core.Tracer):
+            continue
+        if np.any(np.asarray(value) % 1):
             raise ModelError(f"{site.name!r} is discrete, so its value must be a whole number.")
 
 

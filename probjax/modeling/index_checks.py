@@ -49,11 +49,11 @@ def _check_discrete_indices(structure: Structure) -> None:
             values = index.pick(program.evaluate(index.slot, blocks, known=structure.from_numpy))
             if (wrong := (values < 0) | (values > size - index.width)).any():
                 worst = values[wrong].flat[0]
+                names = list_some(map(repr, sorted(sources[index.slot])))
                 raise ShapeError(
-                    f"The index {worst if worst > 0 else worst - size}, which "
-                    f"{list_some(map(repr, sorted(sources[index.slot])))} can give, is out of range "
-                    f"for an array whose {size} entries are numbered 0 to {size - 1}. Make the "
-                    "prior's range match the array."
+                    f"The index {worst if worst > 0 else worst - size}, which {names} can give, is "
+                    f"out of range for an array whose {size} entries are numbered 0 to {size - 1}. "
+                    "Make the prior's range match the array."
                 )
 
 

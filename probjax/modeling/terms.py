@@ -62,7 +62,7 @@ class Prior(Pytree):
         return self.distribution._location_scale()
 
     def typed(self, value: Array) -> Array:
-        """A value in the parameter's own type: integers for a discrete one, so that it can index."""
+        """A value in the parameter's own type: integers if it is discrete, so it can index."""
         return jnp.asarray(value, int if self.support.integer else float)
 
     def shapes(self) -> tuple[Shape, Shape]:

@@ -22,26 +22,24 @@ def apply_compactly(flow: Flow, step: Step, inputs: Sequence[Array]) -> list[Arr
     slots = [*step.inputs, *step.outputs]
     shapes = [flow.shapes[slot] for slot in slots]
     if step.name == "broadcast_in_dim":
-        sizes = dict(zip(step.params["broadcast_dimensions"], np.shape(inputs[0]), strict=True))
-        return [jnp.reshape(inputs[0], [sizes.get(axis, 1) for axis in range(len(shapes[1]))])]
+        kept = dict(zip(step.params["broadcast_dimensions"], np.shape(inputs[0]), strict=True))
+        return [jnp.reshape(inputs[0], [kept.get(axis, 1) for axis in range(len(shapes[1]))])]
     if all(np.shape(x) == shape for x, shape in zip(inputs, shapes, strict=False)):
         return bind(step, inputs)
-    if step.name == "gather" and _picks_among_equals(step, np.shape(inputs[0])):
-        inputs = [inputs[0], np.zeros(_one_index(shapes[1]), flow.dtypes[step.inputs[1]])]
     sizes = [list(shape) for shape in shapes]
+    if step.name == "gather" and _picks_among_equals(step, np.shape(inputs[0])):
+        inputs = [inputs[0], jnp.zeros(_one_index(shapes[1]), flow.dtypes[step.inputs[1]])]
+        for axis in step.params["dimension_numbers"].start_index_map:
+            sizes[0][axis] = 1
     alignment = align(step.name, step.params, shapes, len(inputs))
     for group in alignment.kept if alignment and step.name in _RESIZABLE else ():
         if all(np.shape(inputs[n])[axis] == 1 for n, axis in group if n < len(inputs)):
             for operand, axis in group:
                 sizes[operand][axis] = 1
     shape_of = dict(zip(slots, map(tuple, sizes), strict=True))
-    if step.name == "gather" and _picks_among_equals(step, np.shape(inputs[0])):
-        for axis in step.params["dimension_numbers"].start_index_map:
-            sizes[0][axis] = 1
-        shape_of[step.inputs[0]] = tuple(sizes[0])
     widened = [expand(x, shape_of[slot]) for x, slot in zip(inputs, step.inputs, strict=True)]
-    if all(shape_of[slot] == shape for slot, shape in zip(slots, shapes, strict=True)):
-        return bind(step, widened)
+    if all(shape == flow.shapes[slot] for slot, shape in shape_of.items()):
+        return bind(step, widened)  # With any derivative rule of its own.
     return apply(flow, step, widened, shape_of.__getitem__)
 
 

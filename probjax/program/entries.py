@@ -121,8 +121,8 @@ def _moved(
     if step.name not in _REARRANGING and step.name not in _DIRECTIONS:
         return None
     places = range(len(inputs))[_DIRECTIONS.get(step.name, slice(0))]
-    directions = {place: value_of(step.inputs[place]) for place in places}
-    if any(value is None for value in directions.values()):
+    directions = {place: x for place in places if (x := value_of(step.inputs[place])) is not None}
+    if len(directions) < len(places):
         return None
     spans = _filled(flow, step.inputs, inputs)
 
@@ -133,7 +133,9 @@ def _moved(
             return moved
         with jax.core.eval_context():
             if step.name in SCATTERS:
-                return [jax.lax.scatter_max(*arrays, step.params["dimension_numbers"])]
+                operand, indices, updates = arrays
+                numbers = step.params["dimension_numbers"]
+                return [np.asarray(jax.lax.scatter_max(operand, indices, updates, numbers))]
             return bind(step, arrays, changes)
 
     return [np.stack(ends).astype(np.int32) for ends in zip(move(0), move(1), strict=True)]

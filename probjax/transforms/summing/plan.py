@@ -99,7 +99,9 @@ class Plan(NamedTuple):
         """The terms that have gone into a table."""
         if isinstance(source, Term):
             return {source}
-        return set[Term]().union(*(self.terms_behind(f.source) for f in self.bucket(source).factors))
+        return set[Term]().union(
+            *(self.terms_behind(f.source) for f in self.bucket(source).factors)
+        )
 
 
 NO_PLAN = Plan({}, {}, {}, (), (), ())
@@ -121,7 +123,9 @@ def plan_sums(target: Target, priors: Collection[str] | None = None, switch: boo
         return NO_PLAN
     owners = dict(target.layout.prior_of)
     counted = {*ranges, *(target.layout.names if priors is None else priors)}
-    terms = [t for t in terms_of(target) if t.field != PRIOR or counted.intersection(owners[t.name])]
+    terms = [
+        t for t in terms_of(target) if t.field != PRIOR or counted.intersection(owners[t.name])
+    ]
     every = read_terms(target, terms, entry_numbers(target, list(ranges)))
     _require_plain_weights(target, every)
     coupled = _shaping_parameters(target, ranges)
@@ -260,7 +264,7 @@ def _require_plain_weights(target: Target, readings: Mapping[Term, Reading]) -> 
             pairs = np.unique(np.stack([own, rows])[:, own >= 0], axis=1)
             if pairs.shape[1] == len(np.unique(pairs[0])) > 1:
                 raise ModelError(
-                    f"{term.name!r} has weights=, and {name!r} has a value for each of its rows, so "
-                    "it is not clear whether the copies of a row share that value. If each has "
+                    f"{term.name!r} has weights=, and {name!r} has a value for each of its rows, "
+                    "so it is not clear whether the copies of a row share that value. If each has "
                     "its own, repeat the rows, or give m.observe a pj.Mixture."
                 )

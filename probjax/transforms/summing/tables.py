@@ -149,5 +149,7 @@ def _on_grid(
 ) -> dict[Term, Array]:
     """A function at every combination of offsets, with a leading axis for each."""
     for axis in reversed(range(len(widths))):
-        function = jax.vmap(function, [0 if other == axis else None for other in range(len(widths))])
+        function = jax.vmap(
+            function, [0 if other == axis else None for other in range(len(widths))]
+        )
     return function(*(jnp.arange(width) for width in widths))
