@@ -223,7 +223,7 @@ def test_python_on_a_parameter_gets_a_short_error_at_its_line(function, line, cu
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda m: m.param("k", pj.Poisson(3)), "Mixture.*HiddenMarkov"),
+        (lambda m: m.param("k", pj.Poisson(3)), "finite range.*Truncated"),
         (lambda m: (m.param("mu"), m.derive("mu", 1.0)), "'mu' is used twice"),
         (lambda m: m.param("mu", pj.Normal), "must be a distribution"),
         (lambda m: m.param("mu", pj.Normal(0, 1), support=pj.positive), "Truncated"),

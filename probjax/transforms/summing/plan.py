@@ -107,13 +107,20 @@ class Plan(NamedTuple):
 NO_PLAN = Plan({}, {}, {}, (), (), ())
 
 
-def plan_sums(target: Target, priors: Collection[str] | None = None, switch: bool = True) -> Plan:
+def plan_sums(
+    target: Target,
+    priors: Collection[str] | None = None,
+    *,
+    switch: bool = True,
+    held: Collection[str] = (),
+) -> Plan:
     """Sum out as many discrete unknowns as can be.
 
     Args:
         target: A model's own.
         priors: The continuous parameters whose priors count; None for all.
         switch: Whether a change point's term may be totalled over its entries.
+        held: Unknowns that are to count as coupled.
 
     Raises:
         ModelError: If the sum is too large, or `weights=` leaves its meaning open.
@@ -128,7 +135,7 @@ def plan_sums(target: Target, priors: Collection[str] | None = None, switch: boo
     ]
     every = read_terms(target, terms, entry_numbers(target, list(ranges)))
     _require_plain_weights(target, every)
-    coupled = _shaping_parameters(target, ranges)
+    coupled = {*held, *_shaping_parameters(target, ranges)}
     coupled |= {name for r in every.values() for name, x in r.owners.items() if SEVERAL in x}
     while True:
         coupled = _with_smaller_neighbours(coupled, every, ranges)

@@ -79,9 +79,13 @@ def part_of(
     if len(factor.entries) < table.shape[-1]:
         table = table[..., factor.entries]
     table = table[tuple(slice(None) if name in factor.owners else 0 for name in own)]
-    read = [name for name in own if name in factor.owners]
-    table = table.transpose(*(read.index(name) for name in axes if name in read), len(read))
-    return jnp.expand_dims(table, [axis for axis, name in enumerate(axes) if name not in read])
+    return lined_up(table, [name for name in own if name in factor.owners], axes)
+
+
+def lined_up(table: Array, old: Sequence[str], new: Sequence[str]) -> Array:
+    """A table with its leading axes in another order, and one of size 1 for each that it lacks."""
+    table = table.transpose(*(old.index(name) for name in new if name in old), len(old))
+    return jnp.expand_dims(table, [axis for axis, name in enumerate(new) if name not in old])
 
 
 def add_up(values: Array, owners: np.ndarray, size: int) -> Array:
