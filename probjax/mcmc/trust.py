@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probjax.mcmc.findings import Findings
+from probjax.mcmc.improper import improper_problem
 from probjax.mcmc.limits import MOST_R_HAT, Limits
 from probjax.mcmc.multimodal import multimodal
 from probjax.mcmc.review import SeparateMode
@@ -55,13 +56,7 @@ def find_problems(run: Evidence) -> tuple[Problem, ...]:
 
 def _improper(run: Evidence) -> Iterator[Problem]:
     if improper := run.findings.improper:
-        yield Problem(
-            "improper",
-            tuple(improper),
-            "The posterior is improper: its density does not fall away as "
-            f"{list_some(improper)} moves off without limit, so the draws mean nothing. Either "
-            "no term uses it, or the data cannot pin it down. Give it a proper prior or drop it.",
-        )
+        yield improper_problem(improper)
 
 
 def _modes(run: Evidence) -> Iterator[Problem]:

@@ -58,12 +58,17 @@ class CarryingLoss(NamedTuple):
 Loss = Callable[[Any, Any], Array] | CarryingLoss
 
 
-def begin(params: Any, optimizer: Any, loss_state: Any = None) -> Epoch:
-    """The state before the first epoch."""
+def require_optimizer(optimizer: object) -> None:
+    """Refuse anything but an optax transformation."""
     if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise ValueError(
             f"optimizer must be an optax optimiser, such as optax.adam(1e-3), not {optimizer!r}."
         )
+
+
+def begin(params: Any, optimizer: Any, loss_state: Any = None) -> Epoch:
+    """The state before the first epoch."""
+    require_optimizer(optimizer)
     optimizer_state = call(Program.__call__, trace(optimizer.init, params), jax.tree.leaves(params))
     return Epoch(0, params, optimizer_state, loss_state=loss_state)
 
@@ -78,6 +83,7 @@ def descend(
     seed: int = 0,
     penalty: Callable[[Any], Any] = lambda params: 0,
     advance: Callable[[int], Any] = lambda rows: None,
+    epoch_steps: int | None = None,
 ) -> Iterator[Epoch]:
     """Minimise the mean of `loss(params, batch)`, and yield after each epoch, without end.
 
@@ -85,6 +91,7 @@ def descend(
     to some rows. `loss` gives one number a row. `penalty(params)` is added to their mean, but not
     reported. `start` is `begin(...)`, or an epoch yielded earlier: the rows' order depends only on
     `seed` and the epoch's number. `advance` hears how many more rows are done.
+    With `epoch_steps`, an epoch is so many batches of rows drawn with replacement, and not a pass.
 
     A `CarryingLoss` goes on from `start.loss_state`.
     Every batch is full, of distinct rows: the last is made up with rows whose losses do not count.
@@ -94,11 +101,11 @@ def descend(
     """
     rows, place = len(jax.tree.leaves(data)[0]), current_place()
     size = min(require_count(batch_size, "batch_size"), rows)
-    seed, steps = require_count(seed, "seed", 0), math.ceil(rows / size)
+    seed, steps = require_count(seed, "seed", 0), epoch_steps or math.ceil(rows / size)
     batch = jax.tree.map(lambda column: np.asarray(column[:size]), data)
     batch_bytes = sum(column.nbytes for column in jax.tree.leaves(batch))
     most = np.clip(_BLOCK_BYTES // max(batch_bytes, 1), 1, _BLOCK_STEPS)
-    if batch_bytes * steps <= _device_room():
+    if batch_bytes * math.ceil(rows / size) <= device_room():
         data = place.put(data)
     length = math.ceil(steps / math.ceil(steps / most))
     state, structure = jax.tree.flatten(start.state)
@@ -115,7 +122,8 @@ def descend(
         return Epoch(number, params, optimizer_state, loss, failed_step, loss_state)
 
     for number in itertools.count(start.number + 1):
-        order = np.random.default_rng([seed, number]).permutation(rows)
+        rng = np.random.default_rng([seed, number])
+        order = rng.integers(rows, size=steps * size) if epoch_steps else rng.permutation(rows)
         blocks = _blocks(data, order, size, length)
         upcoming, total, done = next(blocks), 0.0, (number - 1) * steps
         while upcoming:
@@ -139,7 +147,7 @@ def descend(
             total += float(losses.astype(float) @ counts[:wanted])
             done += passed
             advance(int(counts.sum()))
-        yield epoch(total / rows)
+        yield epoch(total / len(order))
 
 
 def _blocks(data: Any, order: np.ndarray, size: int, length: int) -> Iterator[tuple[Any, ...]]:
@@ -158,7 +166,7 @@ def _blocks(data: Any, order: np.ndarray, size: int, length: int) -> Iterator[tu
         yield pool, index.reshape(length, size), counts
 
 
-def _device_room() -> int:
+def device_room() -> int:
     """The bytes of data worth copying to the device: on a CPU the copy doubles their memory."""
     return (current_place().local.memory_stats() or {}).get("bytes_limit", 2 << 30) // 4
 

@@ -34,6 +34,9 @@ class PosteriorRecord(ModelResult):
 
     def _title(self) -> str:
         chains, draws = self.stats["steps"].shape
+        if "pareto_k" in self.info:
+            method, k = self.info["method"], self.info["pareto_k"]
+            return f"Posterior: {draws} approximate draws by {method}, Pareto k {k:.2f}"
         return f"Posterior: {chains} chain{'s' * (chains > 1)} of {draws} draws"
 
     def _pooled(self) -> dict[str, np.ndarray]:

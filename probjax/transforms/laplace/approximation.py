@@ -32,8 +32,8 @@ from probjax.transforms.noncentring import sparse_form
 from probjax.transforms.quadratic import Unfit
 
 # Rounding changes each entry of H by a share ε, and so its log determinant by about ε Σ Hᵢᵢ Wᵢᵢ.
-_ROUNDING = 10 * np.finfo(float).eps  # With a margin.
-_MOST_NOISE = 0.1  # Beyond this, H is singular but for rounding.
+ROUNDING = 10 * np.finfo(float).eps  # With a margin.
+MOST_NOISE = 0.1  # Beyond this, H is singular but for rounding.
 # A density that only levels off, far out, has no mode: its H changes in no distance at all.
 _MOST_SKEW = 1e10
 _LEAST_LEFT = 1e-4  # The share of a sum's first part below which it has lost too many digits.
@@ -49,6 +49,8 @@ class Integral(NamedTuple):
     noise: float
     mode: Mode
     inverse_entries: np.ndarray
+    pull: np.ndarray
+    """W g_u. To first order in the skew, the effects' mean is their mode less this."""
 
     @property
     def by_laplace(self) -> float:
@@ -92,12 +94,19 @@ class Laplace:
             mode = find_mode(self.derivatives, near.hessian, x, near.u, near.cholesky)
         else:
             mode = find_mode(self.derivatives, self.hessian, x, self.start)
-        if mode is None or not mode.is_peak:
-            return None
+        return None if mode is None or not mode.is_peak else self._at_mode(x, mode)
+
+    @np.errstate(all="ignore")
+    def starting_at(self, x: np.ndarray, u: np.ndarray) -> Integral | None:
+        """The same, with the search for the mode begun from these effects."""
+        mode = find_mode(self.derivatives, self.hessian, x, u)
+        return None if mode is None or not mode.is_peak else self._at_mode(x, mode)
+
+    def _at_mode(self, x: np.ndarray, mode: Mode) -> Integral | None:
         sparsity = mode.hessian.algebra.sparsity
         inverse = mode.hessian.algebra.inverse_entries(mode.cholesky)
-        noise = _ROUNDING * dot(np.abs(inverse[sparsity.diagonal]), mode.scale**2)
-        if not noise < _MOST_NOISE:
+        noise = ROUNDING * dot(np.abs(inverse[sparsity.diagonal]), mode.scale**2)
+        if not noise < MOST_NOISE:
             return None
 
         value = _laplace_value(mode)
@@ -120,7 +129,7 @@ class Laplace:
         is_peaked = np.abs(pull * rest.u).max() < _MOST_SKEW
         if not (is_peaked and np.isfinite(value) and np.isfinite(gradient).all()):
             return None
-        return Integral(x, float(value), gradient, noise, mode, inverse)
+        return Integral(x, float(value), gradient, noise, mode, inverse, pull)
 
     def _is_better_than_start(self, x: np.ndarray, near: Mode) -> bool:
         """After a long move it may not be: the effects were making up for a poor intercept, say."""
@@ -160,7 +169,14 @@ class Laplace:
 
 
 def laplace(
-    target: Target, effects: Sequence[str], start: np.ndarray, *, priors: bool, nodes: int = 1
+    target: Target,
+    effects: Sequence[str],
+    start: np.ndarray,
+    *,
+    priors: bool,
+    jacobians: bool = False,
+    nodes: int = 1,
+    most_coupled: int = MOST_COUPLED,
 ) -> Laplace:
     """Integrate some of a target's parameters out.
 
@@ -169,17 +185,20 @@ def laplace(
         effects: The parameters to integrate out, on the unconstrained scale.
         start: A flat vector of the whole target, near which the density is finite.
         priors: Whether the other parameters keep their priors.
+        jacobians: Whether they keep their Jacobians.
         nodes: Of adaptive Gauss-Hermite quadrature, if more than one.
+        most_coupled: The most Gaussian effects that one term may link all together.
 
     Raises:
         TooCoupled: If H is neither sparse nor small.
     """
-    target = fold_designs(target)
+    if target.program.outputs.inspection is not None:  # Or else it has been rewritten already.
+        target = fold_designs(target)
     effects = target.layout.only(effects).names
     joint = multivariate(target, effects)
     for block in target.layout.only(joint).blocks:
-        if block.shape[-1] > MOST_COUPLED:
-            raise TooCoupled.dense(block.shape[-1])
+        if block.shape[-1] > most_coupled:
+            raise TooCoupled.dense(block.shape[-1], most_coupled)
     scaled = scaled_effects(target, effects)
     are_gaussian = gaussian_effects(target, effects) == effects
     if are_gaussian:
@@ -189,13 +208,13 @@ def laplace(
     else:
         source = remove_scales(target, scaled, kept=effects)
 
-    on_host = Integrand(source, effects, priors)
+    on_host = Integrand(source, effects, priors, jacobians)
     integrand = jax.device_put(on_host)
     derivatives = Derivatives(integrand)
     blocks = target.layout.split(np.array(start, float))
     x = on_host.free.join(blocks)
     u = _start_of_effects(on_host, blocks, scaled)
-    hessian = _declared(on_host, x, u) if are_gaussian else None
+    hessian = _declared(on_host, x, u, most_coupled) if are_gaussian else None
     hessian = hessian or Probed(integrand, derivatives, x, u)
     if nodes > 1:
         require_one_effect_a_group(integrand, hessian)
@@ -215,9 +234,11 @@ def require_one_effect_a_group(integrand: Integrand, hessian: Hessian) -> None:
         )
 
 
-def _declared(integrand: Integrand, x: np.ndarray, u: np.ndarray) -> Hessian | None:
+def _declared(
+    integrand: Integrand, x: np.ndarray, u: np.ndarray, most_coupled: int
+) -> Hessian | None:
     try:
-        return Declared(integrand, x, u)
+        return Declared(integrand, x, u, most_coupled)
     except (Unfit, NotPolynomial):
         return None
 

@@ -1,8 +1,10 @@
 """Compile in other threads. Compiling is most of a first fit, and leaves Python itself idle."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import TypeVar
 
 import jax
@@ -13,7 +15,19 @@ from probjax.runtime.devices import core_count, current_place
 # Below this `Program.work`, the few hundred calls of a fit do not repay the optimising of its code.
 _WORTH_OPTIMISING = 100_000
 
+_DEFERS: ContextVar[bool] = ContextVar("defers", default=False)
+
 Result = TypeVar("Result")
+
+
+@contextlib.contextmanager
+def only_if_called() -> Iterator[None]:
+    """Within this, `meanwhile` leaves each function to be compiled by its first call, if any."""
+    token = _DEFERS.set(True)
+    try:
+        yield
+    finally:
+        _DEFERS.reset(token)
 
 
 def meanwhile(
@@ -42,6 +56,9 @@ def meanwhile(
         options = {"hot_loop": True, "unoptimised": unoptimised}
         return compiled(function, fixed, *examples, **options, **static)  # type: ignore[arg-type]
 
+    if _DEFERS.get():
+        built = functools.cache(build)
+        return lambda *args: built()(fixed, *args)
     future = _compilers().submit(build)
     return lambda *args: future.result()(fixed, *args)
 

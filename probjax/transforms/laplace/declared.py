@@ -47,19 +47,22 @@ class Declared(Hessian):
         integrand: With its arrays on the host.
         x: A value of the free parameters, at which to see whether the curves are concave.
         u: Likewise, of the effects.
+        most_coupled: The most effects that one term may link all together.
     """
 
-    def __init__(self, integrand: Integrand, x: np.ndarray, u: np.ndarray) -> None:
+    def __init__(
+        self, integrand: Integrand, x: np.ndarray, u: np.ndarray, most_coupled: int = MOST_COUPLED
+    ) -> None:
         source = integrand.source
         form = _form_of(integrand)
-        sparsity = _sparsity_of(form)
+        sparsity = _sparsity_of(form, most_coupled)
         self.algebra = Algebra(sparsity, form.layout.owner_of_each)
-        entries = jax.device_put(
+        self.entries = entries = jax.device_put(
             Integrand(_entries(source, form, sparsity), form.layout.names, True)
         )
         weights = np.zeros(sparsity.spare + 1)
-        self._pull_back = meanwhile(_pull_back, entries, x, u, weights, work=entries.work)
-        self._read = meanwhile(_read, entries, x, u, work=entries.work)
+        self._pull_back = meanwhile(pull_back, entries, x, u, weights, work=entries.work)
+        self._read = meanwhile(read_entries, entries, x, u, work=entries.work)
 
         blocks = jax.device_get(integrand.blocks(x, u))
         self.work = entries.work + self.algebra.work
@@ -116,15 +119,15 @@ def _are_elementwise(flow: Flow, steps: Sequence[Step], moved: set[Slot], shape:
     return True
 
 
-def _sparsity_of(form: Form) -> Sparsity:
+def _sparsity_of(form: Form, most_coupled: int) -> Sparsity:
     size = form.layout.size
     linked = sparse.csr_array((size, size), dtype=bool)
     for _, left, right in all_products(form):
         one = left.by_effect()[:, :-1]
         other = one if right is left else right.by_effect()[:, :-1]
         clique = np.minimum(np.diff(one.indptr), np.diff(other.indptr)).max(initial=0)
-        if clique > MOST_COUPLED:
-            raise TooCoupled.dense(clique)
+        if clique > most_coupled:
+            raise TooCoupled.dense(clique, most_coupled)
         meetings = np.diff(one.indptr).astype(float) @ np.diff(other.indptr)
         if min(meetings, float(size) ** 2) > 2 * MOST_SUMMANDS:
             raise NotPolynomial
@@ -162,9 +165,11 @@ def _weights(rerun: Rerun, blocks: Blocks, curve: Curve, predictor: Array) -> Ar
     return -jax.lax.optimization_barrier(jnp.ravel(bends))
 
 
-def _read(entries: Integrand, x: Array, u: Array) -> Array:
+def read_entries(entries: Integrand, x: Array, u: Array) -> Array:
+    """H's entries, from `Declared.entries`."""
     return entries.source.evaluate(entries.blocks(x, u), lambda result: result)
 
 
-def _pull_back(entries: Integrand, x: Array, u: Array, weights: Array) -> tuple[Array, Array]:
-    return jax.vjp(lambda x, u: _read(entries, x, u), x, u)[1](weights)
+def pull_back(entries: Integrand, x: Array, u: Array, weights: Array) -> tuple[Array, Array]:
+    """The gradient of their weighted sum, in x and in u."""
+    return jax.vjp(lambda x, u: read_entries(entries, x, u), x, u)[1](weights)

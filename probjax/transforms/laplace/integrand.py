@@ -23,13 +23,17 @@ class Integrand(Pytree):
         source: The target, with its effects in the coordinates to integrate in.
         effects: Their names.
         priors: Whether the free parameters keep their priors.
+        jacobians: Whether they keep their Jacobians, as a density of the flat vector does.
     """
 
-    def __init__(self, source: Target, effects: Sequence[str], priors: bool) -> None:
+    def __init__(
+        self, source: Target, effects: Sequence[str], priors: bool, jacobians: bool = False
+    ) -> None:
         self.source = source
         self.free = source.layout.without(effects)
         self.effects = source.layout.only(effects)
         self.priors = priors
+        self.jacobians = jacobians
 
     def __call__(self, x: Array, u: Array) -> Array:
         return -total(self.log_densities(x, u))
@@ -59,7 +63,8 @@ class Integrand(Pytree):
     def counted(self, run: Evaluation) -> list[Array]:
         """The terms that count, from an evaluation of the source or from its slots."""
         priors = [run.log_priors[term] for term in self.prior_terms]
-        jacobians = [run.log_jacobians[name] for name in self.effects.names]
+        layout = self.source.layout if self.jacobians else self.effects
+        jacobians = [run.log_jacobians[name] for name in layout.names]
         return [*run.log_likelihoods.values(), *priors, *jacobians]
 
 

@@ -28,9 +28,9 @@ class TooCoupled(ModelError):
     """A matrix is neither sparse nor small."""
 
     @classmethod
-    def dense(cls, count: int) -> "TooCoupled":
+    def dense(cls, count: int, limit: int = MOST_COUPLED) -> "TooCoupled":
         """The error for so many rows that are all linked."""
-        return cls._of(f"about {count:,}, and the limit is {MOST_COUPLED:,}")
+        return cls._of(f"about {count:,}, and the limit is {limit:,}")
 
     @classmethod
     def wide(cls, count: int) -> "TooCoupled":
@@ -99,7 +99,9 @@ class Cholesky(NamedTuple):
     factor: Factor
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
+    """What compiled code needs, to make a `Precision` from a vector of entries."""
+
     pattern: Pattern
     places: Index  # Of each entry in the pattern.
     diagonal: Index
@@ -128,13 +130,13 @@ class Algebra:
         self.sparsity = sparsity
         self.order = ordering.order
         self.work = work = ordering.work
-        self._plan = jax.device_put(_Plan(pattern, as_index(places), as_index(sparsity.diagonal)))
+        self.plan = jax.device_put(Plan(pattern, as_index(places), as_index(sparsity.diagonal)))
 
         entries = np.zeros(sparsity.spare + 1)
-        self._factorise = meanwhile(_factorise, self._plan, entries, np.zeros(()), work=work)
-        factor, _ = _shapes_of_factor(self._plan, entries, np.zeros(()))
-        self._solve = meanwhile(_solve, self._plan, factor, np.zeros(sparsity.size), work=work)
-        self._invert = meanwhile(_invert, self._plan, factor, work=work)
+        self._factorise = meanwhile(factorise, self.plan, entries, np.zeros(()), work=work)
+        factor, _ = shapes_of_factor(self.plan, entries, np.zeros(()))
+        self._solve = meanwhile(_solve, self.plan, factor, np.zeros(sparsity.size), work=work)
+        self._invert = meanwhile(invert, self.plan, factor, work=work)
 
     def factorise(self, entries: np.ndarray, damping: float = 0.0) -> Cholesky | None:
         """None unless the matrix, with this damping, is positive definite."""
@@ -153,14 +155,15 @@ class Algebra:
 
     def solve_each(self, cholesky: Cholesky, rows: np.ndarray) -> np.ndarray:
         """The inverse times each row."""
-        return call(_each, self._plan, cholesky.factor, rows, job=Factor.solve)
+        return call(_each, self.plan, cholesky.factor, rows, job=Factor.solve)
 
     def deviations(self, cholesky: Cholesky, noise: np.ndarray) -> np.ndarray:
         """Rows of standard normals, turned into ones that have the matrix as their precision."""
-        return call(_each, self._plan, cholesky.factor, noise, job=Factor.deviation)
+        return call(_each, self.plan, cholesky.factor, noise, job=Factor.deviation)
 
 
-def _factorise(plan: _Plan, entries: Array, damping: Array) -> tuple[Factor, Array]:
+def factorise(plan: Plan, entries: Array, damping: Array) -> tuple[Factor, Array]:
+    """The factor, less its pattern, and the log determinant."""
     sizes = jnp.abs(take(entries, plan.diagonal))
     entries = add_at(entries[:-1], plan.diagonal, damping * jnp.where(sizes == 0, 1.0, sizes))
     laid_out = add_at(jnp.zeros(sum(plan.pattern.lengths)), plan.places, entries)
@@ -169,16 +172,17 @@ def _factorise(plan: _Plan, entries: Array, damping: Array) -> tuple[Factor, Arr
     return factor._replace(pattern=None), factor.log_determinant  # type: ignore[arg-type]
 
 
-_shapes_of_factor = jax.jit(_factorise).eval_shape
+shapes_of_factor = jax.jit(factorise).eval_shape
 
 
-def _solve(plan: _Plan, factor: Factor, vector: Array) -> Array:
+def _solve(plan: Plan, factor: Factor, vector: Array) -> Array:
     return factor._replace(pattern=plan.pattern).solve(vector)
 
 
-def _invert(plan: _Plan, factor: Factor) -> Array:
+def invert(plan: Plan, factor: Factor) -> Array:
+    """The inverse, at the places of the entries."""
     return take(factor._replace(pattern=plan.pattern).inverse_entries(), plan.places)
 
 
-def _each(plan: _Plan, factor: Factor, rows: Array, job: Callable[[Factor, Array], Array]) -> Array:
+def _each(plan: Plan, factor: Factor, rows: Array, job: Callable[[Factor, Array], Array]) -> Array:
     return jax.vmap(functools.partial(job, factor._replace(pattern=plan.pattern)))(rows)

@@ -1,0 +1,114 @@
+"""`pj.approximate`: from a model to approximate draws that have been checked."""
+
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+
+from probjax.approx.methods import METHODS, Job, run
+from probjax.approx.paths import NoStart
+from probjax.approx.result import as_posterior
+from probjax.approx.space import Unsuited
+from probjax.modeling.analysis import checked_structure
+from probjax.modeling.layout import Layout
+from probjax.modeling.model import Model
+from probjax.modeling.starts import explain_no_start, starting_region
+from probjax.optimize.minibatch import require_optimizer
+from probjax.results.posterior import Posterior
+from probjax.runtime.devices import find_place, memory_size, running_on
+from probjax.runtime.errors import ModelError, require_count, suggest
+from probjax.runtime.problems import warn_of
+
+if TYPE_CHECKING:
+    from optax import GradientTransformation
+
+_POINTS_AT_ONCE = 256  # That a GPU would evaluate, to judge whether the job is worth one.
+_COPIES = 6  # Of the draws, that may be held at one time.
+_LEAST_PROPOSALS = 2000
+
+
+def approximate(
+    model: Model,
+    *,
+    method: str = "auto",
+    draws: int = 4000,
+    batch_size: int | None = None,
+    optimizer: "GradientTransformation | None" = None,
+    seed: int = 0,
+    device: object = None,
+) -> Posterior:
+    """Approximate a model's posterior without MCMC, and check the approximation.
+
+    Each method fits a proposal, whose draws are then weighed against the posterior and resampled.
+
+    Args:
+        model: The model, with its data.
+        method: "laplace" integrates Gaussian effects out, and fits a normal at the peak of the
+            rest. "pathfinder" takes the best normals along several optimisers' paths. "advi" fits
+            one by stochastic gradients. "auto" chooses by the model's structure and size, and
+            tries another if the first is poor.
+        draws: How many to return.
+        batch_size: For ADVI, the number of rows that each step reads. By default it reads all.
+        optimizer: For ADVI, an optax transformation; by default `optax.adam(0.05)`. It works in
+            units of the posterior's standard deviations, and starts afresh at each stage.
+        seed: The same seed gives the same draws.
+        device: "cpu", "gpu" or a JAX device. By default a GPU, if there is one and the job is
+            large.
+
+    Returns:
+        The draws, each of shape (1, draw, ...), with any `problems` that were found in them.
+        Repeats lie side by side, so that effective sample sizes allow for them. `info` has the
+        "method" that was used, the "reason", and the "pareto_k".
+
+    Raises:
+        ModelError: If the method or `batch_size` does not suit the model.
+
+    Example:
+        >>> post = pj.approximate(model)
+        >>> post.converged, post.info["pareto_k"]
+    """
+    _require_method(method, is_tuned=batch_size is not None or optimizer is not None)
+    draws = require_count(draws, "draws")
+    seed = require_count(seed, "seed", 0)
+    batch_size = None if batch_size is None else require_count(batch_size, "batch_size")
+    if optimizer is not None:
+        require_optimizer(optimizer)
+
+    # Importance ratios are differences of large log densities, which need double precision.
+    with jax.enable_x64(True):
+        structure = checked_structure(model)
+        target = structure.target
+        _require_room(target.layout, draws)
+        place = find_place(device, lambda: _POINTS_AT_ONCE * target.program.work, several=False)
+        job = Job(structure, target, starting_region(target), draws, batch_size, optimizer, seed)
+        with running_on(place), np.errstate(all="ignore"):
+            try:
+                posterior = as_posterior(job, run(job, method), model)
+            except NoStart:
+                explain_no_start(target, job.region.centre, model.data)
+            except Unsuited as cause:
+                message = f"Laplace's method does not suit this model, because {cause}."
+                raise ModelError(f'{message} Use method="pathfinder", or pj.sample.') from None
+    warn_of(posterior.problems)
+    return posterior
+
+
+def _require_method(method: str, is_tuned: bool) -> None:
+    known = ("auto", *METHODS)
+    if not isinstance(method, str) or method not in known:
+        raise ValueError(f"There is no method {method!r}. {suggest(method, known)}")
+    if is_tuned and method not in ("auto", "advi"):
+        raise ValueError(f'batch_size and optimizer are for method="advi", not {method!r}.')
+
+
+def _require_room(layout: Layout, draws: int) -> None:
+    if layout.size == 0:
+        raise ModelError("The model has no free parameters. Declare one with m.param.")
+    scalars = sum(quantity.size for quantity in layout.quantities)
+    needed = 8 * max(_COPIES * layout.size * max(draws, _LEAST_PROPOSALS), 2 * scalars * draws)
+    if needed > memory_size():
+        raise ValueError(
+            f"This would take {1e-9 * needed:,.1f} GB, and this machine has "
+            f"{1e-9 * memory_size():,.1f} GB. Lower draws=, derive fewer values, or use pj.sample "
+            "with keep=."
+        )

@@ -1,0 +1,164 @@
+"""The nested Laplace approximation, as in INLA (Rue, Martino and Chopin 2009).
+
+Laplace's method integrates the Gaussian effects out at each value of the other parameters. Given
+those, the effects are drawn from its normal, with the mean corrected for skew to first order. Where
+the draws' importance ratios allow, resampling then removes the error of both approximations.
+Where there are too many effects for that, `inner_error.py` measures it.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from probjax.approx.importance import resample, weigh
+from probjax.approx.inner_error import judge_inner
+from probjax.approx.space import Completed, Mapped, Space, Unsuited, log_density
+from probjax.modeling.starts import Region
+from probjax.modeling.target import Target
+from probjax.runtime.errors import list_some
+from probjax.runtime.problems import Problem
+from probjax.transforms.laplace.approximation import laplace
+from probjax.transforms.laplace.compiling import only_if_called
+from probjax.transforms.laplace.declared import Declared
+from probjax.transforms.laplace.many import DRAWS_A_POINT, Integrals, Many
+
+_FACTORS_A_VALUE = 3  # With its share of the draws.
+_LEAST_WORK = 1e6  # Of a value.
+_POINTS_A_TURN = 64  # Their modes are found from those of earlier turns.
+
+# The joint ratios are used if their shape is below this, and this share of the draws is effective.
+_SAFE_K = 0.5
+_LEAST_SHARE = 0.25
+_MOST_LOST = 0.01  # The share of draws that may be dropped, for want of an integral, unreported.
+
+
+class Nested(Space):
+    """Laplace's marginal density. It remembers the modes that it has found, to start from.
+
+    Args:
+        target: The posterior.
+        effects: Its Gaussian effects.
+        region: Where the target's searches start.
+        most_coupled: The most effects that one term may link; more raise `TooCoupled`.
+    """
+
+    def __init__(
+        self, target: Target, effects: tuple[str, ...], region: Region, most_coupled: int
+    ) -> None:
+        with only_if_called():  # Its own programs serve only to measure the error.
+            self._laplace = laplace(
+                target,
+                effects,
+                region.centre,
+                priors=True,
+                jacobians=True,
+                most_coupled=most_coupled,
+            )
+        if not isinstance(self._laplace.hessian, Declared):
+            raise Unsuited(f"the precision of {list_some(effects)} cannot be read off the model")
+        self._many = Many(self._laplace.integrand, self._laplace.hessian)
+        is_free = ~target.layout.belongs_to(effects)
+        own = Region(region.centre[is_free], region.spread[is_free])
+        work = _FACTORS_A_VALUE * (self._laplace.hessian.work + self._laplace.derivatives.work)
+        layout = self._laplace.integrand.free
+        super().__init__(target, layout, own, work + _LEAST_WORK, effects)
+        self.whole = self._laplace.integrand.source
+        self._joint = Mapped(log_density, self.whole, self.whole.program.work / DRAWS_A_POINT)
+        self._places: list[np.ndarray] = []
+        self._modes: list[np.ndarray] = []
+
+    def _values(self, points: np.ndarray) -> np.ndarray:
+        return self._integrals(self._many.values, points)[0]
+
+    def _gradients(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._integrals(self._many.gradients, points)
+
+    def _integrals(
+        self, job: Callable[[np.ndarray, np.ndarray], Integrals], points: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        unit = points.std(axis=0) if len(points) > _POINTS_A_TURN else np.ones(self.size)
+        values, gradients = np.zeros(len(points)), np.zeros(points.shape)
+        for first in range(0, len(points), _POINTS_A_TURN):
+            rows = np.arange(len(points))[first : first + _POINTS_A_TURN]
+            # Where a search fails, its start may be to blame.
+            for starts in (self._nearest(points[rows], unit), self._laplace.start):
+                found = job(points[rows], np.broadcast_to(starts, (len(rows), starts.shape[-1])))
+                values[rows], gradients[rows] = -found.values, -found.gradients
+                is_found = np.isfinite(found.values)
+                self._places.extend(points[rows[is_found]])
+                self._modes.extend(found.modes[is_found])
+                if not len(rows := rows[~is_found]):
+                    break
+        return values, gradients
+
+    def complete(self, points: np.ndarray, chosen: np.ndarray, seed: int) -> Completed:
+        rng = np.random.default_rng([seed, 1])
+        whole, log_proposals = self._with_effects(points, chosen, rng)
+        kept = np.flatnonzero(np.isfinite(log_proposals))
+        info: dict[str, object] = {"integrated": self.effects, "dropped": len(chosen) - len(kept)}
+        if not len(kept):
+            raise Unsuited(f"{list_some(self.effects)} have no smooth peak at any draw")
+        problems = self._lost(1 - len(kept) / len(chosen))
+        picked = kept[resample(np.ones(len(kept)), len(chosen), rng)]
+        if self._laplace.hessian.is_constant:  # The integral is then exact.
+            return Completed(self.whole, whole[picked], chosen[picked], problems, info)
+
+        log_ratios = self._joint(whole)[:, 0] - log_proposals
+        found = weigh(whole, np.where(np.isfinite(log_ratios), log_ratios, -np.inf))
+        is_usable = found.pareto_k < _SAFE_K and found.ess > _LEAST_SHARE * len(chosen)
+        info |= {"effects_pareto_k": found.pareto_k, "effects_reweighted": is_usable}
+        if is_usable:
+            picked = resample(found.weights, len(chosen), rng)
+        else:
+            others = points[chosen[kept]]
+            central = others[np.argmin(np.linalg.norm(_standardised(others), axis=1))]
+            at = self._laplace.starting_at(central, self._nearest(central[None], 1.0)[0])
+            inner, figures = judge_inner(self._laplace, at, others, self.is_log, rng)
+            problems += inner
+            info |= figures
+        return Completed(self.whole, whole[picked], chosen[picked], problems, info)
+
+    def _with_effects(
+        self, points: np.ndarray, chosen: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Flat vectors of the whole target, and the approximation's log density at each."""
+        is_effect = self.whole.layout.belongs_to(self.effects)
+        whole = np.zeros((len(chosen), len(is_effect)))
+        whole[:, ~is_effect] = points[chosen]
+        log_proposals = np.zeros(len(chosen))
+        # The repeats of a point share its factor, some at a time.
+        turns = (np.arange(len(chosen)) - np.searchsorted(chosen, chosen)) % DRAWS_A_POINT
+        shares = np.cumsum(turns == 0) - 1
+        shared = points[chosen[turns == 0]]
+        for first in range(0, len(shared), _POINTS_A_TURN):
+            some = shared[first : first + _POINTS_A_TURN]
+            noise = rng.standard_normal((len(some), DRAWS_A_POINT, is_effect.sum()))
+            found = self._many.draws(some, self._nearest(some, 1.0), noise)
+            rows = np.flatnonzero((shares >= first) & (shares < first + len(some)))
+            owners, own = shares[rows] - first, turns[rows]
+            whole[np.ix_(rows, is_effect)] = found.draws[owners, own]
+            # The volume in the marginal cancels that in the effects' normal.
+            heights = np.where(np.isfinite(found.values), found.heights, np.nan)
+            log_proposals[rows] = -heights[owners] - np.vecdot(noise, noise)[owners, own] / 2
+        return whole, np.where(np.isfinite(whole).all(axis=1), log_proposals, np.nan)
+
+    def _lost(self, share: float) -> tuple[Problem, ...]:
+        if share <= _MOST_LOST:
+            return ()
+        message = (
+            f"{share:.0%} of the draws were dropped, because {list_some(self.effects)} had no "
+            "smooth peak there, so part of the posterior is missing. Use pj.sample."
+        )
+        return (Problem("poor_approximation", self.effects, message),)
+
+    def _nearest(self, points: np.ndarray, unit: np.ndarray | float) -> np.ndarray:
+        """For each point, the mode at the nearest one that is known."""
+        if not self._places:
+            return np.tile(self._laplace.start, (len(points), 1))
+        places = np.array(self._places)
+        nearest = (np.argmin(np.sum(((places - x) / unit) ** 2, axis=1)) for x in points)
+        return np.array([self._modes[number] for number in nearest])
+
+
+def _standardised(points: np.ndarray) -> np.ndarray:
+    return np.nan_to_num((points - points.mean(axis=0)) / points.std(axis=0))

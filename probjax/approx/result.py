@@ -1,0 +1,145 @@
+"""From the best attempt to a `Posterior`, with its problems and the record of how it was made."""
+
+from collections.abc import Mapping, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probjax.approx.importance import resample
+from probjax.approx.judgement import LEAST_ESS
+from probjax.approx.methods import Attempt, Job, Outcome
+from probjax.approx.space import Completed, Mapped
+from probjax.modeling.censoring import find_missed_limits
+from probjax.modeling.checks import find_jumps
+from probjax.modeling.dimensions import shared_dimensions
+from probjax.modeling.identity import Origin, info_of
+from probjax.modeling.layout import Quantity, named_draws, scalar_names, scalar_owners
+from probjax.modeling.model import Model
+from probjax.modeling.prior_conflicts import find_prior_conflicts
+from probjax.modeling.process_checks import find_poor_bases
+from probjax.modeling.structure import Structure
+from probjax.modeling.target import Target
+from probjax.results.diagnostics import ess, mcse
+from probjax.results.posterior import Posterior
+from probjax.runtime.devices import current_place
+from probjax.runtime.errors import list_some
+from probjax.runtime.problems import Problem
+
+_LOOSEST_SD = 0.1  # The largest Monte Carlo error of a standard deviation, as a share of it.
+_WORSE_THAN_INDEPENDENT = 1.5  # That is reported only if repeats have made it so many times larger.
+_SCALARS_SHOWN = 4
+
+
+def as_posterior(job: Job, outcome: Outcome, model: Model) -> Posterior:
+    """Resample, complete and name the draws, and check them."""
+    structure, best = job.structure, outcome.best
+    completed = _resampled(job, best)
+    quantities = structure.target.layout.quantities
+    values = _values_of(completed, quantities)[None]
+    draws = named_draws(quantities, values)
+    bulk, tail = ess(values, "bulk"), ess(values, "tail")
+    figures = np.stack([bulk, tail, np.full(len(bulk), np.nan)])  # R-hat has no chains to compare.
+    problems = (*best.verdict.problems, *completed.problems)
+    if any(problem.kind == "poor_approximation" for problem in problems):
+        problems = (*find_jumps(structure.target), *problems)
+    problems = problems or _few_draws(quantities, values, figures)
+    problems = (*_of_the_model(structure, draws), *problems)
+    stats = {
+        "proposal": completed.sources[None],
+        "steps": np.zeros((1, job.draws), np.int64),
+        "divergent": np.zeros((1, job.draws), bool),
+    }
+    info = _info(job, outcome) | dict(completed.info) | info_of(structure)
+    count = sum(space.evaluations for space in {attempt.space for attempt in outcome.attempts})
+    origin = Origin.of(model, structure, {name: x[0, 0] for name, x in draws.items()})
+    shared = shared_dimensions(structure)
+    return Posterior(
+        draws, stats, problems, count, info, model, quantities, figures, origin, shared
+    )
+
+
+def _resampled(job: Job, best: Attempt) -> Completed:
+    rng = job.rng("resampling")
+    if best.found.unweighted:
+        return best.space.complete(
+            best.found.unweighted.draw(job.draws, rng), np.arange(job.draws), job.seed
+        )
+    chosen = resample(best.found.weights, job.draws, rng)
+    return best.space.complete(best.found.points, chosen, job.seed)
+
+
+def _values_of(completed: Completed, quantities: Sequence[Quantity]) -> np.ndarray:
+    """The one place where flat draws become the model's values: (draw, scalar)."""
+    names = tuple(quantity.name for quantity in quantities)
+    target = jax.device_put(_for_values(completed.target))
+    work = target.program.only(lambda run: run.values).work
+    return Mapped(_values, target, work, names=names)(completed.points)
+
+
+def _for_values(target: Target) -> Target:
+    """Without the data that only the density reads, which need not go to the device."""
+    program = target.program
+    read = program.flow.upstream(jax.tree.leaves(program.outputs.values))
+    pairs = zip(program.bound_slots, program.bound, strict=True)
+    bound = [array if slot in read else np.zeros(()) for slot, array in pairs]
+    return target.with_program(program.with_bound(bound))
+
+
+def _values(target: Target, x: Array, names: tuple[str, ...]) -> Array:
+    values = target.evaluate(x, lambda run: [run.values[name] for name in names])
+    return jnp.concatenate([jnp.ravel(value).astype(float) for value in values])
+
+
+def _of_the_model(structure: Structure, draws: Mapping[str, np.ndarray]) -> tuple[Problem, ...]:
+    conflicts = find_prior_conflicts(
+        structure, draws, lambda name: (draws[name].mean((0, 1)), draws[name].std((0, 1)))
+    )
+    return (*find_missed_limits(structure), *find_poor_bases(structure, draws), *conflicts)
+
+
+def _few_draws(
+    quantities: Sequence[Quantity], values: np.ndarray, figures: np.ndarray
+) -> tuple[Problem, ...]:
+    """Scalars whose mean or standard deviation has a large Monte Carlo error."""
+    count = values.shape[1]
+    is_scarce = (figures[0] < LEAST_ESS) | (count < LEAST_ESS)
+    repeated = np.flatnonzero(figures[0] < count / _WORSE_THAN_INDEPENDENT**2)
+    some = values[..., repeated]
+    is_scarce[repeated] |= mcse(some, "sd") > _LOOSEST_SD * some.std(axis=(0, 1))
+    if not is_scarce.any():
+        return ()
+    labels = list_some(np.array(scalar_names(quantities))[is_scarce], _SCALARS_SHOWN)
+    message = (
+        f"There are too few effective draws of {labels}: the Monte Carlo error of a mean or a "
+        "standard deviation is over a tenth of that standard deviation. A long tail needs many "
+        "draws. Take more draws, or use pj.sample."
+    )
+    names = tuple(dict.fromkeys(scalar_owners(quantities)[is_scarce].tolist()))
+    return (Problem("few_draws", names, message),)
+
+
+def _info(job: Job, outcome: Outcome) -> dict[str, object]:
+    best = outcome.best
+    shortened = {} if "batch_size" in best.info else job.shortened[1]
+    return {
+        "device": str(current_place()),
+        "seed": job.seed,
+        "method": best.method,
+        "reason": " ".join(outcome.reasons),
+        "attempts": tuple(
+            {"method": one.method, "pareto_k": one.verdict.pareto_k, "ess": one.found.ess}
+            for one in outcome.attempts
+        ),
+        "pareto_k": best.verdict.pareto_k,
+        "proposals": len(best.found.points),
+        "failed_proposals": int(np.isneginf(best.found.log_ratios).sum()),
+        "importance_ess": best.found.ess,
+        "resampled": best.found.unweighted is None,
+        "collapsed": (),
+        "integrated": (),
+        "merged_rows": dict(shortened.get("merged", {})),
+        "reduced_rows": dict(shortened.get("reduced", {})),
+        **best.info,
+    }
