@@ -2,6 +2,7 @@
 
 from probjax.distributions.base import Distribution
 from probjax.distributions.categorical import Categorical, Multinomial, OrderedLogistic
+from probjax.distributions.composed_supports import real_vector
 from probjax.distributions.counts import (
     Bernoulli,
     BetaBinomial,
@@ -13,6 +14,7 @@ from probjax.distributions.counts import (
 )
 from probjax.distributions.divergence import kl_divergence
 from probjax.distributions.fields import ZeroSumNormal
+from probjax.distributions.independent import Independent
 from probjax.distributions.limited import Censored, Truncated, ZeroInflated
 from probjax.distributions.location_scale import (
     Cauchy,
@@ -71,6 +73,7 @@ __all__ = [
     "HalfNormal",
     "HalfStudentT",
     "HiddenMarkov",
+    "Independent",
     "InverseGamma",
     "LKJCholesky",
     "Laplace",
@@ -98,6 +101,7 @@ __all__ = [
     "positive",
     "positive_ordered",
     "real",
+    "real_vector",
     "simplex",
     "sum_to_zero",
     "unit_interval",

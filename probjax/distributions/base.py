@@ -18,7 +18,7 @@ from probjax.distributions.moments import Part, integrate_moments
 from probjax.distributions.numerical import search_quantile
 from probjax.distributions.special import Tails, log1mexp, safe_log, safe_log1p
 from probjax.distributions.supports import Support
-from probjax.runtime.errors import ShapeError, require_count
+from probjax.runtime.errors import ModelError, ShapeError, require_count
 from probjax.runtime.pytree import Pytree
 
 
@@ -297,6 +297,27 @@ class Distribution(Pytree):
     def _nearest_limit(self, x: Array) -> Array:
         """The nearest censoring limit that `x` has not reached; NaN if there is none."""
         return jnp.asarray(jnp.nan)
+
+    def _log_prob_of_known(self, x: Array) -> Array:
+        """The marginal log density of the entries of each value that are not NaN."""
+        self._require_single_numbers("density for")
+        is_missing = jnp.isnan(x)
+        stand_in = jax.lax.stop_gradient(self.support).inner_point(x.shape)
+        return jnp.where(is_missing, 0.0, self.log_prob(jnp.where(is_missing, stand_in, x)))
+
+    def _complete(self, key: Array, x: Array) -> Array:
+        """`x`, with a draw given the rest of its value in place of each NaN."""
+        self._require_single_numbers("draw given")
+        shape = np.broadcast_shapes(x.shape, self.batch_shape)
+        return jnp.where(jnp.isnan(x), self.sample_like(key, shape), x)
+
+    def _require_single_numbers(self, lacking: str) -> None:
+        if self.support.event_ndim:
+            raise ModelError(
+                f"A {type(self).__name__} has no {lacking} a part of one value, which a partly "
+                "missing row needs here. MultivariateNormal and Independent have, and so do their "
+                "mixtures. Otherwise leave those rows out, with where=."
+            )
 
     # What follows is for the built-in families to override.
 

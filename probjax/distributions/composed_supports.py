@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from probjax.distributions.arrays import Shape, as_parameter, maximum, minimum
-from probjax.distributions.supports import Integers, Real, Support
+from probjax.distributions.supports import Integers, Real, Support, real
 
 
 class RealVector(Real):
@@ -135,6 +135,22 @@ def of_one_entry(support: Support) -> Support:
     return of_one_entry(support.step) if isinstance(support, Repeated) else support
 
 
+def repeated(support: Support, axes: int) -> Support:
+    """Arrays with so many more event axes, whose entries along those are each in this set."""
+    for _ in range(axes):
+        support = real_vector if type(support) is Real else Repeated(support)
+    return support
+
+
+def of_each_number(support: Support) -> Support | None:
+    """The set that each number of a value lies in; None if a constraint ties them together."""
+    if isinstance(support, Sequence):
+        return of_each_number(support.step)
+    if isinstance(support, RealVector):
+        return real
+    return None if support.event_ndim else support
+
+
 def across_states(support: Support) -> Support:
     """The smallest set of the same kind that holds those along the last batch axis."""
     # The bounds of a repeated support may differ along the event, whose axes follow the state's.
@@ -147,3 +163,6 @@ def across_states(support: Support) -> Support:
         return bound.min(axis) if is_lower else bound.max(axis)
 
     return jax.tree.map_with_path(widest, support)
+
+
+real_vector = RealVector()

@@ -1,6 +1,7 @@
 """Distributions with a hidden state, which is summed out."""
 
 import math
+from collections import abc
 from typing import Any
 
 import jax
@@ -18,6 +19,7 @@ from probjax.distributions.family import Family, both
 from probjax.distributions.limited import has_only_masses, log_prob_where, nearest, part_between
 from probjax.distributions.moments import Part, merge_last_axis, mix_moments
 from probjax.distributions.special import Tails
+from probjax.distributions.stacked import Stacked, require_alike
 from probjax.distributions.supports import is_probabilities
 from probjax.runtime.errors import ModelError, ShapeError, require_count
 
@@ -116,6 +118,11 @@ class _Hidden(Family):
         x = self._read(jnp.asarray(x, precision((self, x))))
         return log_prob_where(self._counting_states(x), self._parts, self._in_each_state(x))
 
+    def _log_prob_of_known(self, x: Array) -> Array:
+        if not (self.support.event_ndim and self._has_one_measure(x)):
+            return super()._log_prob_of_known(x)
+        return self._marginalize(self._parts._log_prob_of_known(self._in_each_state(x)))
+
     def state_probabilities(self, x: Any) -> Array:
         """The probability of each state (a new last axis), given the whole of the value."""
         return self._state_probabilities(self._as_value(x))
@@ -138,23 +145,40 @@ def _mix(weights: Any, logs: Array) -> Array:
 
 
 class Mixture(_Hidden):
-    """A draw from one of `components` (along their last batch axis), chosen by `weights`."""
+    """A draw from one of `components`, chosen by `weights`.
+
+    Args:
+        weights: The probability of each component, along the last axis.
+        components: One distribution whose last batch axis is the component, or a list of
+            distributions of any families. Where one has a mass, the others' densities do not count.
+
+    Example:
+        >>> pj.Mixture([0.9, 0.1], [pj.Normal(0, 1), pj.Cauchy(0, 5)])
+    """
 
     weights: Any
-    support = derived(lambda self: across_states(self.components.support))
-    event_shape = derived(lambda self: self.components.event_shape)
-    _parts = derived(lambda self: self.components)
+    support = derived(lambda self: across_states(self._parts.support))
+    event_shape = derived(lambda self: self._parts.event_shape)
 
-    def __init__(self, weights: Any, components: Distribution) -> None:
-        self.components = components
+    def __init__(self, weights: Any, components: Distribution | abc.Sequence[Distribution]) -> None:
+        self.components = tuple(components) if isinstance(components, list) else components
         self._set(weights=weights)
         self._require_axes(weights=1)
-        self._require_states("components", self.weights.shape[-1])
+        count = self.weights.shape[-1]
+        if isinstance(self.components, tuple):
+            require_alike(self.components)
+            if (listed := len(self.components)) != count:
+                raise ShapeError(f"There are {count} weights, but {listed} components.")
+        self._require_states("components", count)
+
+    @derived
+    def _parts(self) -> Distribution | abc.Sequence[Distribution]:
+        return Stacked(self.components) if isinstance(self.components, tuple) else self.components
 
     @derived
     def batch_shape(self) -> Shape:
         """The axes along which the parameters differ, the state's apart."""
-        return np.broadcast_shapes(self.weights.shape, self.components.batch_shape)[:-1]
+        return np.broadcast_shapes(self.weights.shape, self._parts.batch_shape)[:-1]
 
     def _valid(self) -> Any:
         return both(is_probabilities(self.weights), self._parts_valid(1))
@@ -166,7 +190,7 @@ class Mixture(_Hidden):
         return where(is_probabilities(self.weights), _mix(self.weights, logs), math.nan)
 
     def _log_prob(self, x: Array) -> Array:
-        count, parts = self.weights.shape[-1], self.components
+        count, parts = self.weights.shape[-1], self._parts
         if count > _FEW_STATES or not parts._has_elementwise_parameters():
             return self._marginalize(self._state_logs(x))
         # Rows vectorise well only if no array has the short state axis last.
@@ -182,20 +206,29 @@ class Mixture(_Hidden):
         return result + where(is_probabilities(self.weights), 0.0, math.nan)
 
     def _tails(self, x: Array) -> Tails:
-        lower, upper = self.components._log_tails(x[..., None])
+        lower, upper = self._parts._log_tails(x[..., None])
         return sp.tails_from_odds(_mix(self.weights, lower) - _mix(self.weights, upper))
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         first, second = jax.random.split(key)
         state = Categorical(self.weights)._sample(first, shape)
-        return _emit(second, self.components, state, self.event_shape)
+        return _emit(second, self._parts, state, self.event_shape)
+
+    def _complete(self, key: Array, x: Array) -> Array:
+        if not (self.support.event_ndim and self._has_one_measure(x)):
+            return super()._complete(key, x)
+        first, second = jax.random.split(key)
+        each = self._in_each_state(x)
+        logs = sp.safe_log(self.weights) + self._parts._log_prob_of_known(each)
+        draws = self._parts._complete(second, each)
+        return pick(draws, jax.random.categorical(first, logs), -1 - len(self.event_shape))
 
     def _moments(self) -> tuple[Any, Any]:
-        return _mixed_moments(self.weights, self.components)
+        return _mixed_moments(self.weights, self._parts)
 
     def _part_between(self, low: ArrayLike | None, high: ArrayLike | None) -> Part:
         limits = (None if x is None else jnp.expand_dims(x, -1) for x in (low, high))
-        parts = part_between(self.components, *limits)
+        parts = part_between(self._parts, *limits)
         return merge_last_axis(parts._replace(log_mass=parts.log_mass + sp.safe_log(self.weights)))
 
 

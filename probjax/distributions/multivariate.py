@@ -10,7 +10,7 @@ from jax import Array, lax
 from probjax.distributions import special as sp
 from probjax.distributions.arrays import Shape, every, lgamma, log, precision
 from probjax.distributions.base import derived, is_built_in
-from probjax.distributions.composed_supports import RealVector
+from probjax.distributions.composed_supports import real_vector
 from probjax.distributions.declarations import LocationScale, TypicalStart
 from probjax.distributions.draws import log_gamma_draws
 from probjax.distributions.family import Family
@@ -33,7 +33,7 @@ class MultivariateNormal(Family):
     """The normal distribution of vectors with covariance `cov`, or chol @ chol.T."""
 
     loc: Any
-    support = RealVector()
+    support = real_vector
     chol = derived(lambda self: jnp.linalg.cholesky(self.cov))
     cov = derived(lambda self: self.chol @ self.chol.mT)
     _matrix = derived(lambda self: self.cov if self._given("cov") else self.chol)
@@ -76,6 +76,30 @@ class MultivariateNormal(Family):
         chol = jnp.asarray(self.chol, x.dtype)
         squares = lax.square(whiten(chol, x - self.loc)).sum(-1)
         return -0.5 * squares - (log(diagonal(chol)) + sp.LOG_ROOT_2PI).sum(-1)
+
+    def _factor_of_known(self, is_known: Array) -> Array:
+        """That of the known entries' covariance, with the identity in the places of the others."""
+        are_known = is_known[..., :, None] & is_known[..., None, :]
+        return jnp.linalg.cholesky(jnp.where(are_known, self.cov, np.eye(is_known.shape[-1])))
+
+    def _log_prob_of_known(self, x: Array) -> Array:
+        is_known = ~jnp.isnan(x)
+        chol = self._factor_of_known(is_known)
+        z = whiten(chol, jnp.where(is_known, x - self.loc, 0.0))
+        each = -0.5 * lax.square(z) - log(diagonal(chol)) - sp.LOG_ROOT_2PI
+        return jnp.where(is_known, each, 0.0).sum(-1)
+
+    def _complete(self, key: Array, x: Array) -> Array:
+        """Matheron's rule: a free draw, plus the regression on its errors in the known entries."""
+        is_known = ~jnp.isnan(x)
+        free = self.sample_like(key, np.broadcast_shapes(x.shape, self._parameter_shape()))
+        chol = self._factor_of_known(is_known)
+        solve = jnp.vectorize(
+            lambda factor, b: jax.scipy.linalg.cho_solve((factor, True), b),
+            signature="(n,n),(n)->(n)",
+        )
+        weights = solve(chol, jnp.where(is_known, x - free, 0.0))
+        return jnp.where(is_known, x, free + jnp.einsum("...ij,...j->...i", self.cov, weights))
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         z = jax.random.normal(key, (*shape, *self.event_shape), precision(self))
