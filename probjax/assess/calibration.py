@@ -111,7 +111,10 @@ def calibrate(
     with progress_bar(simulations, "calibrating", progress) as bar, warnings.catch_warnings():
         warnings.simplefilter("ignore", InferenceWarning)
         for i in range(simulations):
-            simulated = _with_responses(model, {name: truth[name][i] for name in terms})
+            responses = {name: truth[name][i] for name in terms}
+            for name in structure.imputed.values():
+                responses[name] = np.where(structure.gaps(name), np.nan, responses[name])
+            simulated = _with_responses(model, responses)
             post = sample(simulated, seed=int(rng.integers(2**31)), progress=False, **options)
             if any(problem.kind == "interrupted" for problem in post.problems):
                 raise KeyboardInterrupt
@@ -183,7 +186,8 @@ def _with_responses(model: Model, responses: Mapping[str, np.ndarray]) -> Model:
         observe = m.observe
 
         def replaced(name: str, distribution: Any, value: Any, **options: Any) -> Any:
-            return observe(name, distribution, _responses[name], **options | {"censored": None})
+            exact: dict[str, Any] = options | {"censored": None, "upper": None}
+            return observe(name, distribution, _responses[name], **exact)
 
         m.observe = replaced  # type: ignore[method-assign]
         model.function(m, **data)

@@ -263,6 +263,12 @@ def _by_row(post: Posterior, data: Mapping[str, Rows]) -> Loo:
 def _by_group(post: Posterior, data: Mapping[str, Rows], by: By) -> Loo:
     names = list(data)
     structure = structure_of(post)
+    # The density of such a vector's observed cells is part of the missing ones' prior.
+    for name in filter(structure.has_split_vectors, structure.imputed.values()):
+        raise ModelError(
+            f"Groups cannot be left out while {name!r} has partly missing vectors. Leave out rows, "
+            "or refit without each group by pj.cross_validate(..., by=)."
+        )
     grouping = read_grouping(structure, by, {name: data[name].frequencies for name in names})
     _, target, x, _ = flat_draws(post)
     ownership = find_ownership(target, x, grouping, _MOST_INTEGRATED)

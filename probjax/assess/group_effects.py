@@ -48,7 +48,7 @@ def _group_effects(structure: Structure) -> list[str]:
     axes = structure.axes
     indexed = axes.levels.keys() | axes.looked_up
     arrays = [s for s in structure.having(Role.PARAMETER) if math.prod(s.shape) > 1]
-    arrays = [site for site in arrays if site.name not in structure.placings]
+    arrays = [site for site in arrays if site.name not in structure.placings and not site.fills]
     by_group = [
         s.name for s in arrays if not indexed.isdisjoint(axes.graph.of(structure.slot(s.name)))
     ]

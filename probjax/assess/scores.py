@@ -20,6 +20,7 @@ from probjax.modeling.groups import Groups
 from probjax.modeling.identity import structure_of
 from probjax.modeling.prediction.inputs import columns_read, row_columns
 from probjax.modeling.prediction.pointwise import (
+    exact_rows_of,
     likelihood_terms,
     log_likelihoods,
     observed_term,
@@ -62,7 +63,7 @@ def accuracy(result: Any, X: Any, y: Any = None) -> float:
     """The share of rows whose most probable class is the right one."""
     if _has_model(result):
         table, name = _table(result, X, y), observed_term(result, None)
-        rows = rows_of(result, [name], table)[name]
+        rows = exact_rows_of(result, name, table, "accuracy")
 
         def report(draw: Draw, name: str) -> Any:
             return _class_probabilities(draw.distribution(name))
@@ -198,7 +199,7 @@ def _only(columns: list[Column], role: str) -> Column:
 def _means(result: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray, Any]:
     if _has_model(result):
         table, name = _table(result, X, y), observed_term(result, None)
-        rows: Any = rows_of(result, [name], table)[name]
+        rows: Any = exact_rows_of(result, name, table, "A squared error")
         kept = rows.weights > 0
         predicted = rerun(result, expectation, [name], table)[name].mean(axis=0)
         return predicted[kept], rows.value[kept], rows.weights[kept]

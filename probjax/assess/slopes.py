@@ -9,8 +9,8 @@ import numpy as np
 from probjax.assess.averages import Averages
 from probjax.assess.means import Means
 from probjax.assess.variables import Rows, Variable
-from probjax.modeling.identity import Fitted
-from probjax.runtime.errors import DataError, ModelError
+from probjax.modeling.identity import Fitted, structure_of
+from probjax.runtime.errors import DataError, ModelError, list_rows
 
 _STEP = 1e-4  # As a share of the variable's sd, or of a row's own value.
 _LEAST_SIZES = (1e-3, 1e-6)  # In sds. A value that is nearer 0 takes the step of one of this size.
@@ -34,8 +34,10 @@ def slopes(result: Fitted, means: Means, variable: Variable, rows: Rows, seed: i
     """Averages at two values, whose difference is the slope.
 
     Raises:
+        DataError: If the variable is imputed in a row that counts.
         ModelError: If that depends on the step, so that there is no slope.
     """
+    _require_values(result, means, variable, rows)
     baseline = np.nan_to_num(means.draws(result, draws=1, seed=seed)[0])
 
     def averages(steps: _Steps, times: int) -> Averages:
@@ -66,6 +68,22 @@ def slopes(result: Fitted, means: Means, variable: Variable, rows: Rows, seed: i
             "threshold, a label or a random walk, so it has no slope. Give values= to compare."
         )
     return best
+
+
+def _require_values(result: Fitted, means: Means, variable: Variable, rows: Rows) -> None:
+    """A step would leave an imputed value where it is, so its row would seem to have no slope."""
+    structure = structure_of(result)
+    imputing = [term.value for term in structure.slots.observations.values() if term.imputes]
+    if variable.column not in structure.columns_behind(imputing):
+        return
+    gaps = np.isnan(variable.values_in(means))
+    if variable.is_aligned:
+        gaps &= np.any(rows.weights.reshape(len(gaps), -1) != 0, axis=1)
+    if gaps.any():
+        raise DataError(
+            f"A slope is taken at each row's {variable.name!r}, which is missing in "
+            f"{list_rows(gaps)}. Give values= to compare, or a table= of complete rows."
+        )
 
 
 def _steps_to_try(means: Means, variable: Variable) -> Iterator[_Steps]:

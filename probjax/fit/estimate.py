@@ -20,6 +20,7 @@ from probjax.fit.result import Fit
 from probjax.fit.settings import (
     Settings,
     coefficient_names,
+    default_quadrature,
     integrated_names,
     require_consistent,
     restricted,
@@ -70,7 +71,7 @@ def fit_mle(
     Args:
         model: A model with its data.
         integrate: The parameters to integrate out, by Laplace's approximation. A formula's group
-            effects and processes always are.
+            effects and processes always are, and so are imputed values.
         reml: For a formula, whether to integrate its coefficients out too, under flat priors. The
             fit's model then has those priors.
         quadrature: The number of Gauss-Hermite nodes that refine that approximation.
@@ -141,7 +142,7 @@ def _fit(
     settings = Settings(
         priors=priors,
         integrate=integrated,
-        quadrature=quadrature,
+        quadrature=default_quadrature(structure, integrated) if quadrature is None else quadrature,
         information=information,
         device=str(place),
     )

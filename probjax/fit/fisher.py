@@ -36,7 +36,7 @@ def require_expectations(target: Target) -> None:
         for name in target.layout.likelihoods:
             if name not in terms:
                 reason = "is a plain log density"
-            elif terms[name].censored is not None:
+            elif terms[name].has_censoring:
                 reason = "is censored, by a process that the model does not describe"
             elif not _can_average(family := terms[name].distribution):
                 reason = f"is a {type(family).__name__}, for which that cannot be computed"

@@ -37,6 +37,8 @@ class Info(TypedDict, total=False):
     """The share of the integrated scalars that this estimate covers."""
     time_units: dict[str, str]
     """For each process at dates, the step in which it counts them."""
+    imputed: dict[str, int]
+    """For each term with imputed entries, how many."""
     dropped_rows: int
     """How many rows a formula left out for missing values."""
     classes: tuple[Hashable, ...]

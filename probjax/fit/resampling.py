@@ -87,7 +87,10 @@ def bootstrap(
             f"A bootstrap needs an estimate to vary about, but this is a {fit._title()}."
         )
     if kind == "rows" and fit.settings["integrate"]:
-        raise ModelError('Integrated effects tie rows together. Use kind="parametric".')
+        raise ModelError(
+            "Integrated effects tie rows together, and imputed values belong to particular rows. "
+            'Use kind="parametric".'
+        )
     if by is None:
         fit._warn_if_clustered("This bootstrap", "Resample the clusters, with by=.")
     with revisit(fit, "A bootstrap", device) as (objective, x):

@@ -85,7 +85,7 @@ def simulating(
     layout = target.layout
     for name in layout.likelihoods:
         term = target.program.outputs.observations.get(name)
-        if term is None or term.censored is not None or term.weights is not None:
+        if term is None or term.has_censoring or term.weights is not None:
             raise ModelError(
                 f"{name!r} cannot be simulated: it is weighted, censored or a plain log density. "
                 'Use kind="rows".'
@@ -100,9 +100,15 @@ def simulating(
         )
     params = {name: values[name] for name in objective.target.layout.names if name not in redrawn}
 
+    imputed = list(structure.imputed.values())
+
     def draw(count: int) -> Data:
         simulated = simulate(structure, count, params, int(rng.integers(2**63)))
-        return {name: simulated[name] for name in layout.likelihoods}
+        responses = {name: simulated[name] for name in layout.likelihoods}
+        # A replica is missing the same entries as the data are.
+        return responses | {
+            name: np.where(structure.gaps(name), np.nan, responses[name]) for name in imputed
+        }
 
     def evaluate(responses: _Traced, blocks: _Traced) -> Evaluation:
         returned = structure.slots.inspection.responses
@@ -110,6 +116,7 @@ def simulating(
             slot: value.astype(structure.flow.dtypes[slot])
             for name, value in responses.items()
             for slot in (structure.slot(name), returned[name])
+            if not (name in imputed and slot == returned[name])
         }
         return evaluation(structure, blocks, replaced)
 

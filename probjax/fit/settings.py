@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NotRequired, TypedDict, TypeVar
 
+from probjax.distributions.base import is_built_in
+from probjax.distributions.location_scale import Normal
 from probjax.modeling.discrete import discrete_names
 from probjax.modeling.encoded import Encoded
 from probjax.modeling.record import ModelRecord
@@ -12,6 +14,8 @@ from probjax.modeling.target import Target
 from probjax.runtime.errors import ModelError, require_known
 
 AnyModel = TypeVar("AnyModel", bound=ModelRecord)
+
+_IMPUTING_NODES = 25  # They integrate a gamma density of shape 1.4 to about 2e-5.
 
 
 class Settings(TypedDict):
@@ -45,14 +49,31 @@ def coefficient_names(structure: Structure) -> tuple[str, ...]:
 def integrated_names(
     structure: Structure, integrate: str | Sequence[str] | None
 ) -> tuple[str, ...]:
-    """The parameters that `integrate=` names, and those that a formula adds, each once."""
+    """The parameters that `integrate=` names, and those that a formula or imputation adds."""
     free = structure.target.layout.names
     names = [] if integrate is None else [integrate] if isinstance(integrate, str) else [*integrate]
     require_known(names, free, "integrate")
     if isinstance(function := structure.model.function, Encoded):
         names += [name for name in function.outline.integrated if name in free]
+    # A maximum over missing values would put each at its mean, and so shrink the variances.
+    names += [name for name in structure.imputed if name in free]
     summed = discrete_names(structure.target)  # These always are, and exactly.
     return tuple(name for name in dict.fromkeys(names) if name not in summed)
+
+
+def default_quadrature(structure: Structure, integrated: Sequence[str]) -> int | None:
+    """The nodes for a fit that integrates only missing numbers which no other term reads.
+
+    Each is then a group of its own, and Laplace's approximation would bias a family's shape.
+    """
+    if not integrated or not structure.imputed.keys() >= set(integrated):
+        return None
+    sites = [structure.sites[structure.imputed[name]] for name in integrated]
+    for site in sites:
+        family = structure.slots.observations[site.name].distribution
+        if site.event_ndim or structure.is_read(site.name) or not is_built_in(family):
+            return None
+    return None if all(site.family is Normal for site in sites) else _IMPUTING_NODES
 
 
 def require_consistent(
@@ -82,7 +103,7 @@ def require_consistent(
         raise ValueError("quadrature= needs integrate=, to name the parameters that it is for.")
     if settings["integrate"] and (information != "observed" or has_optimizer):
         raise ValueError(
-            "With integrate=, or a formula's group effects and processes, information must be "
-            '"observed", and there is no optimizer= or batch_size=. For other errors use '
-            'pj.bootstrap(fit, kind="parametric").'
+            "With integrate=, imputed values, or a formula's group effects and processes, "
+            'information must be "observed", and there is no optimizer= or batch_size=. For other '
+            'errors use pj.bootstrap(fit, kind="parametric").'
         )

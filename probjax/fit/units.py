@@ -131,7 +131,10 @@ def count_observations(target: Target) -> float:
             continue
         shape = term.shape[: len(term.shape) - program.outputs.inspection.supports[name].event_ndim]
         weights = np.ones(shape or term.shape[:1]).T  # A lone sequence counts by its length.
-        for slot in (term.where, term.weights):
+        if term.imputes:  # A partly missing vector counts too.
+            known = program.evaluate(term.known)
+            weights = weights * known.reshape(*weights.T.shape, -1).any(axis=-1).T
+        for slot in (None if term.imputes else term.where, term.weights):
             if slot is not None and slot not in program.varying:
                 weights = weights * program.evaluate(slot).T
         count += weights.sum()

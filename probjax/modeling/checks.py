@@ -8,6 +8,7 @@ import numpy as np
 
 from probjax.modeling.columns import Column, with_values
 from probjax.modeling.discrete import discrete_names
+from probjax.modeling.incomplete_checks import check_intervals, check_weights_of_gaps
 from probjax.modeling.index_checks import check_indices
 from probjax.modeling.label_checks import check_labels
 from probjax.modeling.left_out import left_out_rows
@@ -16,6 +17,7 @@ from probjax.modeling.record import ModelRecord
 from probjax.modeling.sites import Role
 from probjax.modeling.structure import Structure, names_of
 from probjax.modeling.target import Target
+from probjax.program.flow import Slot
 from probjax.runtime.errors import DataError, ModelError, list_rows, list_some
 from probjax.runtime.problems import Problem, warn
 
@@ -25,9 +27,12 @@ Analyse = Callable[[ModelRecord], Structure]
 def check(structure: Structure, analyse: Analyse) -> None:
     """Raise for the first fault found. `analyse` may be asked about variants of the model."""
     require_responses(structure)
+    for site in structure.having(Role.OBSERVED):
+        check_intervals(structure, site.name)
     _check_gaps(structure, analyse)
     for site in structure.having(Role.OBSERVED):
         _check_row_options(structure, site.name)
+        check_weights_of_gaps(structure, site.name)
         _check_support(structure, site.name)
     for site in structure.having(Role.FIXED):
         slot = structure.slots.inspection.in_support[site.name]
@@ -49,7 +54,8 @@ def require_responses(structure: Structure) -> None:
 def _check_gaps(structure: Structure, analyse: Analyse) -> None:
     """A missing value may reach a term only in a row left out, or if the model tests for it."""
     gappy = [c for c in structure.columns if c.gaps() and c not in structure.tested_columns]
-    spoilt = {column: term for column in gappy if (term := _term_reached(structure, column))}
+    reached = {c: _term_reached(structure, structure.columns[c], np.isnan(c.array)) for c in gappy}
+    spoilt = {column: term for column, term in reached.items() if term}
     if spoilt and _numpy_removes_gaps(structure, list(spoilt)):
         for column in (column for column in spoilt if column not in structure.escaped_columns):
             _warn_of_compared_gaps(column)
@@ -58,11 +64,30 @@ def _check_gaps(structure: Structure, analyse: Analyse) -> None:
         gaps = "; ".join(column.gaps() for column in spoilt)
         raise DataError(
             f"The density of {terms} needs values that are missing (NaN, None or NA) from {gaps}. "
-            "Drop or fill in those rows, or leave them out with where= in m.observe."
+            "Drop or fill in those rows, or leave them out with where= in m.observe. Or observe "
+            'the column with missing="impute", and use the value that m.observe returns.'
         )
+    for name, term in structure.slots.observations.items():
+        if term.imputes:
+            _check_gaps_left_out(structure, name)
     for column in gappy:
         if column in structure.escaped_columns and _count_as_numbers(structure, column, analyse):
             _warn_of_compared_gaps(column)
+
+
+def _check_gaps_left_out(structure: Structure, name: str) -> None:
+    """A term that imputes still returns NaN in the rows that it leaves out."""
+    value = structure.slots.observations[name].value
+    if not structure.is_known(value):
+        return
+    unfilled = np.isnan(structure.evaluate(value)) & ~structure.gaps(name)
+    returned = structure.slots.inspection.responses[name]
+    if unfilled.any() and (reader := _term_reached(structure, returned, unfilled)):
+        raise DataError(
+            f"The density of {reader!r} needs {name!r} in {list_rows(unfilled)}, where that is "
+            "missing but not imputed, since where= or weights= leaves it out. Leave those rows "
+            "out of both terms, or of neither."
+        )
 
 
 def _warn_of_compared_gaps(column: Column) -> None:
@@ -81,14 +106,20 @@ def _numpy_removes_gaps(structure: Structure, columns: list[Column]) -> bool:
     return not structure.is_traced and is_gone
 
 
-def _term_reached(structure: Structure, column: Column) -> str | None:
-    """The first term in which a column's missing values take part, if any."""
+def _term_reached(structure: Structure, source: Slot, gaps: np.ndarray) -> str | None:
+    """The first term in which the `gaps` of an array take part, if any."""
     run = structure.slots
-    reached = structure.flow.downstream([structure.columns[column]])
+    imputing = {term.value: False for term in run.observations.values() if term.imputes}
+    marks = structure.flow.sources(imputing | {source: True})
+    reached = {slot for slot, found in marks.items() if True in found}
     masks = left_out_rows(structure)
     for name, slot in (run.log_priors | run.log_likelihoods).items():
         if slot not in reached:
             continue
+        if filled := structure.imputed.get(name):  # Its prior is that term's, in the gaps.
+            if _only_in_rows(structure, source, gaps, filled, ~structure.gaps(filled)):
+                continue
+            return filled
         term = run.observations.get(name)
         if term is None or (term.where is None and term.weights is None):
             return name
@@ -97,27 +128,29 @@ def _term_reached(structure: Structure, column: Column) -> str | None:
         # The rows of its value that count are checked against its support.
         if reached.isdisjoint(jax.tree.leaves((term.distribution, term.censored))):
             continue
-        if name not in masks or not _only_in_rows(structure, column, name, masks[name]):
+        if name not in masks or not _only_in_rows(structure, source, gaps, name, masks[name]):
             return name
     return None
 
 
-def _only_in_rows(structure: Structure, column: Column, name: str, left_out: np.ndarray) -> bool:
-    """Whether a column's gaps reach a term's distribution only in the rows left out."""
+def _only_in_rows(
+    structure: Structure, source: Slot, gaps: np.ndarray, name: str, left_out: np.ndarray
+) -> bool:
+    """Whether an array's gaps reach a term's distribution only in the rows left out."""
     graph = structure.axes.graph
     term = structure.slots.observations[name]
-    own = structure.axes.of(column)
+    own = graph.of(source)
     axes = graph.of(term.value)[: min(len(own), left_out.ndim)]
     if not axes or own[: len(axes)] != axes:
         return False
-    between = structure.flow.downstream([structure.columns[column]])
+    between = structure.flow.downstream([source])
     between &= structure.flow.upstream(jax.tree.leaves(term.distribution))
     steps = (step for step in structure.flow.steps if not between.isdisjoint(step.outputs))
     if any(not graph.crossing(step).read.isdisjoint(axes) for step in steps):
         return False
-    gaps = np.isnan(column.array).any(axis=tuple(range(len(axes), len(own))))
+    has_gaps = np.asarray(gaps).any(axis=tuple(range(len(axes), len(own))))
     wholly_left_out = np.asarray(left_out.all(axis=tuple(range(len(axes), left_out.ndim))))
-    return bool(wholly_left_out[gaps].all())
+    return bool(wholly_left_out[has_gaps].all())
 
 
 def _count_as_numbers(structure: Structure, column: Column, analyse: Analyse) -> bool:
@@ -141,7 +174,8 @@ def _check_row_options(structure: Structure, name: str) -> None:
         weights = structure.evaluate(term.weights)
         if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
             raise DataError(f"weights= of {name!r} cannot be negative; see {list_rows(wrong)}.")
-    if structure.is_known(term.where) and not structure.evaluate(term.where).any():
+    is_imputed = name in structure.imputed.values()
+    if structure.is_known(term.where) and not (structure.evaluate(term.where).any() or is_imputed):
         raise DataError(f"{name!r} has no rows: where= leaves out every one.")
 
 
@@ -150,7 +184,7 @@ def _check_support(structure: Structure, name: str) -> None:
     is_known, evaluate = structure.is_known, structure.evaluate
     if is_known(inspection.in_support[name]):
         outside = ~evaluate(inspection.in_support[name])
-    elif is_known(term.value) and term.where is None and term.weights is None:
+    elif is_known(term.value) and all(x is None for x in (term.where, term.weights, term.upper)):
         outside = ~np.isfinite(evaluate(term.value))  # The support moves with a parameter.
     else:
         return
@@ -164,7 +198,7 @@ def _check_support(structure: Structure, name: str) -> None:
     if np.isnan(found).any():
         raise DataError(
             f"The value of {name!r}{origin} is missing or NaN in {list_rows(outside)}. "
-            "Drop those rows, or leave them out with where=."
+            'Drop those rows, leave them out with where=, or give m.observe missing="impute".'
         )
     support = jax.tree.map(
         lambda slot: evaluate(slot)[()] if is_known(slot) else np.zeros(1),

@@ -95,6 +95,7 @@ def networkx() -> Any:
 def graph_of(structure: Structure) -> Graph:
     """A node for each statement, and an edge wherever one's value is an input of another."""
     sites = structure.having(Role.PARAMETER, Role.DERIVED, Role.OBSERVED, Role.LIKELIHOOD)
+    sites = [site for site in sites if site.fills is None]  # Those are part of their term's node.
     names = [site.name for site in sites]
     graph = networkx().DiGraph()
     graph.add_nodes_from(names)

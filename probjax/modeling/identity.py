@@ -183,7 +183,9 @@ def info_of(structure: Structure) -> dict[str, Any]:
     function = structure.model.function
     units = {name: p.domain.unit for name, p in structure.placings.items() if p.domain.unit}
     info = function.outline.info if isinstance(function, Encoded) else {}
-    return info | ({"time_units": units} if units else {})
+    imputed = {term: structure.sites[name].shape[0] for name, term in structure.imputed.items()}
+    found = {"time_units": units, "imputed": imputed}
+    return info | {key: value for key, value in found.items() if value}
 
 
 def describe(quantities: Iterable[Quantity]) -> list[dict[str, Any]]:

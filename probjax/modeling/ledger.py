@@ -1,6 +1,7 @@
 """What one run of a model function declares, and the `Evaluation` that it comes to."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -11,8 +12,10 @@ from jax import Array
 from probjax.distributions.fields import GaussianField
 from probjax.distributions.supports import real
 from probjax.modeling.columns import array_of
+from probjax.modeling.data import Matrix
 from probjax.modeling.declaring import Over, Unknown, dimensions_of, fit_to_shape
 from probjax.modeling.groups import Groups
+from probjax.modeling.imputing import declare_missing, fill
 from probjax.modeling.placing import Placing, Request, declare_process
 from probjax.modeling.sites import Role, Site
 from probjax.modeling.target import Evaluation, Inspection, Reading
@@ -35,6 +38,7 @@ class Ledger:
         trail: In a function that calls NumPy, that of its data.
         plain: Whether the function cannot even take a `Followed` response.
         domains: Of the processes. One that has none yet is noted as `unsurveyed`, and stands aside.
+        gaps: The entries that each term imputes. One that has none yet is noted as `unsearched`.
     """
 
     def __init__(
@@ -44,13 +48,16 @@ class Ledger:
         trail: Trail | None,
         plain: bool,
         domains: Mapping[str, Domain],
+        gaps: Mapping[str, np.ndarray],
     ) -> None:
         self._choose = choose
         self._fixed = fixed
         self._trail = trail
         self._plain = plain
         self._domains = domains
+        self._gaps = gaps
         self.unsurveyed: dict[str, Request] = {}
+        self.unsearched: dict[str, Array] = {}
         self.placings: dict[str, Placing] = {}
         self._readings: dict[str, Reading] = {}
         self.sites: dict[str, Site] = {}
@@ -122,7 +129,7 @@ class Ledger:
         self.sites[name] = Site(name, role, log_density.shape, prior_of=prior_of)
         self._added[name] = log_density
 
-    def enter_observation(self, term: Observation, given: object) -> Array:
+    def enter_observation(self, term: Observation, given: object, imputes: bool) -> Array:
         """`given` is the value as the function passed it."""
         name, support = term.name, term.distribution.support
         value = term.value
@@ -133,6 +140,7 @@ class Ledger:
         dtype = value.dtype if support.integer or value.dtype.kind == "f" else np.dtype(float)
         dtype = jax.dtypes.canonicalize_dtype(dtype)
         self._observations[name] = term.with_value(tag(jnp.asarray(value, dtype), name))
+        filled = self._impute(name, given) if imputes else None
         self.sites[name] = Site(
             name,
             Role.OBSERVED,
@@ -141,6 +149,9 @@ class Ledger:
             support=type(support),
             event_ndim=support.event_ndim,
         )
+        if filled is not None:
+            self._responses[name] = tag(filled, name)
+            return self._responses[name]
         known = array_of(given) if isinstance(array_of(given), Followed) else value
         if self._trail is None or not isinstance(known, Followed | np.ndarray):
             self._responses[name] = tag(self._observations[name].value, name)
@@ -149,8 +160,27 @@ class Ledger:
         self._responses[name] = response
         return response.escape() if self._plain else response
 
+    def _impute(self, name: str, given: object) -> Array:
+        """Declare a term's missing entries, if it has any, and give its value with those in it."""
+        term = self._observations[name] = self._observations[name].imputing()
+        if term.value.dtype.kind != "f":
+            return term.value
+        if name not in self._gaps:
+            self.unsearched[name] = term.imputed
+            stand_in = self._choose(Unknown(name, Prior(None, real, None), (), ()))
+            return jnp.where(term.imputed, stand_in, term.value)
+        if not (gaps := self._gaps[name]).any():
+            return term.value
+        unknown = declare_missing(term, gaps, given.columns if isinstance(given, Matrix) else ())
+        self.claim(unknown.name)
+        entries = self.enter_unknown(unknown)
+        self.sites[unknown.name] = replace(self.sites[unknown.name], fills=name)
+        return fill(term.value, gaps, entries)
+
     def check_names(self) -> None:
         """Refuse a name, in `fix` or `prior_of`, that turned out to be no parameter's."""
+        if self.unsearched:  # Some parameters are still to come.
+            return
         parameters = [*self.unknowns, *self._pinned]
         require_known(self._fixed, parameters, "fix")
         for site in self.sites.values():

@@ -104,8 +104,7 @@ def _spare(structure: Structure, run: Run, name: str) -> Observation:
         elif slot in parameters or not is_row_by_row(slot):
             deferred[slot] = functools.partial(run.__getitem__, slot)
     again = Run(structure.flow, {}, functools.partial(apply, structure.flow), deferred)
-    parts = (term.value, term.where, term.weights, term.censored)
-    return Observation(name, again.read(slots.distribution), *parts)
+    return Observation(name, again.read(slots.distribution), *term.data)
 
 
 def _with_stand_ins(

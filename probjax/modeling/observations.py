@@ -17,6 +17,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from probjax.distributions.base import Distribution
+from probjax.distributions.independent import Independent
 from probjax.distributions.mixtures import HiddenMarkov
 from probjax.modeling.structure import Structure
 from probjax.program.flow import Slot
@@ -64,8 +65,9 @@ class _Entries(NamedTuple):
 
     value: np.ndarray
     weight: np.ndarray
-    censored: np.ndarray  # By `censored=`.
+    censored: np.ndarray  # By `censored=`, or an infinite `upper=`.
     above: np.ndarray  # By that, or by the upper limit of a continuous `Censored`.
+    top: np.ndarray  # The other end of an interval from `upper=`; NaN if `value` says it all.
     dimension: np.ndarray  # 0 for a mass, 1 for a density, and less than 1 on a simplex.
     starts_row: np.ndarray
 
@@ -99,6 +101,12 @@ def observations_of(structure: Structure, terms: Sequence[str] | None = None) ->
     pooled = {key: _digest(_rounded_weights(np.bincount(place, x))) for key, x in aspects.items()}
     in_order = {key: _digest(_rounded_weights(x)) for key, x in aspects.items()}
     in_order |= {"rows": _digest(entries.starts_row), "size": str(kept.size), "kept": _digest(kept)}
+    if (is_interval := ~np.isnan(entries.top)).any():  # Older files have no such digests.
+        ends = np.column_stack([rounded[is_interval], _to_single(entries.top[is_interval])])
+        pairs, which = np.unique(ends, axis=0, return_inverse=True)
+        totals = _rounded_weights(np.bincount(which.ravel(), entries.weight[is_interval]))
+        pooled["intervals"] = _digest(np.column_stack([pairs, totals]))
+        in_order["intervals"] = _digest(np.column_stack([ends, np.flatnonzero(is_interval)]))
     is_one_term = len(names) == len(verified) == 1
     return Observations(
         count=float(entries.weight.sum()),
@@ -202,6 +210,8 @@ def _other_measure(
     a: Observations, b: Observations, one: Mapping[str, str], other: Mapping[str, str]
 ) -> str:
     """How the same values stand for different events, by the digests `one` and `other`."""
+    if one.get("intervals") != other.get("intervals"):
+        return "they put the values in different intervals. Give both the same upper=."
     # Either match will do: `censored=` equals `Censored`, and that equals any atom at its limit.
     if one["censored"] != other["censored"] and one["above"] != other["above"]:
         return _other_censoring(a, b)
@@ -265,14 +275,12 @@ def _sources(structure: Structure, names: Sequence[str], verified: list[str]) ->
 def _is_established(structure: Structure, name: str) -> bool:
     if (term := structure.slots.observations.get(name)) is None:
         return False
-    slots = jax.tree.leaves((term.value, term.where, term.weights, term.censored))
-    return all(map(structure.is_known, slots))
+    return all(map(structure.is_known, jax.tree.leaves(term.data)))
 
 
 def _entries(structure: Structure, name: str) -> _Entries:
     term = structure.slots.observations[name]
-    slots = (term.value, term.where, term.weights, term.censored)
-    value, where, weights, censored = structure.evaluate(slots)
+    value, where, weights, censored, upper, known, _ = structure.evaluate(term.data)
     shape = value.shape
     rows = math.prod(structure.program.shape(structure.slots.log_likelihoods[name]))
 
@@ -281,7 +289,7 @@ def _entries(structure: Structure, name: str) -> _Entries:
         array = np.asarray(default if array is None else array, float)
         return np.broadcast_to(array.T, shape[::-1]).T.reshape(rows, -1)
 
-    weight = np.where(spread(where, 1) != 0, spread(weights, 1), 0.0)
+    weight = np.where(spread(where if known is None else known, 1) != 0, spread(weights, 1), 0.0)
     is_censored = spread(censored, 0) != 0
     # Any parameters will do: a mixture asks only which of its weights are 0.
     events = structure.apply(_events, term.distribution, term.value)
@@ -291,12 +299,44 @@ def _entries(structure: Structure, name: str) -> _Entries:
     free = 1.0
     if support.event_ndim and not support.discrete:
         free = math.prod(support.unconstrained_shape(shape)) / value.size
-    starts_row = np.cumsum(weight > 0, axis=1) == 1
-    fields = (spread(events.value, 0), weight, is_censored, is_above, is_density * free, starts_row)
-    return _Entries(*map(np.ravel, fields))
+    entries = _Entries(
+        value=spread(events.value, 0),
+        weight=weight,
+        censored=is_censored,
+        above=is_above,
+        top=spread(None, np.nan),
+        dimension=is_density * free,
+        starts_row=np.cumsum(weight > 0, axis=1) == 1,
+    )
+    if upper is not None:
+        entries = _with_intervals(entries, spread(value, 0), spread(upper, 0), support.integer)
+    return _Entries(*map(np.ravel, entries))
+
+
+def _with_intervals(
+    entries: _Entries, low: np.ndarray, high: np.ndarray, integer: bool
+) -> _Entries:
+    """The entries under `upper=`. An open end is recorded as `censored=` or `Censored` has it."""
+    is_interval = low < high
+    has_low = np.isfinite(low)
+    has_high = np.isfinite(high)
+    is_above = is_interval & has_low & ~has_high
+    # A count of at most k must not pass for one of exactly k, which is a mass too.
+    is_atom = is_interval & ~has_low & has_high & (not integer)
+    value = np.where(has_low, low, np.where(has_high, high, 0.0))
+    top = np.where(has_low, high, np.where(has_high, -np.inf, np.inf))
+    return entries._replace(
+        value=np.where(is_interval, value, entries.value),
+        censored=is_above,
+        above=np.where(is_interval, is_above, entries.above),
+        top=np.where(is_interval & ~is_above & ~is_atom, top, np.nan),
+        dimension=np.where(is_interval, 0.0, entries.dimension),
+    )
 
 
 def _events(distribution: Distribution, value: Array) -> _Events:
+    if isinstance(distribution, Independent):
+        return _events(distribution.distribution, value)
     support = distribution.support
     if not support.discrete:
         return _Events(value, np.True_, np.False_)

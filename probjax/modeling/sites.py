@@ -39,6 +39,7 @@ class Site:
         event_ndim: How many of its last axes make up one draw.
         parents: The statements whose values it reads directly.
         prior_of: The parameters that a `PRIOR` belongs to.
+        fills: For the unknown that `missing="impute"` makes, the term whose gaps it fills.
         dimensions: Its leading axes, as far as they are labelled.
     """
 
@@ -50,6 +51,7 @@ class Site:
     event_ndim: int = 0
     parents: tuple[str, ...] = ()
     prior_of: tuple[str, ...] = ()
+    fills: str | None = None
     # Left out of comparisons, so that other labels find the same compiled code.
     dimensions: tuple[Dimension, ...] = field(default=(), compare=False)
 

@@ -112,6 +112,8 @@ class Recorder:
         where: Any = None,
         weights: Any = None,
         censored: Any = None,
+        upper: Any = None,
+        missing: str = "raise",
         shape: int | Sequence[int] | None = None,
     ) -> Array:
         """Add a likelihood term, which is kept row by row along the value's first axis.
@@ -124,17 +126,22 @@ class Recorder:
                 missing.
             weights: How many times each row counts.
             censored: True for each row whose real value is above the one given.
+            upper: For each row, the real value lies in (value, upper]. Either end may be infinite,
+                and equal ends are an exact value.
+            missing: "raise", or "impute" to make each missing entry of the value an unknown.
+                Results call those `name + "_missing"`, and fits integrate them out.
             shape: What to draw when `value` is None; by default the distribution's shape.
 
         Returns:
-            The value, for later terms to use. In simulation and prediction it is a draw, unless
-            `predict` is given the value by keyword.
+            The value, with any imputed entries filled in, for later terms to use. In simulation and
+            prediction it is a draw, unless `predict` is given the value by keyword.
 
         Raises:
-            DataError: If a value is missing, or outside the distribution's support.
+            DataError: If a value is missing and not imputed, or outside the distribution's support,
+                or above `upper`.
 
         Example:
-            >>> dose = m.observe("dose", pj.Normal(mean, 1), dose)
+            >>> dose = m.observe("dose", pj.Normal(mean, 1), dose, missing="impute")
             >>> m.observe("y", pj.Poisson(log_rate=slope * dose), y, where=measured)
         """
         self._ledger.claim(name)
@@ -144,8 +151,15 @@ class Recorder:
                 f"and then the value; it got {type(distribution).__name__}."
             )
         shape = None if shape is None else as_shape(name, shape)
-        term = Observation(name, distribution, value, where, weights, censored, shape)
-        return self._ledger.enter_observation(term, value)
+        if not isinstance(missing, str) or missing not in ("raise", "impute"):
+            raise ModelError(
+                f'missing= of {name!r} must be "raise" or "impute", not {missing!r}. To leave rows '
+                "out, use where=."
+            )
+        if upper is not None:
+            _require_intervals_possible(name, distribution, censored)
+        term = Observation(name, distribution, value, where, weights, censored, upper, shape=shape)
+        return self._ledger.enter_observation(term, value, imputes=missing == "impute")
 
     def add(self, name: str, log_density: Any, *, prior_of: str | Sequence[str] = ()) -> None:
         """Add any other term to the log density. Nothing can be drawn from it.
@@ -210,3 +224,16 @@ class Recorder:
         pieces = jnp.split(weights, np.cumsum([array.size for array in arrays])[:-1])
         loaded = rebuild([p.reshape(a.shape) for p, a in zip(pieces, arrays, strict=True)])
         return lambda x: apply_to_rows(loaded, jnp.asarray(as_array(x)))
+
+
+def _require_intervals_possible(name: str, distribution: Distribution, censored: object) -> None:
+    if censored is not None:
+        raise ModelError(
+            f"{name!r} has both censored= and upper=. Give upper= alone: it is infinite in a row "
+            "whose real value is above the one given, and equal to the value in an exact row."
+        )
+    if distribution.support.event_ndim:
+        raise ModelError(
+            f"upper= of {name!r} needs a distribution of single numbers, but each value of this "
+            f"{type(distribution).__name__} is {distribution.support.description}."
+        )

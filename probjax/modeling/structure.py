@@ -78,9 +78,13 @@ class Structure:
 
     @functools.cached_property
     def response_columns(self) -> frozenset[Column]:
-        """Those that make up the observed values, and their `where`, `weights` and `censored`."""
-        terms = self.slots.observations.values()
-        return self.columns_behind([(t.value, t.where, t.weights, t.censored) for t in terms])
+        """Those that make up the observed values, and their `where`, `weights` and censoring."""
+        return self.columns_behind([term.data for term in self.slots.observations.values()])
+
+    @functools.cached_property
+    def imputed(self) -> dict[str, str]:
+        """Each unknown that `missing="impute"` has made, fixed or not, and the name of its term."""
+        return {site.name: site.fills for site in self.target.sites if site.fills is not None}
 
     @functools.cached_property
     def tested_columns(self) -> dict[Column, list[Slot]]:
@@ -118,6 +122,24 @@ class Structure:
     def slot(self, name: str) -> Slot:
         """Where a statement's value is: the observed one, or for `m.add` the log density."""
         return value_slot(self.program, self.sites[name])
+
+    def gaps(self, name: str) -> np.ndarray:
+        """The entries of a term's value that are imputed. Others may be NaN in rows left out."""
+        if name not in self.imputed.values():
+            return np.zeros(self.sites[name].shape, bool)
+        return self.evaluate(self.slots.observations[name].imputed)
+
+    def has_split_vectors(self, name: str) -> bool:
+        """Whether some value of a term has entries that are imputed, and others that are not."""
+        event = tuple(range(-self.sites[name].event_ndim, 0))
+        gaps = self.gaps(name)
+        return bool(np.any(gaps.any(event) != gaps.all(event)))
+
+    def is_read(self, name: str) -> bool:
+        """Whether any density depends on what an observed term returns."""
+        run = self.slots
+        readers = self.flow.downstream([run.inspection.responses[name]])
+        return not readers.isdisjoint((run.log_priors | run.log_likelihoods).values())
 
     def prior(self, name: str) -> Prior:
         """The slots of a parameter's prior, fixed or not."""

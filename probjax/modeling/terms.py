@@ -1,6 +1,6 @@
 """The two kinds of term that come with a distribution: priors and observations."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax import Array
 from probjax.distributions.base import Distribution
 from probjax.distributions.declarations import LocationScale
 from probjax.distributions.fields import GaussianField
+from probjax.distributions.intervals import log_prob_between, overlaps
 from probjax.distributions.supports import Ordered, OrderedWithin, Shape, Support
 from probjax.modeling.data import Matrix, bind
 from probjax.modeling.groups import Groups
@@ -72,10 +73,30 @@ class Prior(Pytree):
         return tuple(self.distribution.batch_shape), tuple(self.distribution.event_shape)
 
 
-class Observation(Pytree):
-    """What `m.observe` declared. `where`, `weights` and `censored` start at the row axis."""
+class TermData(NamedTuple):
+    """All of an `Observation` that comes from the data: arrays, slots or None. See there."""
 
     value: Any
+    where: Any
+    weights: Any
+    censored: Any
+    upper: Any
+    known: Any
+    imputed: Any
+
+
+class Observation(Pytree):
+    """What `m.observe` declared. `where`, `weights`, `censored` and `upper` start at the row axis.
+
+    Only a term that imputes has `known` and `imputed`: which entries of its value are there, and
+    which are not, in the rows that the user keeps. Its own `where` then also leaves out each value
+    that is not complete.
+    """
+
+    value: Any
+    upper: Any = None
+    known: Any = None
+    imputed: Any = None
 
     def __init__(
         self,
@@ -85,6 +106,10 @@ class Observation(Pytree):
         where: Any = None,
         weights: Any = None,
         censored: Any = None,
+        upper: Any = None,
+        known: Any = None,
+        imputed: Any = None,
+        *,
         shape: Shape | None = None,
     ) -> None:
         self.name, self.distribution = name, distribution
@@ -92,14 +117,46 @@ class Observation(Pytree):
             None if array is None else as_array(array, name)
             for array in (value, where, weights, censored)
         )
+        # Set only if given, so that other terms have the trees by which checkpoints know them.
+        if upper is not None:
+            self.upper = as_array(upper, name)
+        if known is not None:
+            self.known = known
+            self.imputed = imputed
         if self.value is not None and self.value.size == 0:
             raise DataError(f"{name!r} has no rows. Check that the data were read and not lost.")
         self.shape = shape if self.value is None else self.value.shape
 
+    @property
+    def data(self) -> TermData:
+        return TermData(*(getattr(self, field) for field in TermData._fields))
+
+    @property
+    def has_censoring(self) -> bool:
+        """Whether some values may be only limits, by `censored=` or `upper=`."""
+        return self.censored is not None or self.upper is not None
+
+    @property
+    def imputes(self) -> bool:
+        return self.known is not None
+
     def with_value(self, value: Any) -> "Observation":
         """The same term, for other responses."""
-        parts = (self.where, self.weights, self.censored)
-        return Observation(self.name, self.distribution, value, *parts)
+        return Observation(self.name, self.distribution, *self.data._replace(value=value))
+
+    def imputing(self) -> "Observation":
+        """The term of the complete values alone."""
+        self._require_row_shapes()
+        imputed = jnp.isnan(self.value)
+        known = ~imputed
+        where = known.all(self._event_axes())
+        if (included := self.included()) is not None:
+            imputed &= _pad(included, imputed.ndim)
+        if self.where is not None:
+            known &= _pad(self.where != 0, known.ndim)
+            where = self._align(self.where, where) * where  # A product keeps any faulty entries.
+        data = self.data._replace(where=where, known=known, imputed=imputed)
+        return Observation(self.name, self.distribution, *data)
 
     def with_distribution(self, distribution: Distribution | None) -> "Observation":
         """The same data under another distribution. They may be slots, so they are not read."""
@@ -122,10 +179,20 @@ class Observation(Pytree):
     def in_support(self, value: Array) -> Array:
         """Which entries of the usable value the distribution allows."""
         inside = self.distribution.support.contains(value)
-        if self.censored is None:
+        if (exact := self.is_exact()) is None:
             return inside
         # A limit need not be a value that could be observed.
-        return inside | (_pad(self.censored != 0, inside.ndim) & ~jnp.isnan(value))
+        if self.upper is None:
+            return inside | (~exact & ~jnp.isnan(value))
+        is_interval = self._is_interval()
+        ends = self._ends(is_interval)
+        return jnp.where(is_interval, overlaps(self.distribution.support, *ends), inside)
+
+    def is_exact(self) -> Array | None:
+        """Which entries are the real value and no limit, or None if all are."""
+        if self.upper is not None:
+            return _pad(self.upper, self.value.ndim) == self.value
+        return None if self.censored is None else _pad(self.censored == 0, self.value.ndim)
 
     def included(self) -> Array | None:
         """Which rows count, or None if all do."""
@@ -137,40 +204,75 @@ class Observation(Pytree):
 
     def usable_value(self) -> Array:
         """The value, with a harmless one wherever a row is left out: NaN would spoil gradients."""
-        for role in ("where", "weights", "censored"):
-            shape = np.shape(getattr(self, role))
-            if shape != self.value.shape[: len(shape)]:
-                raise ShapeError(
-                    f"{role}= of {self.name!r} has shape {shape}, but needs an entry for each "
-                    f"row of the value, whose shape is {self.value.shape}."
-                )
+        self._require_row_shapes()
         value = self.value.astype(int) if self.value.dtype == bool else self.value
         return self._replace_unless(self.included(), value)
 
     def exact_values(self) -> Array:
-        """The value as floats, with NaN wherever a row is left out or `censored=`."""
+        """The value as floats, with NaN wherever a row is left out or censored."""
         value = self.value.astype(float)
         if (included := self.included()) is not None:
             value = jnp.where(_pad(included, value.ndim), value, jnp.nan)
-        if self.censored is not None:
-            value = jnp.where(_pad(self.censored == 0, value.ndim), value, jnp.nan)
+        if (exact := self.is_exact()) is not None:
+            value = jnp.where(exact, value, jnp.nan)
         return value
 
     def log_likelihood(self, value: Array | None = None) -> Array:
         """The weighted log density of each row; 0 where one is left out."""
         value = self.usable_value() if value is None else value
-        if self.censored is None:
+        if self.upper is not None:
+            is_interval = self._is_interval()
+            result = self._log_prob(self._replace_unless(~is_interval, value))
+            between = log_prob_between(self.distribution, *self._ends(is_interval))
+            result = jnp.where(is_interval, between, result)
+        elif self.censored is None:
             result = self._log_prob(value)
         else:
             exact = self.censored == 0
             result = self._log_prob(self._replace_unless(exact, value))
             tail = self.distribution.log_sf(self._replace_unless(~exact, value))  # type: ignore[attr-defined]
             result = jnp.where(self._align(exact, result), result, tail)
-        if (included := self.included()) is not None:
+        return self._by_row(result, self.included())
+
+    def log_likelihood_of_known(self) -> Array:
+        """The same for a term that imputes, but a partly missing vector has that of the rest."""
+        result = self.distribution._log_prob_of_known(jnp.where(self.known, self.value, jnp.nan))
+        included = jnp.any(self.known, self._event_axes())
+        if self.weights is not None:
+            included &= self._align(self.weights != 0, included)
+        return self._by_row(result, included)
+
+    def _by_row(self, result: Array, included: Array | None) -> Array:
+        if included is not None:
             result = jnp.where(self._align(included, result), result, 0.0)
         if self.weights is not None:
             result = result * self._align(self.weights, result)
         return sum_by_row(result)
+
+    def _is_interval(self) -> Array:
+        """Which entries count, and lie between two different ends."""
+        is_interval = _pad(self.upper, self.value.ndim) != self.value
+        included = self.included()
+        return is_interval if included is None else is_interval & _pad(included, is_interval.ndim)
+
+    def _ends(self, is_interval: Array) -> tuple[Array, Array]:
+        """Those of each interval. Any other entry gets the whole line, which is harmless."""
+        low = jnp.where(is_interval, self.value.astype(float), -jnp.inf)
+        return low, jnp.where(is_interval, _pad(self.upper, low.ndim).astype(float), jnp.inf)
+
+    def _event_axes(self) -> tuple[int, ...]:
+        if (ndim := self.distribution.support.event_ndim) > self.value.ndim:
+            raise self._mismatch()
+        return tuple(range(-ndim, 0))
+
+    def _require_row_shapes(self) -> None:
+        for role in ("where", "weights", "censored", "upper"):
+            shape = np.shape(getattr(self, role))
+            if shape != self.value.shape[: len(shape)]:
+                raise ShapeError(
+                    f"{role}= of {self.name!r} has shape {shape}, but needs an entry for each "
+                    f"row of the value, whose shape is {self.value.shape}."
+                )
 
     def _replace_unless(self, keep: Array | None, value: Array) -> Array:
         if keep is None:

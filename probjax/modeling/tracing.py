@@ -21,7 +21,7 @@ from probjax.modeling.placing import NumberedCopies
 from probjax.modeling.record import ModelRecord
 from probjax.modeling.slips import explain, is_float_index, to_blame
 from probjax.modeling.statements import Recorder
-from probjax.modeling.surveying import survey
+from probjax.modeling.surveying import find_gaps, survey
 from probjax.modeling.target import Evaluation
 from probjax.processes.base import Domain
 from probjax.program.core import Program, trace
@@ -35,6 +35,7 @@ _ROUNDING = 1e-6  # Relative: NumPy and JAX may round a float32 differently.
 
 
 Domains = Mapping[str, Domain]
+Gaps = Mapping[str, np.ndarray]
 
 
 class _NeedsLabels(Exception):
@@ -152,8 +153,8 @@ def _agree(one: np.ndarray, other: np.ndarray) -> bool:
     return one.shape == other.shape and np.allclose(one, other, _ROUNDING, equal_nan=True)
 
 
-def _trace_in(form: Form, model: ModelRecord, domains: Domains) -> Trace:
-    """Run the function for any new domains, for the parameters' shapes, and then in full."""
+def _trace_in(form: Form, model: ModelRecord, domains: Domains, gaps: Gaps | None = None) -> Trace:
+    """Run the function for any gaps or new domains, for the parameters' shapes, then in full."""
     columns = columns_of(model.data)
     trail = None if form is Form.TRACED else Trail()
     known = [_as_seen(column, form, trail) for column in columns]
@@ -161,7 +162,7 @@ def _trace_in(form: Form, model: ModelRecord, domains: Domains) -> Trace:
 
     def run(arrays: Sequence[Any], fixed: Any, choose: Callable[[Unknown], Array]) -> None:
         values = {c.path: c.holding(x) for c, x in zip(columns, arrays or known, strict=True)}
-        ledgers.append(Ledger(choose, fixed, trail, form is Form.PLAIN, domains))
+        ledgers.append(Ledger(choose, fixed, trail, form is Form.PLAIN, domains, gaps or {}))
         try:
             model.function(Recorder(ledgers[-1]), **with_values(model.data, values))
         except NumberedCopies as copies:
@@ -176,13 +177,20 @@ def _trace_in(form: Form, model: ModelRecord, domains: Domains) -> Trace:
         run(arrays, fixed, lambda own: own.prior.typed(jnp.broadcast_to(unknown, own.shape)))
         return {name: request.at.values for name, request in ledgers[-1].unsurveyed.items()}
 
+    def missing(arrays: Sequence[Any], fixed: Any, unknown: Array) -> dict[str, Array]:
+        run(arrays, fixed, lambda own: jnp.broadcast_to(unknown, own.shape))
+        return ledgers[-1].unsearched
+
     arrays = known if trail is None else []
     jax.eval_shape(
         lambda arrays, fixed: run(arrays, fixed, _placeholder), arrays, dict(model.fixed)
     )
+    if ledgers[0].unsearched:
+        searched = trace(missing, arrays, dict(model.fixed), np.zeros((), _float()), bound=2)
+        return _trace_in(form, model, domains, find_gaps(searched))
     if ledgers[0].unsurveyed:
         located = trace(points, arrays, dict(model.fixed), np.zeros((), _float()), bound=2)
-        return _trace_in(form, model, {**domains, **survey(located, ledgers[-1].unsurveyed)})
+        return _trace_in(form, model, {**domains, **survey(located, ledgers[-1].unsurveyed)}, gaps)
     blocks = {name: _block(unknown) for name, unknown in ledgers[0].unknowns.items()}
     if trail is not None:
         trail.forget()

@@ -10,7 +10,7 @@ from probjax.assess.comparison import compare
 from probjax.fit.result import Fit
 from probjax.modeling.identity import structure_of
 from probjax.modeling.prediction.inputs import column_of
-from probjax.modeling.prediction.pointwise import observed_term, rows_of
+from probjax.modeling.prediction.pointwise import exact_rows_of, observed_term
 from probjax.modeling.prediction.predict import expectation, rerun
 from probjax.plot.canvas import ALERT, MAIN, MUTED, legend, literal, new_axes
 from probjax.plot.draws import labelled_rows, panels
@@ -67,7 +67,7 @@ def residuals(result: Any, term: str | None = None, *, x: str | None = None, ax:
         along = fitted if x is None else rows[:, result.columns.index(x)]
     else:
         name = observed_term(result, term)
-        value, weights, *_ = rows_of(result, [name])[name]
+        value, weights, *_ = exact_rows_of(result, name, None, "A residual")
         fitted, kept = (
             rerun(result, expectation, [name], draws=_DRAWS)[name].mean(axis=0),
             weights > 0,

@@ -67,7 +67,7 @@ def curve(
     column = _numbers_along(structure, name, x)
     grid = np.linspace(np.nanmin(column), np.nanmax(column), _POINTS)
     grid = np.unique(grid.astype(column.dtype))
-    value, weights, *_ = rows_of(result, [name])[name]
+    value, weights, censored, _ = rows_of(result, [name])[name]
     if value is None or value.shape != column.shape or column.ndim != 1:
         raise ModelError(f"A curve needs one value of {name!r} for each value of {x!r}.")
     if isinstance(held.get("held"), Mapping):
@@ -98,7 +98,11 @@ def curve(
         )
     if not classes:
         shown = (weights > 0) & rows.shown
-        ax.plot(column[shown], value[shown], ".", color="black", markersize=4, label="observed")
+        label = "observed"
+        if structure.slots.observations[name].upper is not None:  # An interval has no one point.
+            shown &= ~censored
+            label = "observed exactly"
+        ax.plot(column[shown], value[shown], ".", color="black", markersize=4, label=label)
     ax.locator_params("x", integer=not np.any(column % 1 > 0))
     ylabel = f"probability of each {name}" if classes else name
     ax.set(xlabel=literal(x), ylabel=literal(ylabel), title=literal(", ".join(rows.notes)))

@@ -29,6 +29,7 @@ class Merged(NamedTuple):
     data: dict[Slot, np.ndarray]  # Whatever its distribution is computed from.
     value: np.ndarray
     censored: np.ndarray | None
+    upper: np.ndarray | None
     weights: np.ndarray
     constant: np.ndarray | None  # What pooling the responses leaves out; None if they are equal.
 
@@ -56,13 +57,13 @@ def _distinct_rows(target: Target, axes: Axes, name: str) -> Merged | None:
     weights, slots = row_weights(target, name), _data_by_row(target, axes, name)
     if weights is None or slots is None or weights.ndim != 1:
         return None
-    if term.censored is not None and len(program.shape(term.censored)) != 1:
+    if any(x is not None and len(program.shape(x)) != 1 for x in (term.censored, term.upper)):
         return None
-    data, value, censored = program.evaluate((slots, term.value, term.censored))
+    data, value, limits = program.evaluate((slots, term.value, (term.censored, term.upper)))
     places = [axes.of(slot).index(_row_axis(target, axes, name)) for slot in slots]
-    pools = term.distribution._mean_is_sufficient() and censored is None and value.ndim == 1
+    pools = term.distribution._mean_is_sufficient() and not term.has_censoring and value.ndim == 1
     keys = [np.moveaxis(x, place, 0) for x, place in zip(data, places, strict=True)]
-    keys += [] if pools else [x for x in (value, censored) if x is not None]
+    keys += [] if pools else [x for x in (value, *limits) if x is not None]
     kept = np.flatnonzero(weights)
     columns = (column[kept] for key in keys for column in key.reshape(len(value), -1).T)
     labels, firsts = classes(columns, len(kept))
@@ -74,12 +75,11 @@ def _distinct_rows(target: Target, axes: Axes, name: str) -> Merged | None:
     totals = np.bincount(labels, weights[kept])
     distinct = {s: x.take(rows, place) for s, x, place in zip(slots, data, places, strict=True)}
     if not pools:
-        return Merged(
-            distinct, value[rows], None if censored is None else censored[rows], totals, None
-        )
+        censored, upper = (None if x is None else x[rows] for x in limits)
+        return Merged(distinct, value[rows], censored, upper, totals, None)
     means = np.bincount(labels, weights[kept] * value[kept]) / totals
     left_out = weights[kept] @ term.distribution._pooling_remainder(value[kept], means[labels])
-    return Merged(distinct, means, None, totals, np.full(1, left_out / len(rows)))
+    return Merged(distinct, means, None, None, totals, np.full(1, left_out / len(rows)))
 
 
 def _row_axis(target: Target, axes: Axes, name: str) -> Axis:
@@ -146,7 +146,9 @@ def _log_likelihood(target: Target, axes: Axes, run: Run, name: str, merged: Mer
     fewer = Run(flow, merged.data, functools.partial(apply, flow, shape_of=shape_of), deferred)
     distribution = fewer.read(slots)
     if merged.constant is None:
-        term = Observation(name, distribution, merged.value, None, None, merged.censored)
+        term = Observation(
+            name, distribution, merged.value, None, None, merged.censored, merged.upper
+        )
         return merged.weights * term.log_likelihood()
     return (
         merged.weights * distribution._pooled_log_prob(jnp.asarray(merged.value)) + merged.constant

@@ -75,7 +75,7 @@ def _log_likelihood(run: Run, rows: Reduced) -> Array:
 
 def _reduce(target: Target, name: str) -> Reduced | None:
     term, weights = target.program.outputs.observations[name], row_weights(target, name)
-    if term.censored is not None or weights is None or not weights.any():
+    if term.has_censoring or weights is None or not weights.any():
         return None
     try:
         return _reduce_weighted(target, name, weights)

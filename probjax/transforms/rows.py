@@ -1,5 +1,6 @@
 """What merging and reducing share: which terms repay them, and their rows' weights."""
 
+import jax
 import numpy as np
 
 from probjax.modeling.target import Target
@@ -24,7 +25,7 @@ def large_terms(target: Target) -> list[str]:
         name
         for name, term in slots.observations.items()
         if program.shape(term.value)
-        and program.varying.isdisjoint([term.value, term.where, term.weights, term.censored])
+        and program.varying.isdisjoint(jax.tree.leaves(term.data))
         and work(name) >= _LEAST_WORK
     ]
 

@@ -65,7 +65,8 @@ def marginal_objective(
     sources = program.sources(target.layout.marks(program.free_slots))
     for name, term in program.outputs.observations.items():
         corner = term.distribution._corner()
-        if isinstance(corner, Slot) and sources[corner] & set(integrate):
+        is_imputed = any(site.fills == name for site in target.sites if site.name in integrate)
+        if isinstance(corner, Slot) and (is_imputed or sources[corner] & set(integrate)):
             raise ModelError(
                 f"Cannot integrate under {name!r}: a Laplace density has a corner and no smooth "
                 "peak. Use StudentT or Logistic, or pj.sample."

@@ -20,8 +20,8 @@ class Rows(NamedTuple):
 
     Attributes:
         value: None for a term from `m.add`.
-        weights: How many times each entry counts: 0 where it is left out.
-        censored: As `m.observe` was given it.
+        weights: How many times each entry counts: 0 where it is left out, or imputed.
+        censored: True where an entry is only a limit, by `censored=` or `upper=`.
         frequencies: How many times each of the term's log likelihoods counts.
     """
 
@@ -79,10 +79,13 @@ def rows_of(result: Fitted, names: Sequence[str], table: Any = None) -> dict[str
     def report(draw: Draw, name: str) -> tuple[Array | None, ...]:
         if name not in observed:
             return None, jnp.ones(len(draw.value(name))), jnp.zeros(())
-        value, where, weights, censored = draw.data(name)
+        value, where, weights, censored, upper, known, _ = draw.data(name)
+        where = where if known is None else known
         counts = jnp.ones(value.shape)
         for factor in (None if where is None else where != 0, weights):
             counts = counts if factor is None else (counts.T * jnp.transpose(factor)).T
+        if upper is not None:
+            censored = (jnp.transpose(upper) != value.T).T & (counts != 0)
         return value, counts, jnp.zeros(()) if censored is None else censored
 
     found = jax.tree.map(lambda x: x[0], rerun(result, report, names, table, draws=1))
@@ -93,6 +96,17 @@ def rows_of(result: Fitted, names: Sequence[str], table: Any = None) -> dict[str
             raise DataError(f"{name!r} is missing in {list_rows(gaps)}. Drop those rows.")
         count = 1 if name in joint or not weights.ndim else len(weights)
         rows[name] = Rows(value, weights, censored, weights.reshape(count, -1).max(axis=1))
+    return rows
+
+
+def exact_rows_of(result: Fitted, name: str, table: Any, purpose: str) -> Rows:
+    """A term's data, for a `purpose` that takes each value for the real one."""
+    rows = rows_of(result, [name], table)[name]
+    if structure_of(result).slots.observations[name].upper is not None and rows.censored.any():
+        raise DataError(
+            f"{purpose} needs exact values, but {name!r} is known only to lie in an interval in "
+            f"{list_rows(rows.censored)}. Use the log density, which allows for that."
+        )
     return rows
 
 

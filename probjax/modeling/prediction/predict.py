@@ -27,6 +27,7 @@ from probjax.modeling.prediction.effects import (
 )
 from probjax.modeling.prediction.encoding import encode
 from probjax.modeling.prediction.faults import Obstacle, Unpredictable
+from probjax.modeling.prediction.filling import gaps_that_remain
 from probjax.modeling.prediction.given import read
 from probjax.modeling.prediction.plan import run_everything
 from probjax.modeling.prediction.planner import make_plan
@@ -266,7 +267,11 @@ class _Job:
         if self.redraw:
             require_followed_responses(scenario.plan)
         tied = tied_terms(self.base, self.changes)
-        scenario = replace(scenario, held=self._held(), tied=tied, effects=self.effects)
+        is_retraced = scenario.plan.structure is not self.base
+        imputing = gaps_that_remain(self.fitted, self.base, self.changes, is_retraced)
+        scenario = replace(
+            scenario, held=self._held(), tied=tied, effects=self.effects, imputing=imputing
+        )
         return trace_draw(scenario, self.report, self.names, self.optional, self.example)
 
     def _held(self) -> list[str]:

@@ -11,14 +11,16 @@ import numpy as np
 from jax import Array
 
 from probjax.distributions.base import Distribution
+from probjax.modeling.imputing import missing_name
 from probjax.modeling.labels import Labels
 from probjax.modeling.prediction.drawing import draw_from, draw_parameter, key_of, off_the_boundary
 from probjax.modeling.prediction.effects import Source
 from probjax.modeling.prediction.faults import NoResponse, NotKept, Unpredictable
+from probjax.modeling.prediction.filling import may_be_any, may_split_a_value, with_fitted_entries
 from probjax.modeling.prediction.plan import Plan, run_everything
 from probjax.modeling.sites import Role
 from probjax.modeling.structure import Structure
-from probjax.modeling.terms import Observation, Prior
+from probjax.modeling.terms import Observation, Prior, TermData
 from probjax.processes.base import Points
 from probjax.program.core import Program, trace
 from probjax.program.flow import Shape, Slot
@@ -41,6 +43,8 @@ class Scenario:
         held: The terms whose data later terms get even so, wherever they are not missing.
         tied: The terms that cannot be drawn.
         effects: Those of the `sources` whose fitted values are set aside, in summaries too.
+        imputing: The terms whose missing entries are filled here, and not by the model's program,
+            with the gaps for which there are fitted draws.
     """
 
     plan: Plan
@@ -50,6 +54,7 @@ class Scenario:
     held: Collection[str] = ()
     tied: Mapping[str, Exception] = field(default_factory=dict)
     effects: Collection[str] = ()
+    imputing: Mapping[str, np.ndarray | None] = field(default_factory=dict)
 
 
 def drawn_slots(
@@ -81,9 +86,9 @@ class Draw:
         names = structure.target.layout.names
         fitted = {structure.slot(name): functools.partial(self._fitted, name) for name in names}
         drawn = {structure.slot(n): functools.partial(self._parameter, n) for n in scenario.sources}
-        if scenario.redraw:
-            responses = structure.slots.inspection.responses.items()
-            drawn |= {slot: functools.partial(self._passed_on, name) for name, slot in responses}
+        for name, slot in structure.slots.inspection.responses.items():
+            if scenario.redraw or name in scenario.imputing:
+                drawn[slot] = functools.partial(self._passed_on, name)
         for name in scenario.moved:
             output = structure.slots.inspection.processes[name].output
             drawn[output] = functools.partial(self._process, name)
@@ -120,11 +125,10 @@ class Draw:
             raise self._scenario.tied[name]
         return self._distribution(name)
 
-    def data(self, name: str) -> tuple[Array, Array | None, Array | None, Array | None]:
-        """A term's value, `where`, `weights` and `censored`."""
+    def data(self, name: str) -> TermData:
+        """A term's value, `where`, `weights` and censoring."""
         self.read.add(("data", name))
-        term = self._structure.slots.observations[name]
-        return self._run.read((term.value, term.where, term.weights, term.censored))
+        return self._run.read(self._structure.slots.observations[name].data)
 
     def weights(self, name: str) -> Array | None:
         """A term's `weights` alone, which new rows may have without a response."""
@@ -137,6 +141,10 @@ class Draw:
         if self._structure.sites[name].role is not Role.OBSERVED:
             value = self.value(name)
             return jnp.sum(value, axis=tuple(range(1, value.ndim)))
+        if self._structure.slots.observations[name].imputes:
+            term = Observation(name, self._distribution(name), *self.data(name))
+            if may_split_a_value(term.known, term.distribution):
+                return term.log_likelihood_of_known()
         if slot not in self._scenario.plan.changed:
             self.read |= {("arguments", name), ("data", name)}
             return self._run[slot]
@@ -219,12 +227,27 @@ class Draw:
     def _passed_on(self, name: str) -> Array:
         """What `m.observe` returns."""
         dtype = self._structure.flow.dtypes[self._structure.slots.inspection.responses[name]]
-        if name not in self._scenario.held:
+        if self._scenario.redraw and name not in self._scenario.held:
             return jnp.asarray(self.value(name), dtype)
         given = self._run[self._structure.slot(name)]
-        if isinstance(given, np.ndarray) and not np.isnan(given).any():
-            return given  # type: ignore[return-value]
-        return jnp.where(jnp.isnan(given), jnp.asarray(self.value(name), dtype), given)
+        is_lacking = given != given
+        if (gaps := self._gaps(name)) is not None:
+            entries = functools.partial(self._fitted, missing_name(name))
+            given, is_lacking = with_fitted_entries(given, gaps, entries)
+        if not may_be_any(is_lacking):
+            return given
+        self.is_random = True
+        if may_split_a_value(is_lacking, distribution := self.distribution(name)):
+            drawn = distribution._complete(key_of(self._words, name), jnp.asarray(given))
+        else:
+            drawn = self.value(name)
+        return jnp.where(is_lacking, jnp.asarray(drawn, dtype), given)
+
+    def _gaps(self, name: str) -> np.ndarray | None:
+        """The entries of a term for which there are fitted draws."""
+        if name in self._scenario.imputing or name not in self._structure.imputed.values():
+            return self._scenario.imputing.get(name)
+        return self._structure.gaps(name)
 
 
 def _mean_of(prior: Prior, shape: Shape) -> Array:

@@ -30,9 +30,8 @@ def require_no_gaps(
     for term in structure.slots.observations.values():
         if not sparing_left_out or (term.where is None and term.weights is None):
             read |= _predictors(structure, term.distribution)
-    read |= _predictors(
-        structure, [prior.distribution for prior in structure.slots.priors.values()]
-    )
+    priors = (p for name, p in structure.slots.priors.items() if name not in structure.imputed)
+    read |= _predictors(structure, [prior.distribution for prior in priors])
     columns = (c for c in arrays if c in read and c not in structure.tested_columns)
     if gaps := [where for c in columns if (where := Column(c.path, c.holding(arrays[c])).gaps())]:
         raise DataError(f"Values are missing from {'; '.join(gaps)}. Drop or fill in those rows.")

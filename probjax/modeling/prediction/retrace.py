@@ -78,7 +78,7 @@ class Retraced:
         values = self._summaries(structure) | self._tests_of_absent_responses()
         moved = every_process(structure)
         drawn = drawn_slots(structure, sources, self._redraw, moved)
-        plan = run_everything(structure, drawn, faults, values)
+        plan = run_everything(structure, [*drawn, *_imputing(structure)], faults, values)
         return Scenario(plan, sources, self._redraw, moved)
 
     def unsound(self, parts: Collection[Part], stored: Arrays) -> set[Part]:
@@ -171,7 +171,7 @@ class Retraced:
     def _sources(self, structure: Structure) -> dict[str, Source]:
         sources = dict.fromkeys(self._afresh, Source())
         for site in structure.having(Role.PARAMETER):
-            if site.name not in self._afresh:
+            if site.name not in self._afresh and site.fills is None:
                 sources |= by_label(self._fitted, site.name, site.shape, site.quantity.axis_labels)
         return sources
 
@@ -236,7 +236,7 @@ class Retraced:
         graph = self._base.axes.graph
         rows = self._base.axes.rows - self._base.axes.levels.keys()
         values = {}
-        for site in structure.having(Role.PARAMETER):
+        for site in (s for s in structure.having(Role.PARAMETER) if s.fills is None):
             name = site.name
             value = stored.get(name, np.full(self._fitted.sites[name].shape, _STAND_IN))
             own = graph.of(self._base.slot(name))
@@ -245,9 +245,20 @@ class Retraced:
             elif found := by_label(self._fitted, name, site.shape, site.quantity.axis_labels):
                 value = value[np.ix_(*(np.where(p == UNSEEN, 0, p) for p in found[name].places))]
             values[name] = value
-        plan = run_everything(structure, (), {}, self._summaries(structure))
+        given = structure.evaluate(_imputing(structure))
+        filled = {
+            slot: np.where(np.isnan(x), _STAND_IN, x).astype(x.dtype) for slot, x in given.items()
+        }
+        plan = run_everything(structure, (), {}, self._summaries(structure) | filled)
         scenario = Scenario(plan, {}, redraw=False)
         return Draw(scenario, np.zeros(2, np.uint32), values)  # type: ignore[arg-type]
+
+
+def _imputing(structure: Structure) -> dict[Slot, Slot]:
+    """For each term that imputes, the slot of what it returns, and that of its value."""
+    returned = structure.slots.inspection.responses
+    terms = structure.slots.observations.items()
+    return {returned[name]: term.value for name, term in terms if term.imputes}
 
 
 def _values(draw: Draw, part: Part) -> list[np.ndarray]:

@@ -40,8 +40,11 @@ def simulate(
     given = {
         name: on_host(functools.partial(as_declared, name), x)
         for name, x in given_values(structure, params).items()
+        if name not in structure.imputed
     }
-    sources = {name: Source() for name in layout.names if name not in given}
+    # Every entry of a term is drawn, so its missing ones are read off that draw.
+    unknowns = [name for name in layout.names if name not in structure.imputed]
+    sources = {name: Source() for name in unknowns if name not in given}
     _require_proper_priors(structure, sources)
     require_no_gaps(structure, {c: c.array for c in structure.columns}, sparing_left_out=True)
     warn_of_pairings(structure)
@@ -49,9 +52,11 @@ def simulate(
     moved = at_drawn_responses(structure)
     plan = run_everything(structure, drawn_slots(structure, sources, True, moved), {})
     require_followed_responses(plan)
-    checked = [name for name in layout.names if name in given or structure.prior(name).is_ordered]
+    checked = [name for name in unknowns if name in given or structure.prior(name).is_ordered]
 
     def report(draw: Draw, name: str) -> Any:
+        if term := structure.imputed.get(name):
+            return draw.value(term).ravel()[np.flatnonzero(structure.gaps(term))]
         return {n: draw.is_in_support(n) for n in checked} if name == _INSIDE else draw.value(name)
 
     names = [site.name for site in structure.having(Role.PARAMETER, Role.DERIVED, Role.OBSERVED)]

@@ -1,0 +1,221 @@
+"""`missing="impute"`, against the likelihood of what was observed."""
+
+import pickle
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import probjax as pj
+from probjax.modeling.analysis import analyse, target_of
+from probjax.modeling.observations import observations_of
+from probjax.modeling.prediction.pointwise import log_likelihoods, rows_of
+
+RNG = np.random.default_rng(0)
+FULL = RNG.normal(2, 1.5, 40)
+Y = 1 + 0.8 * FULL + RNG.normal(0, 1, 40)
+GAPS = np.arange(40) % 4 == 1
+X = np.where(GAPS, np.nan, FULL)
+
+
+@pj.model
+def regression(m, x, y=None, where=None, weights=None):
+    covariate = pj.Normal(m.param("mu"), m.param("tau", pj.positive))
+    x = m.observe("x", covariate, x, missing="impute", where=where, weights=weights)
+    mean = m.param("a") + m.param("b") * x
+    m.observe("y", pj.Normal(mean, m.param("sigma", pj.positive)), y)
+
+
+@pj.model
+def single(m, y, family=pj.Normal, missing="impute", **options):
+    m.observe("y", family(m.param("mu", pj.positive), 1.0), y, missing=missing, **options)
+
+
+@pj.model
+def pairs(m, Z, weights=None):
+    factor = m.param("sd", pj.positive, shape=2)[:, None] * m.param("L", pj.LKJCholesky(2))
+    family = pj.MultivariateNormal(m.param("mean", shape=2), chol=factor)
+    m.observe("Z", family, Z, missing="impute", weights=weights)
+
+
+def anderson():
+    """The mean, covariance and log likelihood of (x, y), in closed form (Anderson 1957)."""
+    slope, intercept = np.polyfit(Y[~GAPS], X[~GAPS], 1)
+    residuals = (X - intercept - slope * Y)[~GAPS]
+    mean = np.array([intercept + slope * Y.mean(), Y.mean()])
+    cov = Y.var() * np.outer([slope, 1], [slope, 1]) + np.diag([residuals.var(), 0])
+    logs = [stats.norm(v.mean(), v.std()).logpdf(v).sum() for v in (Y, residuals)]
+    return mean, cov, sum(logs)
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return pj.fit_mle(regression(X, Y))
+
+
+def test_a_fit_integrates_a_missing_covariate_out(fit):
+    mean, cov, log_likelihood = anderson()
+    b = cov[0, 1] / cov[0, 0]
+    expected = {"mu": mean[0], "tau": cov[0, 0] ** 0.5, "b": b, "a": mean[1] - b * mean[0]}
+    expected["sigma"] = (cov[1, 1] - b * cov[0, 1]) ** 0.5
+    expected["x_missing"] = mean[0] + cov[0, 1] / cov[1, 1] * (Y[GAPS] - mean[1])
+    for name, value in expected.items():
+        np.testing.assert_allclose(fit.params[name], value, 1e-5)
+    assert fit.log_likelihood == pytest.approx(log_likelihood)
+    assert fit.settings["integrate"] == ("x_missing",)
+    assert (fit.info["imputed"], fit.parameter_count, fit.observation_count) == ({"x": 10}, 5, 70)
+    assert "x_missing[5]" in fit.summary().index
+
+
+def test_cells_of_a_multivariate_normal():
+    mean, cov, log_likelihood = anderson()
+    table = pd.DataFrame({"x": [*X, None], "y": [*Y, None]}, dtype="Float64")
+    fit = pj.fit_mle(pairs(table))
+    factor = fit.params["sd"][:, None] * fit.params["L"]
+    np.testing.assert_allclose(fit.params["mean"], mean, 1e-5)
+    np.testing.assert_allclose(factor @ factor.T, cov, 1e-5)
+    assert fit.log_likelihood == pytest.approx(log_likelihood)
+    assert fit.observation_count == 40
+    assert {"Z_missing[5,x]", "Z_missing[40,y]"} < set(fit.summary().index)
+    # A partly missing row has the density of its other cell, and an empty row is no row.
+    rows = log_likelihoods(fit, ["Z"])["Z"][0]
+    marginal = stats.norm(mean[1], cov[1, 1] ** 0.5).logpdf(Y[GAPS])
+    np.testing.assert_allclose(rows[:40][GAPS], marginal, 1e-5)
+    assert rows.sum() == pytest.approx(log_likelihood)
+    assert rows_of(fit, ["Z"])["Z"].frequencies.tolist() == [1] * 40 + [0]
+    assert observations_of(analyse(fit.model)).count == 70
+    assert analyse(fit.model).has_split_vectors("Z")
+
+
+def test_fitted_rows_keep_their_imputations_and_new_rows_draw_theirs(fit):
+    a, b, mu, tau, sigma = (fit.params[name] for name in ("a", "b", "mu", "tau", "sigma"))
+    filled = X.copy()
+    filled[GAPS] = fit.params["x_missing"]
+    altered = X + 1
+    altered[1] = 10
+    filled += ~GAPS
+    filled[1] = 10
+    drawn = fit.predict(x=altered, draws=2000)["y"]
+    assert np.abs(drawn.mean(0) - a - b * filled).max() < 4.5 * sigma / 2000**0.5
+    drawn = fit.predict(x=[5.0, None], draws=2000)["y"]
+    spread = np.hypot(sigma, b * tau)
+    for column, normal in zip(drawn.T, [(a + 5 * b, sigma), (a + b * mu, spread)], strict=True):
+        assert stats.kstest(column, stats.norm(*normal).cdf).pvalue > 1e-3
+    # As many new rows as fitted ones, with the same gaps, are new all the same.
+    logs = log_likelihoods(fit, ["y"], {"x": X, "y": Y})["y"]
+    np.testing.assert_allclose(logs[0, ~GAPS], stats.norm(a + b * X, sigma).logpdf(Y)[~GAPS])
+    each = np.exp(logs[:, GAPS])
+    errors = (each.mean(0) - stats.norm(a + b * mu, spread).pdf(Y[GAPS])) / stats.sem(each)
+    assert np.abs(errors).max() < 4
+
+
+def test_files_pickles_and_refusals(fit, tmp_path):
+    fit.save(tmp_path / "fit")
+    for copy in (pj.load(tmp_path / "fit", regression(X, Y)), pickle.loads(pickle.dumps(fit))):
+        assert copy.summary().equals(fit.summary())
+        assert np.array_equal(*(log_likelihoods(own, ["y"])["y"] for own in (copy, fit)))
+    with pytest.raises(pj.ModelError, match="other labels"):
+        pj.load(tmp_path / "fit", regression(np.roll(X, 1), Y))
+    with pytest.raises(pj.ModelError, match="parametric"):
+        pj.bootstrap(fit)
+    with pytest.raises(pj.DataError, match="missing in rows 1, 5"):
+        pj.contrast(fit, "x", term="y")
+    with pytest.raises(ValueError, match="imputed values"):
+        pj.fit_mle(fit.model, information="sandwich")
+
+
+def test_replicas_are_missing_the_same_entries():
+    y = np.where(np.arange(40) < 4, 20 + Y, np.nan)
+    fit = pj.fit_mle(single(y))
+    assert fit.se["mu"] == pytest.approx(0.5)
+    replicas = pj.bootstrap(fit, 40, kind="parametric").replicas["mu"]
+    assert stats.kstest(replicas, stats.norm(np.nanmean(y), 0.5).cdf).pvalue > 1e-3
+    assert 0.3 < replicas.std() < 0.7  # From all 40 rows it would be 0.16.
+
+
+def test_a_skewed_value_that_nothing_reads_is_integrated_by_quadrature():
+    y = np.where(GAPS, np.nan, np.exp(Y / 4))
+    fit = pj.fit_mle(single(y, pj.Gamma))
+    alpha = stats.gamma.fit(y[~GAPS], floc=0, fscale=1)[0]
+    assert fit.settings["quadrature"] == 25
+    assert fit.params["mu"] == pytest.approx(alpha, 1e-4)  # Laplace's own is 0.35% too high.
+
+
+def test_draws_respect_each_rows_bounds_and_are_no_observations():
+    @pj.model
+    def bounded(m, y, low):
+        mu = m.param("mu", pj.Normal(0, 1))
+        m.observe(
+            "z", pj.Normal(mu, 1), np.ma.masked_invalid([0.5, np.nan, 1.5, 1.0]), missing="impute"
+        )
+        m.observe("y", pj.Uniform(low, low + 1), y, missing="impute")
+
+    post = pj.sample(bounded([0.5, pd.NA, None], [0.0, 10.0, -7.0]), seed=0)
+    assert np.all(np.floor(post["y_missing"]) == [10, -7])
+    table = post.summary().loc[["mu", "z_missing[1]", "y_missing[1]"]]
+    assert np.all(np.abs(table["mean"] - [0.75, 0.75, 10.5]) < 4 * table["mcse"])
+    np.testing.assert_allclose(
+        table["sd"], [0.5, 1.25**0.5, 12**-0.5], 4 / table["ess_bulk"].min() ** 0.5
+    )
+    z = np.array([0.5, 1.5, 1.0])
+    exact = stats.norm((z.sum() - z) / 3, (4 / 3) ** 0.5).logpdf(z)
+    np.testing.assert_allclose(pj.loo(post, "z").pointwise, exact, atol=0.04)
+
+
+def test_simulation_reads_the_missing_entries_off_the_term():
+    params = {"mu": 0, "tau": 1, "a": 0, "b": 1, "sigma": 1e-9}
+    drawn = regression(X).simulate(5, params=params)
+    assert np.array_equal(drawn["x_missing"], drawn["x"][:, GAPS])
+    np.testing.assert_allclose(drawn["y"], drawn["x"], atol=1e-7)
+
+
+def test_with_nothing_missing_there_is_no_unknown():
+    for x in (FULL, np.arange(40)):
+        assert "x_missing" not in target_of(regression(x, Y)).layout.names
+
+
+def test_where_weights_and_censoring():
+    options = {"where": [1, 0, 1, 1], "weights": [2, 1, 3, 1], "censored": [0, 0, 1, 1]}
+    model = single([1, np.nan, np.nan, 2], **options)
+    terms = model.terms({"mu": 1, "y_missing": {2: 3.0}})
+    assert terms["y"] == pytest.approx(2 * stats.norm.logpdf(0) + stats.norm.logsf(1))
+    assert terms["y_missing"] == pytest.approx(stats.norm.logpdf(2))
+
+
+def test_any_family_gives_the_density_of_the_filled_value():
+    def family(mu, scale):
+        return pj.Mixture([0.3, 0.7], [pj.Gamma(mu, scale), pj.LogNormal(0, jnp.arange(1.0, 4))])
+
+    model = single([1, np.nan, 2], family)
+    y = np.array([1, 0.4, 2])
+    logs = [stats.gamma(2).logpdf(y), stats.lognorm([1, 2, 3]).logpdf(y)]
+    expected = special.logsumexp(logs, 0, b=[[0.3], [0.7]]).sum()
+    assert model.log_density({"mu": 2, "y_missing": [0.4]}) == pytest.approx(expected)
+    assert model.log_density({"mu": 2, "y_missing": [-0.4]}) == -np.inf
+
+
+@pj.model
+def forgetful(m, x, y):
+    m.observe("x", pj.Normal(0, 1), x, missing="impute")
+    m.observe("y", pj.Normal(m.param("b") * x, 1), y)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (single(X, missing="raise"), 'missing="impute"'),
+        (single(X, missing="drop"), "must be .raise. or .impute."),
+        (forgetful(X, Y), "use the value that m.observe returns"),
+        (regression(X, Y, where=np.arange(40) > 1), "'y' needs 'x' in row 1"),
+        (regression(X, Y, weights=np.full(40, 2)), "repeat the row"),
+        (pairs(np.column_stack([X, Y]), np.full(40, 2)), "repeat the row"),
+        (single([1, np.nan], lambda mu, _: pj.Poisson(mu)), "where="),
+        (single([[0.5, np.nan]], lambda *alpha: pj.Dirichlet(list(alpha))), "ties its entries"),
+        (single([-1, np.nan], pj.Gamma), "it is -1.0 in row 0"),
+    ],
+)
+def test_what_cannot_be_imputed_is_named(model, message):
+    with pytest.raises(ValueError, match=message):
+        target_of(model)
