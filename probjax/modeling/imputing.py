@@ -5,6 +5,7 @@ the unknown's prior. So a fit that integrates the unknown out has the likelihood
 observed, and no tool that reads the term's rows takes an imputed entry for an observation.
 """
 
+import math
 from collections.abc import Hashable, Sequence
 
 import jax
@@ -16,7 +17,6 @@ from jax.typing import ArrayLike
 from probjax.distributions.base import Distribution, derived
 from probjax.distributions.composed_supports import of_each_number
 from probjax.distributions.declarations import TypicalStart
-from probjax.distributions.supports import Shape, Support
 from probjax.modeling.declaring import Unknown, declare_unknown
 from probjax.modeling.labels import Labels
 from probjax.modeling.terms import Observation
@@ -39,6 +39,13 @@ def declare_missing(term: Observation, gaps: np.ndarray, columns: Sequence[Hasha
         prior = MissingEntries(distribution, term.value, gaps)
     labels = list(_labels(gaps, columns))
     return declare_unknown(missing_name(term.name), prior, (), labels, None, None)
+
+
+def as_returned(term: Observation, filled: Array) -> Array:
+    """Counts and categories as integers, so that they can index, though NaN made them floats."""
+    if not term.distribution.support.integer or term.has_censoring:
+        return filled
+    return jnp.where(jnp.isnan(term.value) & ~term.imputed, 0.0, filled).astype(int)
 
 
 def at_gaps(array: ArrayLike, gaps: np.ndarray) -> ArrayLike:
@@ -80,7 +87,7 @@ class MissingEntries(Distribution):
         self.gaps = gaps
         self.numbers = _numbers_of(gaps)
         event = tuple(range(-support.event_ndim, 0))
-        self.owners = np.flatnonzero(gaps) // _size(gaps.shape[gaps.ndim - len(event) :])
+        self.owners = np.flatnonzero(gaps) // math.prod(gaps.shape[gaps.ndim - len(event) :])
         self.shares = 1 / np.bincount(self.owners)[self.owners]
         # The other values may be NaN or out of the support, which would spoil the gradient.
         is_needed = gaps.any(axis=event, keepdims=True) & ~gaps
@@ -88,20 +95,16 @@ class MissingEntries(Distribution):
         self.rest = jnp.where(is_needed, value, stand_in)
         self.centre = jnp.asarray(at_gaps(_column_means(value), gaps))
 
-    def _typical_start(self) -> TypicalStart:
-        return TypicalStart(self.centre, None)
+    def _typical_start(self) -> TypicalStart | None:
+        return None if self.support.discrete else TypicalStart(self.centre, None)
 
     def log_prob(self, x: Array) -> Array:
         """Each entry's share of the density of the value that it is in."""
         filled = _fill(self.rest, self.gaps, self.numbers, jnp.asarray(x))
         logs = jnp.asarray(self.distribution.log_prob(filled))
-        values = _size(filled.shape[: filled.ndim - self.distribution.support.event_ndim])
+        values = math.prod(filled.shape[: filled.ndim - self.distribution.support.event_ndim])
         # A user's family may give a density for each element of a value.
         return logs.reshape(values, -1).sum(-1)[self.owners] * self.shares
-
-
-def _size(shape: Shape) -> int:
-    return int(np.prod(shape, dtype=int))
 
 
 def _column_means(value: Array) -> Array:
@@ -120,13 +123,18 @@ def _labels(gaps: np.ndarray, columns: Sequence[Hashable]) -> Labels:
 
 
 def _require_imputable(term: Observation, gaps: np.ndarray) -> None:
-    support: Support = term.distribution.support
+    support = term.distribution.support
     lead = (
         f"{term.name!r} is missing in {list_rows(gaps)}, but values of this "
         f"{type(term.distribution).__name__} cannot be imputed:"
     )
     cure = "Leave those rows out with where=; .predict then draws them."
-    if support.discrete:
-        raise ModelError(f"{lead} single values have mass, so no gradient moves them. {cure}")
-    if of_each_number(support) is None:
+    if (entry := of_each_number(support)) is None:
         raise ModelError(f"{lead} each is {support.description}, which ties its entries. {cure}")
+    if entry.discrete and not entry.integer:
+        raise ModelError(f"{lead} it has both point masses and a density. {cure}")
+    if entry.integer and any(isinstance(x, float) and math.isinf(x) for x in entry.extremes()):
+        raise ModelError(
+            f"{lead} a sum over them needs a greatest one. {cure} If a later term needs them, "
+            "bound the family, as in pj.Truncated(pj.Poisson(rate), high=200)."
+        )

@@ -15,7 +15,7 @@ from probjax.modeling.columns import array_of
 from probjax.modeling.data import Matrix
 from probjax.modeling.declaring import Over, Unknown, dimensions_of, fit_to_shape
 from probjax.modeling.groups import Groups
-from probjax.modeling.imputing import declare_missing, fill
+from probjax.modeling.imputing import as_returned, declare_missing, fill
 from probjax.modeling.placing import Placing, Request, declare_process
 from probjax.modeling.sites import Role, Site
 from probjax.modeling.target import Evaluation, Inspection, Reading
@@ -150,7 +150,7 @@ class Ledger:
             event_ndim=support.event_ndim,
         )
         if filled is not None:
-            self._responses[name] = tag(filled, name)
+            self._responses[name] = tag(as_returned(self._observations[name], filled), name)
             return self._responses[name]
         known = array_of(given) if isinstance(array_of(given), Followed) else value
         if self._trail is None or not isinstance(known, Followed | np.ndarray):

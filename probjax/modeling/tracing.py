@@ -173,13 +173,15 @@ def _trace_in(form: Form, model: ModelRecord, domains: Domains, gaps: Gaps | Non
         run(arrays, fixed, lambda unknown: unknown.prior.support.constrain(blocks[unknown.name]))
         return ledgers[-1].evaluation(blocks)
 
-    def points(arrays: Sequence[Any], fixed: Any, unknown: Array) -> dict[str, Any]:
+    def explore(arrays: Sequence[Any], fixed: Any, unknown: Array) -> Ledger:
         run(arrays, fixed, lambda own: own.prior.typed(jnp.broadcast_to(unknown, own.shape)))
-        return {name: request.at.values for name, request in ledgers[-1].unsurveyed.items()}
+        return ledgers[-1]
 
-    def missing(arrays: Sequence[Any], fixed: Any, unknown: Array) -> dict[str, Array]:
-        run(arrays, fixed, lambda own: jnp.broadcast_to(unknown, own.shape))
-        return ledgers[-1].unsearched
+    def points(*args: Any) -> dict[str, Any]:
+        return {name: request.at.values for name, request in explore(*args).unsurveyed.items()}
+
+    def missing(*args: Any) -> dict[str, Array]:
+        return explore(*args).unsearched
 
     arrays = known if trail is None else []
     jax.eval_shape(

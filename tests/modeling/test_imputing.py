@@ -164,6 +164,24 @@ def test_draws_respect_each_rows_bounds_and_are_no_observations():
     np.testing.assert_allclose(pj.loo(post, "z").pointwise, exact, atol=0.04)
 
 
+def test_a_missing_category_is_summed_out_and_can_index():
+    @pj.model
+    def classes(m, kind, y):
+        kind = m.observe(
+            "kind", pj.Categorical(m.param("p", pj.simplex, shape=3)), kind, missing="impute"
+        )
+        m.observe("y", pj.Normal(m.param("mu", shape=3)[kind], 1), y)
+
+    kind = np.where(GAPS, np.nan, np.digitize(FULL, [1.5, 2.5]))
+    fit = pj.fit_mle(classes(kind, Y))
+    shares = np.where(GAPS[:, None], 1 / 3, kind[:, None] == np.arange(3))
+    for _ in range(100):  # Expectation and maximisation.
+        p, mu = shares.mean(0), Y @ shares / shares.sum(0)
+        shares[GAPS] = special.softmax(np.log(p) + stats.norm(mu).logpdf(Y[GAPS, None]), axis=1)
+    np.testing.assert_allclose([fit.params["p"], fit.params["mu"]], [p, mu], 1e-6)
+    assert np.array_equal(fit.params["kind_missing"], shares[GAPS].argmax(1))
+
+
 def test_simulation_reads_the_missing_entries_off_the_term():
     params = {"mu": 0, "tau": 1, "a": 0, "b": 1, "sigma": 1e-9}
     drawn = regression(X).simulate(5, params=params)

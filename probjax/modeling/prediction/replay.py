@@ -235,13 +235,13 @@ class Draw:
             entries = functools.partial(self._fitted, missing_name(name))
             given, is_lacking = with_fitted_entries(given, gaps, entries)
         if not may_be_any(is_lacking):
-            return given
+            return given.astype(dtype)
         self.is_random = True
         if may_split_a_value(is_lacking, distribution := self.distribution(name)):
             drawn = distribution._complete(key_of(self._words, name), jnp.asarray(given))
         else:
             drawn = self.value(name)
-        return jnp.where(is_lacking, jnp.asarray(drawn, dtype), given)
+        return jnp.where(is_lacking, drawn, given).astype(dtype)
 
     def _gaps(self, name: str) -> np.ndarray | None:
         """The entries of a term for which there are fitted draws."""

@@ -247,7 +247,8 @@ class Retraced:
             values[name] = value
         given = structure.evaluate(_imputing(structure))
         filled = {
-            slot: np.where(np.isnan(x), _STAND_IN, x).astype(x.dtype) for slot, x in given.items()
+            slot: np.where(np.isnan(x), _STAND_IN, x).astype(structure.flow.dtypes[slot])
+            for slot, x in given.items()
         }
         plan = run_everything(structure, (), {}, self._summaries(structure) | filled)
         scenario = Scenario(plan, {}, redraw=False)
