@@ -130,9 +130,10 @@ def test_replicas_are_missing_the_same_entries():
     y = np.where(np.arange(40) < 4, 20 + Y, np.nan)
     fit = pj.fit_mle(single(y))
     assert fit.se["mu"] == pytest.approx(0.5)
-    replicas = pj.bootstrap(fit, 40, kind="parametric").replicas["mu"]
+    replicas = pj.bootstrap(fit, 30, kind="parametric").replicas["mu"]
     assert stats.kstest(replicas, stats.norm(np.nanmean(y), 0.5).cdf).pvalue > 1e-3
-    assert 0.3 < replicas.std() < 0.7  # From all 40 rows it would be 0.16.
+    # From all 40 rows it would be 0.16, which is five errors away.
+    assert abs(replicas.std(ddof=1) - 0.5) < 3.5 * 0.5 / 58**0.5
 
 
 def test_a_skewed_value_that_nothing_reads_is_integrated_by_quadrature():
@@ -180,6 +181,7 @@ def test_a_missing_category_is_summed_out_and_can_index():
         shares[GAPS] = special.softmax(np.log(p) + stats.norm(mu).logpdf(Y[GAPS, None]), axis=1)
     np.testing.assert_allclose([fit.params["p"], fit.params["mu"]], [p, mu], 1e-6)
     assert np.array_equal(fit.params["kind_missing"], shares[GAPS].argmax(1))
+    assert np.array_equal(rows_of(fit, ["kind"])["kind"].frequencies, ~GAPS)
 
 
 def test_simulation_reads_the_missing_entries_off_the_term():

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import jax
 import numpy as np
 
-from probjax.distributions.supports import Interval, Simplex
+from probjax.distributions.supports import Integers, Interval, Simplex
 from probjax.modeling.structure import Structure
 from probjax.runtime.errors import list_some
 from probjax.runtime.problems import warn
@@ -30,6 +30,8 @@ def warn_of_rounded_draws(
 def _reaches_a_bound(structure: Structure, name: str, values: np.ndarray) -> bool:
     prior = structure.slots.priors.get(name)
     support = None if prior is None else prior.support
+    if isinstance(support, Integers):  # A whole number is at its bound exactly.
+        return False
     if isinstance(support, Simplex):
         return bool(np.any(values == 1))
     ends = (support.low, support.high) if isinstance(support, Interval) else ()
