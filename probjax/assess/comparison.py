@@ -11,6 +11,7 @@ from scipy import special
 
 from probjax.assess.flat_draws import flat_draws
 from probjax.assess.group_likelihood import GroupLikelihoods, group_likelihoods
+from probjax.assess.group_sums import sums_within_groups
 from probjax.assess.grouping import By, Grouping, Partition, read_grouping
 from probjax.assess.ownership import find_ownership
 from probjax.modeling.identity import structure_of
@@ -25,12 +26,12 @@ from probjax.modeling.prediction.pointwise import (
     Rows,
     is_joint,
     likelihood_terms,
-    log_likelihoods,
     rows_of,
 )
 from probjax.results.diagnostics import ess
 from probjax.results.posterior import Posterior
 from probjax.results.psis import smooth
+from probjax.results.row_likelihoods import row_likelihoods
 from probjax.runtime.errors import DataError, ModelError, list_some
 from probjax.runtime.problems import Problem, warn_of
 from probjax.runtime.results import Saved
@@ -239,7 +240,7 @@ def _loo(post: Posterior, term: str | Sequence[str] | None, by: By | None) -> Lo
 
 def _by_row(post: Posterior, data: Mapping[str, Rows]) -> Loo:
     names = list(data)
-    terms = log_likelihoods(post, names)
+    terms, unsummed = row_likelihoods(post, names)
     weights = {name: data[name].frequencies for name in names}
     rows = {name: np.flatnonzero(weights[name]) for name in names}
     if sum(map(len, rows.values())) < 2 and sum(w.sum() for w in weights.values()) < 2:
@@ -254,7 +255,7 @@ def _by_row(post: Posterior, data: Mapping[str, Rows]) -> Loo:
         "probably too high. Check them for errors, allow heavier tails, or refit without them by "
         "pj.cross_validate."
     )
-    problems = _problems(post, names, places, k, cause)
+    problems = (*unsummed, *_problems(post, names, places, k, cause))
     p_loo = float(counts @ (within - pointwise))
     observations = observations_of(structure_of(post), names)
     return Loo(pointwise, k, counts, p_loo, _responses(data), problems, observations)
@@ -270,8 +271,9 @@ def _by_group(post: Posterior, data: Mapping[str, Rows], by: By) -> Loo:
             "or refit without each group by pj.cross_validate(..., by=)."
         )
     grouping = read_grouping(structure, by, {name: data[name].frequencies for name in names})
-    _, target, x, _ = flat_draws(post)
-    ownership = find_ownership(target, x, grouping, _MOST_INTEGRATED)
+    sums, summed_grouping = sums_within_groups(structure.target, grouping)
+    _, target, x, _ = flat_draws(post, sums)
+    ownership = find_ownership(target, x, summed_grouping, _MOST_INTEGRATED)
     likelihoods = group_likelihoods(target, x, ownership)
     counts = np.ones(len(grouping.labels))
     pointwise, k, within = _leave_out(likelihoods.values, counts, _efficiency(post))
@@ -295,7 +297,7 @@ def _by_group(post: Posterior, data: Mapping[str, Rows], by: By) -> Loo:
         problems=problems,
         _observations=observations_of(structure, names),
         labels=grouping.labels,
-        integrated=target.layout.owners(np.flatnonzero(ownership.coordinates >= 0)),
+        integrated=(*sums.summed, *target.layout.owners(np.flatnonzero(ownership.coordinates >= 0))),
         _partition=grouping.partition,
     )
 

@@ -22,6 +22,7 @@ from probjax.results.posterior import Posterior
 from probjax.runtime.errors import ModelError, list_some, require_count
 from probjax.runtime.problems import Problem, warn_of
 from probjax.runtime.results import Saved
+from probjax.transforms.summing.summed import exact_plan, sum_out
 
 _LEAST_DRAWS = 16  # A chain. Half of them must still have an autocorrelation to estimate.
 # The se is about 1 / √(effective draws in the overlap), so it levels off near 1 however large the
@@ -71,7 +72,8 @@ def evidence(post: Posterior, *, seed: int = 0) -> Evidence:
         The log evidence and its standard error, with any `problems`.
 
     Raises:
-        ModelError: If a prior is improper, or `keep=` left a parameter out.
+        ModelError: If a prior is improper, `keep=` left a parameter out, or a discrete unknown
+            cannot be summed out.
 
     Example:
         >>> log_bayes_factor = pj.evidence(post_a).log_evidence - pj.evidence(post_b).log_evidence
@@ -83,7 +85,10 @@ def evidence(post: Posterior, *, seed: int = 0) -> Evidence:
     rng = np.random.default_rng(require_count(seed, "seed", 0))
     structure = structure_of(post)
     require_proper_priors(structure)
-    draws = flat_draws(post)
+    sums = exact_plan(structure.target, "The evidence")
+    if len(sums.summed) == len(structure.target.layout.names):
+        return _of_a_sum(post, sum_out(structure.target, sums))
+    draws = flat_draws(post, sums)
     require_a_level(draws.target, draws.x[0])
     _require_movement(draws.target, draws.x, draws.chains)
     mass = log_ordered_mass(draws.target, draws.x[0], rng)
@@ -108,6 +113,13 @@ def evidence(post: Posterior, *, seed: int = 0) -> Evidence:
         collapsed=integrand.collapsed,
         standardized=integrand.standardised,
     )
+
+
+def _of_a_sum(post: Posterior, summed: Target) -> Evidence:
+    """With only discrete unknowns it is exact."""
+    problems = find_unknown_constants(structure_of(post))
+    warn_of(problems)
+    return Evidence(float(_log_density_of(summed)(np.zeros((1, 0)))[0]), 0.0, problems, 0.0, (), ())
 
 
 def _log_density_of(target: Target) -> LogDensity:

@@ -14,6 +14,8 @@ from probjax.results.per_draw import Traced, parameter_draws, per_draw, run_at
 from probjax.results.posterior import Posterior
 from probjax.runtime.errors import ModelError, list_some
 from probjax.transforms.rewriting import Blocks, Rerun, rewrite
+from probjax.transforms.summing.plan import Plan
+from probjax.transforms.summing.summed import sum_out
 
 
 class FlatDraws(NamedTuple):
@@ -32,11 +34,11 @@ class FlatDraws(NamedTuple):
     chains: int
 
 
-def flat_draws(post: Posterior) -> FlatDraws:
-    """Unconstrain every draw. All the parameters must have been kept."""
-    sampled = structure_of(post).target
+def flat_draws(post: Posterior, sums: Plan) -> FlatDraws:
+    """Unconstrain every draw. All the parameters but those in the `sums` must have been kept."""
+    sampled = sum_out(structure_of(post).target, sums)
     target = _without_latent_entries(sampled)
-    values = parameter_draws(target, post._pooled())
+    values = parameter_draws(target.layout, post._pooled())
     x = per_draw(_flat_vector, target, target, values)(values)["x"].astype(float)
     if names := target.layout.owners(np.flatnonzero(~np.isfinite(x).all(axis=0))):
         raise ModelError(

@@ -12,10 +12,11 @@ from probjax.modeling.labels import Labels
 from probjax.modeling.prediction.pointwise import (
     is_joint,
     likelihood_terms,
-    log_likelihoods,
     observed_terms,
     rows_of,
 )
+from probjax.results.row_likelihoods import row_likelihoods
+from probjax.runtime.problems import warn_of
 from probjax.results.aliases import ALIASES, Alias
 from probjax.results.arviz_priors import log_priors
 from probjax.results.record import PosteriorRecord
@@ -144,9 +145,11 @@ def _groups_of_terms(
     values = {name: np.atleast_1d(data[name].value)[kept[name]] for name in observed}
     groups = {"observed_data": {name: _Variable(x, axes[name]) for name, x in values.items()}}
     if log_likelihood:
+        likelihoods, problems = row_likelihoods(post, terms)
+        warn_of(problems)
         groups["log_likelihood"] = {
             name: of_one_density(name, x) if is_joint(post, name) else of_draws(name, x)
-            for name, x in log_likelihoods(post, terms).items()
+            for name, x in likelihoods.items()
         }
     if predict is not None:
         drawn = predict()

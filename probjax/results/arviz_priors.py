@@ -14,7 +14,7 @@ def log_priors(post: PosteriorRecord) -> dict[str, np.ndarray]:
     target = structure_of(post).target
     if not target.layout.prior_of:
         raise ModelError("Every prior is flat, so there is no log prior. Leave log_prior= out.")
-    values = parameter_draws(target, post._pooled())
+    values = parameter_draws(target.layout, post._pooled())
     found = per_draw(_log_priors, target, target, values)(values)
     leading = post.stats["steps"].shape
     names = dict(target.layout.prior_of)

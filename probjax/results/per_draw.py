@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from probjax.modeling.layout import Layout
 from probjax.modeling.prediction.batches import run_draws
 from probjax.modeling.target import Target
 from probjax.program.core import trace
@@ -37,11 +38,11 @@ def per_draw(
     return lambda arrays: run_draws(program, arrays, max(map(len, arrays.values())), 0)[0]
 
 
-def parameter_draws(target: Target, pooled: Arrays) -> dict[str, np.ndarray]:
-    """The stored values of all the target's parameters."""
-    for name in (name for name in target.layout.names if name not in pooled):
+def parameter_draws(layout: Layout, pooled: Arrays) -> dict[str, np.ndarray]:
+    """The stored values of all the layout's parameters."""
+    for name in (name for name in layout.names if name not in pooled):
         raise ModelError(f"This needs the draws of {name!r}. Sample again with it in keep=.")
-    return {name: pooled[name] for name in target.layout.names}
+    return {name: pooled[name] for name in layout.names}
 
 
 def run_at(target: Target, values: Mapping[str, Array]) -> Run:

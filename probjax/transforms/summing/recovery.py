@@ -95,8 +95,7 @@ def summed_blocks(
     target: Target, plan: Plan, known: Known, words: Array | None
 ) -> dict[Slot, Array]:
     """A joint draw of the summed unknowns; or with no random `words`, their joint mode."""
-    combine = jnp.max if words is None else jax.nn.logsumexp
-    totals = eliminate(plan, tabulate(target, plan, known), combine).totals
+    totals = eliminate(plan, tabulate(target, plan, known), maximise=words is None).totals
     offsets: dict[str, Array] = {}
     for name, _, links in reversed(plan.buckets):
         logs = totals[name]

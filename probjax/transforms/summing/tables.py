@@ -14,6 +14,7 @@ from probjax.modeling.target import Target
 from probjax.program.compact import apply_compactly, expand
 from probjax.program.core import Program
 from probjax.program.flow import Slot
+from probjax.program.offsets import flat_log
 from probjax.program.running import Run
 from probjax.transforms.rewriting import block_slots
 from probjax.transforms.summing.plan import Factor, Plan, Source
@@ -54,10 +55,8 @@ def tabulate(target: Target, plan: Plan, known: Known) -> dict[Term, Array]:
     return tables
 
 
-def eliminate(
-    plan: Plan, terms: Mapping[Term, Array], combine: Callable[..., Array] = jax.nn.logsumexp
-) -> Sums:
-    """Sum each unknown out in turn; or with another way to `combine`, maximise over it."""
+def eliminate(plan: Plan, terms: Mapping[Term, Array], maximise: bool = False) -> Sums:
+    """Sum each unknown out in turn, or else `maximise` over it."""
     tables: dict[Source, Array] = dict(terms.items())
     totals = {}
     for name, factors, links in plan.buckets:
@@ -67,8 +66,15 @@ def eliminate(
             for factor in factors
         ]
         totals[name] = functools.reduce(jnp.add, parts)
-        tables[name] = combine(totals[name], axis=0)
+        tables[name] = totals[name].max(axis=0) if maximise else _log_sum(totals[name])
     return Sums(tables, totals)
+
+
+def _log_sum(logs: Array) -> Array:
+    """Along the first axis. JAX's `logsumexp` has a NaN gradient where every case is impossible."""
+    top = jax.lax.stop_gradient(logs).max(axis=0)
+    top = jnp.where(jnp.isfinite(top), top, 0.0)
+    return top + flat_log(jnp.exp(logs - top).sum(axis=0))
 
 
 def part_of(

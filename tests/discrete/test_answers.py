@@ -1,0 +1,269 @@
+"""Models with discrete unknowns, as a user runs them."""
+
+import itertools
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import optimize, special, stats
+
+import probjax as pj
+
+
+def close_to(post, name, exact, errors=4):
+    """Whether each mean is within so many Monte Carlo errors. A rare value may not be seen."""
+    error = np.fmax(pj.mcse(post[name]), 1 / post[name][..., None].shape[1])
+    return np.all(np.abs(post[name].mean(axis=(0, 1)) - exact) < errors * error)
+
+
+@pj.model
+def change_point(m, t, y):
+    k = m.param("k", pj.DiscreteUniform(0, 30))
+    rates = m.param("rates", pj.Gamma(2, 1), shape=2)
+    m.observe("y", pj.Poisson(jnp.where(t < k, rates[0], rates[1])), y)
+
+
+def change_point_logs(y, counted):
+    """Each change point's prior times its likelihood, with the conjugate rates integrated out."""
+    logs = np.full(31, -np.log(31) - special.gammaln(y[counted] + 1).sum())
+    for k in range(31):
+        for side in (np.arange(30) < k, np.arange(30) >= k):
+            shape, rate = 2 + y[side & counted].sum(), 1 + (side & counted).sum()
+            logs[k] += special.gammaln(shape) - shape * np.log(rate)
+    return logs
+
+
+def test_a_change_point_has_its_exact_posterior_evidence_and_loo():
+    y = np.random.default_rng(0).poisson(np.repeat([4, 1], [12, 18]))
+    post = pj.sample(change_point(np.arange(30), y))
+    logs = change_point_logs(y, np.ones(30, bool))
+    chances = special.softmax(logs)
+    assert post["k"].dtype.kind == "i" and post.info["summed"] == ("k",)
+    assert close_to(post, "k", chances @ np.arange(31))
+    early = (2 + np.append(0, y.cumsum())) / (1 + np.arange(31))
+    assert close_to(post, "rates[0]", chances @ early)
+
+    found = pj.evidence(post)
+    assert abs(found.log_evidence - special.logsumexp(logs)) < 4 * found.se
+    without = [special.logsumexp(change_point_logs(y, np.arange(30) != i)) for i in range(30)]
+    np.testing.assert_allclose(pj.loo(post).pointwise, special.logsumexp(logs) - without, atol=0.05)
+    later = post.predict({"t": [100]})["y"]
+    assert abs(later.mean() - post["rates[1]"].mean()) < 4 * later.std() / np.sqrt(later.size)
+
+
+@pj.model
+def occupancy(m, site, y=None):
+    psi = m.param("psi", pj.Beta(1, 1))
+    p = m.param("p", pj.Beta(1, 1))
+    z = m.param("z", pj.Bernoulli(psi), over=site)
+    m.derive("occupied", z.sum())
+    m.observe("y", pj.Bernoulli(z[site.codes] * p), y)
+
+
+RNG = np.random.default_rng(1)
+SITE = RNG.permutation(np.repeat(np.arange(40), 3))
+SEEN = RNG.binomial(1, 0.5 * RNG.binomial(1, 0.6, 40)[SITE])
+SURVEY = occupancy(pj.groups(SITE), SEEN)
+
+
+def by_site(psi, p, counted=True):
+    """Each site's likelihood, along a last axis."""
+    found, visits = (np.bincount(SITE, x * counted) for x in (SEEN, np.ones(120)))
+    psi, p = np.expand_dims(psi, -1), np.expand_dims(p, -1)
+    return psi * p**found * (1 - p) ** (visits - found) + (1 - psi) * (found == 0)
+
+
+def test_occupancy_is_fitted_by_its_summed_likelihood(tmp_path):
+    fit = pj.fit_mle(SURVEY)
+    best = optimize.minimize(
+        lambda x: -np.log(by_site(*x)).sum(), [0.5, 0.5], method="Nelder-Mead", tol=1e-10
+    )
+    psi, p = best.x
+    assert fit.log_likelihood == pytest.approx(-best.fun)
+    assert [fit.params["psi"], fit.params["p"]] == pytest.approx(best.x, abs=1e-6)
+    assert (fit.parameter_count, fit.observation_count) == (2, 120)
+
+    chances = 1 - (1 - psi) * (np.bincount(SITE, SEEN) == 0) / by_site(psi, p)
+    np.testing.assert_array_equal(fit.params["z"], chances > 0.5)
+    spread = np.sqrt(chances @ (1 - chances))
+    assert abs(fit.params["occupied"] - chances.sum()) < 4 * spread / np.sqrt(4000)
+    assert fit.se["occupied"] > spread
+    with pytest.raises(pj.ModelError, match="discrete unknown"):
+        fit.interval("occupied", method="profile")
+
+    fit.save(tmp_path / "fit")
+    drawn = pj.load(tmp_path / "fit", SURVEY).predict({"site": ["new"]}, draws=4000)["y"]
+    assert abs(drawn.mean() - psi * p) < 4 * drawn.std() / np.sqrt(4000)
+
+
+def test_a_sandwich_takes_the_rows_that_share_an_unknown_together():
+    fit = pj.fit_mle(SURVEY, information="sandwich")
+    x, step = np.array([fit.params["psi"], fit.params["p"]]), 1e-4 * np.eye(2)
+
+    def scores(x):
+        return np.array([np.log(by_site(*x + h) / by_site(*x - h)) / 2e-4 for h in step])
+
+    bread = np.linalg.inv([(scores(x + h) - scores(x - h)).sum(axis=1) / 2e-4 for h in step])
+    np.testing.assert_allclose(fit.cov, bread @ scores(x) @ scores(x).T @ bread, rtol=1e-4)
+    with pytest.raises(pj.DataError, match="different clusters"):
+        pj.fit_mle(SURVEY, information="sandwich", cluster=np.arange(120) % 20)
+
+
+def test_visits_and_sites_are_left_out_with_occupancy_summed():
+    post = pj.sample(SURVEY)
+    grid = np.meshgrid(*[(np.arange(60) + 0.5) / 60] * 2)
+
+    def log_evidence(counted):
+        return np.log(by_site(*grid, counted).prod(axis=-1).mean())
+
+    whole = log_evidence(True)
+    visits = [whole - log_evidence(np.arange(120) != row) for row in range(120)]
+    np.testing.assert_allclose(pj.loo(post).pointwise, visits, atol=0.03)
+    sites = [whole - log_evidence(site != SITE) for site in range(40)]
+    np.testing.assert_allclose(pj.loo(post, by="site").pointwise, sites, atol=0.03)
+
+
+def test_a_model_of_discrete_unknowns_alone_is_sampled():
+    @pj.model
+    def lawn(m, wet):
+        rain = m.param("rain", pj.Bernoulli(0.2))
+        hose = m.param("hose", pj.Bernoulli(jnp.array([0.4, 0.01])[rain]))
+        m.observe("wet", pj.Bernoulli(jnp.array([[0, 0.8], [0.9, 0.99]])[hose, rain]), wet)
+
+    dry, rainy = 0.8 * 0.4 * 0.9, 0.2 * (0.99 * 0.8 + 0.01 * 0.99)
+    post = pj.sample(lawn(1))
+    assert list(post) == ["rain", "hose"]
+    assert close_to(post, "rain", rainy / (dry + rainy))
+    assert pj.evidence(post).log_evidence == pytest.approx(np.log(dry + rainy))
+    assert lawn(1).fix(hose=0).log_density({"rain": 1}) == pytest.approx(np.log(0.2 * 0.8))
+
+
+@pj.model
+def selection(m, X, y):
+    included = m.param("included", pj.Bernoulli(0.3), shape=X.shape[1])
+    beta = m.param("beta", pj.Normal(0, 0.5), shape=X.shape[1])
+    m.observe("y", pj.Normal(X @ (included * beta), 1), y)
+
+
+X = RNG.normal(size=(30, 5)) + RNG.normal(size=(30, 1)) / 2
+SELECTION = selection(X, X @ [1, 0.4, 0, 0, -0.3] + RNG.normal(size=30))
+
+
+@pytest.mark.parametrize("vectorize", [False, True])
+def test_selection_has_the_exact_inclusion_probabilities(vectorize):
+    subsets = np.array(list(itertools.product((0, 1), repeat=5)))
+    logs = [
+        stats.multivariate_normal(cov=np.eye(30) + (X * kept) @ X.T / 4).logpdf(SELECTION.data["y"])
+        + stats.bernoulli.logpmf(kept, 0.3).sum()
+        for kept in subsets
+    ]
+    post = pj.sample(SELECTION, draws=2000, vectorize=vectorize)
+    assert post.info["gibbs"] == ("included",)
+    assert close_to(post, "included", special.softmax(logs) @ subsets)
+
+
+def test_a_fit_refuses_coupled_unknowns():
+    with pytest.raises(pj.ModelError, match=r"included cannot be.*pj\.sample"):
+        pj.fit_mle(SELECTION)
+
+
+def test_a_hidden_chain_is_swept_from_an_impossible_start():
+    """A state of 0 rules a detection out, so nearly every random start is impossible."""
+    y = np.tile([1, 0, 0, 0, 0, 1, 1, 0], 3)
+    moves = np.array([[0.8, 0.2], [0.3, 0.7]])
+
+    @pj.model
+    def chain(m, y):
+        z = m.param("z", pj.Bernoulli(0.5), shape=len(y))
+        m.add("moves", jnp.log(moves)[z[:-1], z[1:]], prior_of="z")
+        m.observe("y", pj.Bernoulli(0.6 * z), y)
+
+    emitted = stats.bernoulli.pmf(y[:, None], [0, 0.6])
+    forward, backward = [emitted[0]], [np.ones(2)]
+    for t in range(1, len(y)):
+        forward.append(forward[-1] @ moves * emitted[t])
+        backward.insert(0, moves @ (emitted[-t] * backward[0]))
+    smoothed = np.multiply(forward, backward)
+    post = pj.sample(chain(y))
+    assert close_to(post, "z", smoothed[:, 1] / smoothed.sum(axis=1))
+    with pytest.warns(pj.InferenceWarning, match="given the draws of 'z'"):
+        pj.loo(post)
+
+
+def test_chains_that_gibbs_steps_cannot_bring_together_are_reported():
+    @pj.model
+    def either(m):
+        z = m.param("z", pj.Bernoulli(0.5), shape=6)
+        m.observe("y", pj.Normal(z.sum(), 0.05), 3.0)
+
+    with pytest.warns(pj.InferenceWarning, match="Gibbs steps change z"):
+        assert not pj.sample(either(), draws=100).converged
+
+
+@pj.model
+def abundance(m, y, low, high):
+    rate = m.param("rate", pj.Gamma(2, 0.1))
+    n = m.param("n", pj.Truncated(pj.Poisson(rate), low(y), high), shape=len(y))
+    m.observe("y", pj.Binomial(n, 0.5), y)
+
+
+COUNTS = RNG.poisson(5, 30).astype(float)
+
+
+def test_only_a_truncation_that_cuts_off_mass_is_a_problem():
+    def kinds(low, high):
+        return [p.kind for p in pj.fit_mle(abundance(COUNTS, low, np.array(high))).problems]
+
+    def none(y):
+        return 0 * y
+
+    # A thinned Poisson count is a Poisson count.
+    fit = pj.fit_mle(abundance(COUNTS, none, np.array(45.0)))
+    assert fit.params["rate"] == pytest.approx(2 * COUNTS.mean(), rel=1e-6)
+    with pytest.warns(pj.InferenceWarning, match="reaches the upper limit of 'n'"):
+        assert kinds(none, 15.0) == ["truncation"]
+    with pytest.warns(pj.InferenceWarning, match="lower limit of 'n' comes from the responses"):
+        assert kinds(lambda y: y, 45.0) == ["truncation"]
+
+
+def test_a_truncation_is_found_though_its_unknown_is_not_kept():
+    @pj.model
+    def tanks(m):
+        n = m.param("n", pj.Truncated(pj.Geometric(0.01), high=80))
+        m.derive("half", n / 2)
+        m.observe("y", pj.DiscreteUniform(1, n), np.array([60, 12]))
+
+    with pytest.warns(pj.InferenceWarning, match="upper limit of 'n'"):
+        assert not pj.sample(tanks(), keep="half").converged
+
+
+Y = np.arange(4.0)
+
+
+def normal_rows(prior, mean=lambda z: z, **options):
+    def function(m):
+        z = m.param("z", prior(m) if callable(prior) else prior, shape=4)
+        m.observe("y", pj.Normal(mean(z), m.param("s", pj.positive)), Y, **options)
+
+    return pj.model(function)()
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (normal_rows(pj.DiscreteUniform(1, 10**7)), r"40,000,000 numbers \(10,000,000 values"),
+        (normal_rows(pj.DiscreteUniform(1, 10**8), jnp.cumsum), "Gibbs sweep.*400,000,000 times"),
+        (normal_rows(pj.DiscreteUniform(1, 3), lambda z: jnp.ones(3)[z]), "index 3, which 'z'"),
+        (normal_rows(pj.Bernoulli(0.5), lambda z: jnp.ones(2)[z - 3]), "index -3, which 'z'"),
+        (normal_rows(pj.Bernoulli(0.5), weights=Y), "not clear whether the copies"),
+        (normal_rows(pj.ZeroInflated(pj.Normal(0, 1), 0.5)), "point masses and a density"),
+        (normal_rows(pj.Multinomial(3, np.ones(4) / 4)), "of whole vectors"),
+        (normal_rows(pj.Binomial(np.array([1, 2, np.inf, 1]), 0.5)), "finite range"),
+        (normal_rows(lambda m: pj.DiscreteUniform(0, m.param("b") // 1)), "depend on b"),
+        (normal_rows(pj.Bernoulli(0.5)).fix(z=0.5), "whole number"),
+        (normal_rows(pj.Bernoulli(0.5)).fix(z=2), "outside its support"),
+    ],
+)
+def test_faults_are_named(model, message):
+    with pytest.raises(pj.ModelError, match=message):
+        pj.sample(model)
