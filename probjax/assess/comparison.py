@@ -297,7 +297,10 @@ def _by_group(post: Posterior, data: Mapping[str, Rows], by: By) -> Loo:
         problems=problems,
         _observations=observations_of(structure, names),
         labels=grouping.labels,
-        integrated=(*sums.summed, *target.layout.owners(np.flatnonzero(ownership.coordinates >= 0))),
+        integrated=(
+            *sums.summed,
+            *target.layout.owners(np.flatnonzero(ownership.coordinates >= 0)),
+        ),
         _partition=grouping.partition,
     )
 

@@ -188,6 +188,24 @@ class Truncated(_Limited):
         return mean, variance
 
 
+class SummedTruncated(Truncated):
+    """Whole numbers, no more than `count` of them, whose mass is found by adding it up.
+
+    For a few hundred that is quicker than the base's tails, and far quicker to differentiate.
+    """
+
+    _settings = ("count",)
+
+    def __init__(self, truncated: Truncated, count: int) -> None:
+        super().__init__(truncated.base._for_small_counts(), truncated.low, truncated.high)
+        self.count = count
+
+    def _log_total(self) -> Array:
+        low, high = self.support.extremes()
+        values = low + jnp.arange(self.count).reshape(-1, *[1] * len(self.batch_shape))
+        return sp.log_mix(values <= high, self.base.log_prob(values), axis=0)
+
+
 class Censored(_Limited):
     """`base` clipped to its limits: a value at or beyond one has the whole tail's probability."""
 

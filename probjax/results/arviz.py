@@ -15,11 +15,11 @@ from probjax.modeling.prediction.pointwise import (
     observed_terms,
     rows_of,
 )
-from probjax.results.row_likelihoods import row_likelihoods
-from probjax.runtime.problems import warn_of
 from probjax.results.aliases import ALIASES, Alias
 from probjax.results.arviz_priors import log_priors
 from probjax.results.record import PosteriorRecord
+from probjax.results.row_likelihoods import row_likelihoods
+from probjax.runtime.problems import warn_of
 
 if TYPE_CHECKING:
     import xarray

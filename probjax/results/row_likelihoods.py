@@ -40,7 +40,9 @@ def row_likelihoods(
     numbers = entry_numbers(target, discrete)
     own = [
         unknown
-        for term, reading in read_terms(target, [Term(LIKELIHOOD, n) for n in names], numbers).items()
+        for term, reading in read_terms(
+            target, [Term(LIKELIHOOD, n) for n in names], numbers
+        ).items()
         for unknown, owners in reading.owners.items()
         if numbers[unknown].size > 1 and SEVERAL not in owners
         if unknown in plan.coupled or term.name not in found

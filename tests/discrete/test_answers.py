@@ -61,14 +61,14 @@ def occupancy(m, site, y=None):
 
 
 RNG = np.random.default_rng(1)
-SITE = RNG.permutation(np.repeat(np.arange(40), 3))
+SITE = RNG.permutation(np.repeat(np.arange(40), 5))
 SEEN = RNG.binomial(1, 0.5 * RNG.binomial(1, 0.6, 40)[SITE])
 SURVEY = occupancy(pj.groups(SITE), SEEN)
 
 
 def by_site(psi, p, counted=True):
     """Each site's likelihood, along a last axis."""
-    found, visits = (np.bincount(SITE, x * counted) for x in (SEEN, np.ones(120)))
+    found, visits = (np.bincount(SITE, x * counted) for x in (SEEN, np.ones(200)))
     psi, p = np.expand_dims(psi, -1), np.expand_dims(p, -1)
     return psi * p**found * (1 - p) ** (visits - found) + (1 - psi) * (found == 0)
 
@@ -81,7 +81,7 @@ def test_occupancy_is_fitted_by_its_summed_likelihood(tmp_path):
     psi, p = best.x
     assert fit.log_likelihood == pytest.approx(-best.fun)
     assert [fit.params["psi"], fit.params["p"]] == pytest.approx(best.x, abs=1e-6)
-    assert (fit.parameter_count, fit.observation_count) == (2, 120)
+    assert (fit.parameter_count, fit.observation_count) == (2, 200)
 
     chances = 1 - (1 - psi) * (np.bincount(SITE, SEEN) == 0) / by_site(psi, p)
     np.testing.assert_array_equal(fit.params["z"], chances > 0.5)
@@ -106,7 +106,7 @@ def test_a_sandwich_takes_the_rows_that_share_an_unknown_together():
     bread = np.linalg.inv([(scores(x + h) - scores(x - h)).sum(axis=1) / 2e-4 for h in step])
     np.testing.assert_allclose(fit.cov, bread @ scores(x) @ scores(x).T @ bread, rtol=1e-4)
     with pytest.raises(pj.DataError, match="different clusters"):
-        pj.fit_mle(SURVEY, information="sandwich", cluster=np.arange(120) % 20)
+        pj.fit_mle(SURVEY, information="sandwich", cluster=np.arange(200) % 20)
 
 
 def test_visits_and_sites_are_left_out_with_occupancy_summed():
@@ -117,7 +117,7 @@ def test_visits_and_sites_are_left_out_with_occupancy_summed():
         return np.log(by_site(*grid, counted).prod(axis=-1).mean())
 
     whole = log_evidence(True)
-    visits = [whole - log_evidence(np.arange(120) != row) for row in range(120)]
+    visits = [whole - log_evidence(np.arange(200) != row) for row in range(200)]
     np.testing.assert_allclose(pj.loo(post).pointwise, visits, atol=0.03)
     sites = [whole - log_evidence(site != SITE) for site in range(40)]
     np.testing.assert_allclose(pj.loo(post, by="site").pointwise, sites, atol=0.03)

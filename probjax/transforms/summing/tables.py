@@ -11,17 +11,15 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from probjax.modeling.target import Target
-from probjax.program.compact import apply_compactly, expand
-from probjax.program.core import Program
+from probjax.program.compact import apply_compactly
 from probjax.program.flow import Slot
 from probjax.program.offsets import flat_log
 from probjax.program.running import Run
 from probjax.transforms.rewriting import block_slots
+from probjax.transforms.summing.densities import entries_of
 from probjax.transforms.summing.plan import Factor, Plan, Source
 from probjax.transforms.summing.switches import switched_totals
 from probjax.transforms.summing.terms import Term
-
-_ROUNDING = 1e-11  # In a log density. It is what a count of 45,000 leaves, in double precision.
 
 Known = Mapping[Slot, ArrayLike]  # A target's data, and the other parameters' blocks or values.
 
@@ -125,33 +123,7 @@ def _entries(
     for name, offset in zip(names, offsets, strict=True):
         blocks[slots[name]] = jnp.add(blocks[slots[name]], offset)
     run = Run(flow, {**known, **blocks}, functools.partial(apply_compactly, flow))
-    return {term: jnp.ravel(_term(target, run, term, plan.readings[term].slot)) for term in terms}
-
-
-def _term(target: Target, run: Run, term: Term, slot: Slot) -> Array:
-    """A term's entries, from a run whose values are compact."""
-    program = target.program
-
-    def in_full(own: Slot) -> Array:
-        return expand(run[own], program.shape(own))
-
-    slots = program.outputs.observations.get(term.name)
-    is_by_row = slots is not None and slot == program.outputs.log_likelihoods[term.name]
-    if not (is_by_row and slots.distribution._has_elementwise_parameters()):
-        return in_full(slot)
-    # The family is traced again, since steps with derivative rules of their own cannot be resized.
-    distribution = run.read(slots.distribution)
-    if _has_small_values(program, slots.value):
-        distribution = distribution._for_small_counts()
-    observation = jax.tree.map(in_full, slots.with_distribution(None))
-    return observation.with_distribution(distribution).log_likelihood()
-
-
-def _has_small_values(program: Program, slot: Slot) -> bool:
-    if slot in program.varying:
-        return False
-    largest = np.nanmax(np.abs(program.evaluate(slot)), initial=0)
-    return bool(largest * np.finfo(jax.dtypes.canonicalize_dtype(float)).eps < _ROUNDING)
+    return {term: jnp.ravel(entries_of(target, plan, run, term)) for term in terms}
 
 
 def _on_grid(
