@@ -113,6 +113,8 @@ def _from_gradients(
     improper = []
     for block in reversed(target.layout.blocks):
         prior = target.program.outputs.priors[block.name]
+        if prior.support.discrete:  # No gradient shows what reads it, and it may seldom move.
+            continue
         own = [places[key] for kind in _KINDS[1:] if (key := (kind, block.name)) in places]
         is_proper = prior.distribution is not None and not prior.lacks
         events = own[0].shape if is_proper else block.shape

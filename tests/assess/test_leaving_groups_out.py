@@ -124,14 +124,22 @@ def test_only_what_no_other_group_reads_is_integrated_out():
         u = m.param("u", pj.Normal(), shape=4)
         m.observe("y", pj.Normal(u[site] + jnp.floor(u[0]), 1), y)
 
-    def owners(function):
+    @pj.model
+    def switched(m, site, y):
+        u = m.param("u", pj.Normal(), shape=4)
+        on = m.param("on", pj.Bernoulli(logits=u[0]))
+        m.observe("y", pj.Normal(u[site] + on, 1), y)
+
+    def owners(function, held=slice(0)):
         structure = analyse(function(np.repeat(np.arange(4), 2), np.zeros(8)))
         x = np.random.default_rng(0).normal(size=(20, structure.target.layout.size))
+        x[:, held] = 1
         grouping = read_grouping(structure, "site", {"y": np.ones(8)})
         return find_ownership(structure.target, x, grouping, 50).coordinates.tolist()
 
     assert owners(tangle) == [0, 1, 2, 3, IDLE, *[SHARED] * 8, 3]
     assert owners(stepped)[0] == SHARED
+    assert owners(switched, held=-1) == [SHARED, 1, 2, 3, SHARED]
 
 
 def test_labels_must_be_known_to_be_those_of_each_term():
