@@ -33,6 +33,8 @@ def row_likelihoods(
         plan = NO_PLAN
     found = {}
     for name in (name for name in names if Term(LIKELIHOOD, name) in plan.readings):
+        if structure_of(post).has_split_vectors(name):  # The sums lack those rows' observed cells.
+            continue
         values = parameter_draws(target.layout.without(plan.summed), post._pooled())
         frequencies = rows_of(post, [name])[name].frequencies
         if (summed := left_out_densities(target, plan, name, frequencies, values)) is not None:

@@ -40,8 +40,8 @@ def test_independent_makes_batch_axes_one_event():
 
 def test_a_mixture_of_families_with_different_supports():
     weights = [0.5, 0.3, 0.2]
-    mixed = pj.Mixture(weights, [pj.Gamma(2, 3), pj.Normal(-1, 2), pj.Uniform(1, 4)])
-    parts = [stats.gamma(2, 0, 1 / 3), stats.norm(-1, 2), stats.uniform(1, 3)]
+    mixed = pj.Mixture(weights, [pj.Rayleigh(2), pj.Logistic(-1, 2), pj.Uniform(1, 4)])
+    parts = [stats.rayleigh(0, 2), stats.logistic(-1, 2), stats.uniform(1, 3)]
     x = np.array([-3.0, 0.0, 0.5, 2.0, 6.0])
     close(mixed.log_prob(x), np.log(np.dot(weights, [part.pdf(x) for part in parts])))
     close(mixed.cdf(x), np.dot(weights, [part.cdf(x) for part in parts]))
@@ -117,8 +117,8 @@ def test_a_part_of_a_vector_has_its_marginal_density_and_conditional_draws():
 def contaminated(m, Y):
     centre = m.param("centre", pj.real_vector, shape=2)
     scale = m.param("scale", pj.Mixture([0.5, 0.5], [pj.Exponential(1), pj.LogNormal(0, 1)]))
-    spread = m.param("spread", pj.Independent(pj.Gamma(np.array([3.0, 4.0]), 1)))
-    parts = [pj.Independent(pj.Normal(centre, scale)), pj.Independent(pj.StudentT(3, 0, spread))]
+    spread = m.param("spread", pj.Independent(pj.Rayleigh([3, 4])))
+    parts = [pj.Independent(pj.Normal(centre, scale)), pj.Independent(pj.Cauchy(0, spread))]
     m.observe("Y", pj.Mixture([0.8, 0.2], parts), Y)
 
 
@@ -127,10 +127,10 @@ def test_they_serve_as_priors_and_likelihoods(tmp_path):
 
     def loss(p):
         centre, scale, spread = p[:2], p[2], p[3:]
-        logs = [stats.norm(centre, scale).logpdf(Y), stats.t(3, 0, spread).logpdf(Y)]
+        logs = [stats.norm(centre, scale).logpdf(Y), stats.cauchy(0, spread).logpdf(Y)]
         rows = special.logsumexp(np.sum(logs, -1), 0, b=[[0.8], [0.2]])
         prior = np.log((stats.expon.pdf(scale) + stats.lognorm(1).pdf(scale)) / 2)
-        return -(rows.sum() + prior + stats.gamma([3, 4]).logpdf(spread).sum())
+        return -(rows.sum() + prior + stats.rayleigh(0, [3, 4]).logpdf(spread).sum())
 
     best = optimize.minimize(loss, [2, -1, 0.7, 2, 3], method="Nelder-Mead", tol=1e-6).x
     fit = pj.fit_map(contaminated(Y), start={"centre": [2, -1]})

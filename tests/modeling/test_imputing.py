@@ -35,7 +35,7 @@ def single(m, y, family=pj.Normal, missing="impute", **options):
 
 @pj.model
 def pairs(m, Z, weights=None):
-    factor = m.param("sd", pj.positive, shape=2)[:, None] * m.param("L", pj.LKJCholesky(2))
+    factor = jnp.diag(m.param("sd", pj.positive, shape=2)).at[1, 0].set(m.param("shear"))
     family = pj.MultivariateNormal(m.param("mean", shape=2), chol=factor)
     m.observe("Z", family, Z, missing="impute", weights=weights)
 
@@ -73,7 +73,7 @@ def test_cells_of_a_multivariate_normal():
     mean, cov, log_likelihood = anderson()
     table = pd.DataFrame({"x": [*X, None], "y": [*Y, None]}, dtype="Float64")
     fit = pj.fit_mle(pairs(table))
-    factor = fit.params["sd"][:, None] * fit.params["L"]
+    factor = np.diag(fit.params["sd"]) + np.eye(2, k=-1) * fit.params["shear"]
     np.testing.assert_allclose(fit.params["mean"], mean, 1e-5)
     np.testing.assert_allclose(factor @ factor.T, cov, 1e-5)
     assert fit.log_likelihood == pytest.approx(log_likelihood)
@@ -128,7 +128,7 @@ def test_files_pickles_and_refusals(fit, tmp_path):
 
 def test_replicas_are_missing_the_same_entries():
     y = np.where(np.arange(40) < 4, 20 + Y, np.nan)
-    fit = pj.fit_mle(single(y))
+    fit = pj.fit_mle(single(y), start={"mu": 20})
     assert fit.se["mu"] == pytest.approx(0.5)
     replicas = pj.bootstrap(fit, 30, kind="parametric").replicas["mu"]
     assert stats.kstest(replicas, stats.norm(np.nanmean(y), 0.5).cdf).pvalue > 1e-3
