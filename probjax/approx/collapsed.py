@@ -35,7 +35,7 @@ class Collapsed(Joint):
         whole[:, ~self._is_drawn] = points[chosen]
         whole[:, self._is_drawn] = rng.standard_normal((len(chosen), self._is_drawn.sum()))
         info = {"collapsed": self.effects}
-        return Completed(self.whole, whole, chosen, self._rounding(whole), info)
+        return Completed(whole, chosen, self._rounding(whole), info)
 
     def _rounding(self, points: np.ndarray) -> tuple[Problem, ...]:
         """A precision whose entries differ by sixteen digits factorises to noise."""

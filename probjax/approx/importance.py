@@ -25,6 +25,7 @@ _WORK = 2e9
 _MOST_WORK = 4e10
 _WORK_A_COORDINATE = 100  # Of drawing a point and weighing it.
 _FIRST_DRAWS = (256, 2000)
+_LEAST_TRIAL = 128  # Draws that can show a proposal to be nearly exact.
 _LEAST_MORE = 64  # Draws in a later round.
 _MOST_FOR_EACH = 10  # Draws, for each effective one that is wanted.
 _MOST_NUMBERS = 2e7  # That the draws may hold, unless the result itself has more.
@@ -105,7 +106,7 @@ def importance_sample(
     core = mixture = _first_mixture(candidates, _EVENNESS)
     normals = _first_mixture(candidates, evenness=0.0)._replace(df=math.inf)
     may_skip = _WORK / work < draws and space.draws_freely
-    if may_skip and (trial := _if_nearly_exact(space, normals, count, rng)):
+    if may_skip and (trial := _if_nearly_exact(space, normals, rng)):
         return trial
 
     rounds: list[tuple[Mixture, int]] = []
@@ -159,9 +160,8 @@ def _first_mixture(candidates: Sequence[Candidate], evenness: float) -> Mixture:
     return Mixture(normals, shares, _DF[0] + _DF[1] * len(normals[0].mean))
 
 
-def _if_nearly_exact(
-    space: Space, mixture: Mixture, count: int, rng: np.random.Generator
-) -> Weighted | None:
+def _if_nearly_exact(space: Space, mixture: Mixture, rng: np.random.Generator) -> Weighted | None:
+    count = max(int(_WORK / space.work / 2), _LEAST_TRIAL)
     points = mixture.draw(count, rng)
     found = weigh(points, space.values(points) - mixture.log_density(points))
     is_close = found.ess > count / (1 + _NEARLY_EXACT) and found.pareto_k < _SAFE_K

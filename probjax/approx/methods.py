@@ -12,10 +12,11 @@ from probjax.approx import spaces
 from probjax.approx.importance import Weighted, importance_sample
 from probjax.approx.judgement import Verdict, judge
 from probjax.approx.laplace import MOST_DENSE, laplace_normals
+from probjax.approx.naming import namer
 from probjax.approx.normals import Candidate
 from probjax.approx.pathfinder import pathfinder_normals
 from probjax.approx.paths import NoStart, Path, climb
-from probjax.approx.space import Joint, Space, Unsuited
+from probjax.approx.space import Joint, Mapped, Space, Unsuited
 from probjax.modeling.starts import Region
 from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target
@@ -71,6 +72,7 @@ class Job:
     optimizer: "GradientTransformation | None"
     seed: int
     _paths: dict[Space, list[Path]] = field(default_factory=dict)
+    _namers: dict[Target, Mapped] = field(default_factory=dict)
 
     @functools.cached_property
     def effects(self) -> tuple[str, ...]:
@@ -98,8 +100,14 @@ class Job:
 
     def paths(self, space: Space) -> list[Path]:
         if space not in self._paths:
+            self.namer(space.whole)  # It compiles meanwhile.
             self._paths[space] = climb(space, self.rng("paths"))
         return self._paths[space]
+
+    def namer(self, whole: Target) -> Mapped:
+        if whole not in self._namers:
+            self._namers[whole] = namer(whole, self.structure.target.layout.quantities)
+        return self._namers[whole]
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream that does not depend on what else has been tried."""
@@ -143,7 +151,7 @@ def _automatic(job: Job, attempts: Sequence[Attempt]) -> Iterator[_Step]:
     if _is_better_in_batches(job):
         yield "The rows are many, so ADVI took them in batches.", _advi_in_batches
         return
-    if not job.effects and (latent := spaces.other_latent_arrays(job.target, job.effects)):
+    if job.collapsed is None and (latent := spaces.other_latent_arrays(job.target, job.effects)):
         reason = f"Pathfinder came first, as {list_some(latent)} cannot be integrated out."
         yield reason, _pathfinder
     else:

@@ -101,7 +101,7 @@ class Nested(Space):
         problems = self._lost(1 - len(kept) / len(chosen))
         picked = kept[resample(np.ones(len(kept)), len(chosen), rng)]
         if self._laplace.hessian.is_constant:  # The integral is then exact.
-            return Completed(self.whole, whole[picked], chosen[picked], problems, info)
+            return Completed(whole[picked], chosen[picked], problems, info)
 
         log_ratios = self._joint(whole)[:, 0] - log_proposals
         found = weigh(whole, np.where(np.isfinite(log_ratios), log_ratios, -np.inf))
@@ -116,7 +116,7 @@ class Nested(Space):
             inner, figures = judge_inner(self._laplace, at, others, self.is_log, rng)
             problems += inner
             info |= figures
-        return Completed(self.whole, whole[picked], chosen[picked], problems, info)
+        return Completed(whole[picked], chosen[picked], problems, info)
 
     def _with_effects(
         self, points: np.ndarray, chosen: np.ndarray, rng: np.random.Generator

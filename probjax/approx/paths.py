@@ -15,7 +15,8 @@ _WORK_A_STEP = 2e7
 _PATHS = (4, 24)
 _WORK_A_COORDINATE = 2000  # Of the host's part in a step.
 _WIDE = 3.0  # Half of the starts come from a box that is so many times as wide as usual.
-_MOST_STEPS = 1000
+_WORK = 1e9  # Likewise for the number of steps, of all the paths together.
+_STEPS = (100, 1000)
 _TOLERANCE = 1e-6
 _HISTORY = 20
 
@@ -26,7 +27,9 @@ class NoStart(Exception):
 
 def climb(space: Space, rng: np.random.Generator) -> list[Path]:
     """The paths, that with the highest end first."""
-    count = int(np.clip(_WORK_A_STEP // (space.work + _WORK_A_COORDINATE * space.size), *_PATHS))
+    work = space.work + _WORK_A_COORDINATE * space.size
+    count = int(np.clip(_WORK_A_STEP // work, *_PATHS))
+    steps = int(np.clip(_WORK // (count * space.work), *_STEPS))
     is_log = space.is_log
 
     def evaluate(positions: np.ndarray) -> list[Point]:
@@ -34,7 +37,7 @@ def climb(space: Space, rng: np.random.Generator) -> list[Path]:
         return list(map(Point, positions, -values, -gradients))
 
     searches = [
-        lbfgs(start, is_log, history=_HISTORY, steps=_MOST_STEPS, tolerance=_TOLERANCE)
+        lbfgs(start, is_log, history=_HISTORY, steps=steps, tolerance=_TOLERANCE)
         for start in evaluate(_starts(space, count, rng))
         if np.isfinite(start.value)
     ]

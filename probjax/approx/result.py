@@ -2,15 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from probjax.approx.importance import resample
 from probjax.approx.judgement import LEAST_ESS
 from probjax.approx.methods import Attempt, Job, Outcome
-from probjax.approx.space import Completed, Mapped
+from probjax.approx.space import Completed
 from probjax.modeling.censoring import find_missed_limits
 from probjax.modeling.checks import find_jumps
 from probjax.modeling.dimensions import shared_dimensions
@@ -20,7 +17,6 @@ from probjax.modeling.model import Model
 from probjax.modeling.prior_conflicts import find_prior_conflicts
 from probjax.modeling.process_checks import find_poor_bases
 from probjax.modeling.structure import Structure
-from probjax.modeling.target import Target
 from probjax.results.diagnostics import ess, mcse
 from probjax.results.posterior import Posterior
 from probjax.runtime.devices import current_place
@@ -37,7 +33,7 @@ def as_posterior(job: Job, outcome: Outcome, model: Model) -> Posterior:
     structure, best = job.structure, outcome.best
     completed = _resampled(job, best)
     quantities = structure.target.layout.quantities
-    values = _values_of(completed, quantities)[None]
+    values = job.namer(best.space.whole)(completed.points)[None]
     draws = named_draws(quantities, values)
     bulk, tail = ess(values, "bulk"), ess(values, "tail")
     figures = np.stack([bulk, tail, np.full(len(bulk), np.nan)])  # R-hat has no chains to compare.
@@ -68,28 +64,6 @@ def _resampled(job: Job, best: Attempt) -> Completed:
         )
     chosen = resample(best.found.weights, job.draws, rng)
     return best.space.complete(best.found.points, chosen, job.seed)
-
-
-def _values_of(completed: Completed, quantities: Sequence[Quantity]) -> np.ndarray:
-    """The one place where flat draws become the model's values: (draw, scalar)."""
-    names = tuple(quantity.name for quantity in quantities)
-    target = jax.device_put(_for_values(completed.target))
-    work = target.program.only(lambda run: run.values).work
-    return Mapped(_values, target, work, names=names)(completed.points)
-
-
-def _for_values(target: Target) -> Target:
-    """Without the data that only the density reads, which need not go to the device."""
-    program = target.program
-    read = program.flow.upstream(jax.tree.leaves(program.outputs.values))
-    pairs = zip(program.bound_slots, program.bound, strict=True)
-    bound = [array if slot in read else np.zeros(()) for slot, array in pairs]
-    return target.with_program(program.with_bound(bound))
-
-
-def _values(target: Target, x: Array, names: tuple[str, ...]) -> Array:
-    values = target.evaluate(x, lambda run: [run.values[name] for name in names])
-    return jnp.concatenate([jnp.ravel(value).astype(float) for value in values])
 
 
 def _of_the_model(structure: Structure, draws: Mapping[str, np.ndarray]) -> tuple[Problem, ...]:

@@ -1,6 +1,7 @@
 """The density of a model with many rows, added up a chunk at a time, so that nothing is copied."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from jax import Array
 
 from probjax.approx.space import Space
 from probjax.fit.batches import Batch, RowBatches, on_batch, row_batches
+from probjax.fit.units import row_counts
 from probjax.modeling.starts import Region
 from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target, total
@@ -22,10 +24,11 @@ from probjax.runtime.errors import ModelError
 _NUMBERS_A_CHUNK = 2**17  # Of the data: a CPU's cache holds them while many points are evaluated.
 _LEAST_CHUNK = 256  # Rows.
 _POINTS_FOR_VALUES = 32  # In one call.
+_FEW_POINTS = 4  # Their gradients are quicker than a whole call's values.
 _TASKS = 8  # Among which the chunks are shared, whatever the cores, since sums depend on order.
 # A subsample has at least so many rows, and so many for each parameter.
 _SUBSAMPLE = (50_000, 200)
-_SAME = 1e-10  # The relative difference that rounding may leave between two ways to one density.
+_SAME = 1e-10  # The relative difference that rounding may leave between two ways to a value.
 _OFF_CENTRE = 0.3
 
 
@@ -60,7 +63,7 @@ class Rows(Space):
         return Rows(self.target, self.region, chunks)
 
     def _values(self, points: np.ndarray) -> np.ndarray:
-        if len(points) < _POINTS_FOR_VALUES // 8:
+        if len(points) <= _FEW_POINTS:
             return self._gradients(points)[0]
         return self._added_up(_chunk_values, points, _POINTS_FOR_VALUES)[:, 0]
 
@@ -87,23 +90,24 @@ class Rows(Space):
                 sums = sums + np.vstack([program(*chunk, group) for group in groups])
             return sums
 
-        parts = on_all_cores(task, np.array_split(np.arange(0, rows, size), _TASKS))
+        firsts = np.arange(0, rows, size)
+        parts = on_all_cores(task, np.array_split(firsts, min(len(firsts), _TASKS)))
         return functools.reduce(np.add, parts)[: len(points)]
 
 
 def in_chunks(structure: Structure, target: Target, region: Region) -> Rows:
-    """Raises `ModelError` unless the target's density is the sum of its chunks'."""
-    one_row = sum(np.prod(column.shape[1:], dtype=int) for column in structure.columns)
-    batches = row_batches(
-        structure, target, max(int(_NUMBERS_A_CHUNK // max(one_row, 1)), _LEAST_CHUNK)
-    )
+    """Raises `ModelError` unless each row's terms are the same in any batch."""
+    one_row = sum(math.prod(column.shape[1:]) for column in structure.columns)
+    rows = max((count or 0 for count in row_counts(target).values()), default=0)
+    # With a single chunk there would be nothing to compare.
+    size = min(max(_NUMBERS_A_CHUNK // max(one_row, 1), _LEAST_CHUNK), rows // 2 + 1)
+    batches = row_batches(structure, target, size)
+    _require_rows_apart(target, batches, region)
     columns: Batch = batches.columns
-    is_small = sum(column.nbytes for column in columns.values()) <= device_room()
-    if is_small and current_place().local.platform != "cpu":
+    fits = sum(column.nbytes for column in columns.values()) <= device_room()
+    if fits and current_place().local.platform != "cpu":
         columns = jax.device_put(columns)
-    space = Rows(target, region, Chunks(batches.part, columns, batches.rows, batches.size))
-    _require_same_density(space)
-    return space
+    return Rows(target, region, Chunks(batches.part, columns, batches.rows, batches.size))
 
 
 def log_likelihood(batches: RowBatches, batch: Batch, x: Array) -> Array:
@@ -117,26 +121,40 @@ def log_prior(part: Target, x: Array) -> Array:
     return part.log_prior(part.evaluate(x))
 
 
-def _require_same_density(space: Rows) -> None:
-    """A model that centres a column, say, would centre each batch on its own."""
-    target = space.target
-    centre, spread = space.region
-    slots = target.program.outputs
-    for reach in (_OFF_CENTRE, _OFF_CENTRE / 100):
-        x = centre + reach * np.maximum(spread, _OFF_CENTRE) * np.sin(1.0 + np.arange(space.size))
-        wanted = [slots.log_likelihoods, slots.log_priors, slots.log_jacobians]
-        terms = jax.tree.leaves(target.program.evaluate(wanted, target.layout.split(x)))
-        whole = sum(term.sum() for term in terms)
-        if np.isfinite(whole):
-            if np.isclose(space.values(x[None])[0], whole, rtol=_SAME, atol=_SAME):
-                return
-            break
-    raise ModelError(
-        "batch_size= needs a log likelihood for each row that depends on that row alone, and "
-        "priors that do not read the rows. This model's density differs when its rows are taken in "
-        "batches, as it does if it uses x.mean(), len(y) or a lag, or is not finite near its "
-        "start. Work such values out beforehand and pass them as data, or leave batch_size out."
-    )
+def _require_rows_apart(whole: Target, batches: RowBatches, region: Region) -> None:
+    """A model that centres a column, say, would centre each batch on its own.
+
+    The terms' arguments are compared, since their densities would take far more memory.
+    """
+    offsets = np.maximum(region.spread, _OFF_CENTRE) * np.sin(1.0 + np.arange(whole.layout.size))
+    blocks = whole.layout.split(region.centre + _OFF_CENTRE * offsets)
+
+    def arguments(target: Target) -> list[np.ndarray]:
+        slots = target.program.outputs
+        terms = slots.log_likelihoods | slots.observations
+        wanted = jax.tree.leaves([terms, slots.log_priors, slots.log_jacobians])
+        return target.program.evaluate(wanted, blocks)
+
+    def agree(of_all: np.ndarray, of_some: np.ndarray, rows: slice) -> bool:
+        sizes = zip(of_all.shape, of_some.shape, strict=False)
+        cut = of_all[tuple(slice(None) if one == other else rows for one, other in sizes)]
+        return cut.shape == of_some.shape and np.allclose(
+            cut, of_some, _SAME, _SAME, equal_nan=True
+        )
+
+    expected = arguments(whole)
+    for first in range(0, batches.rows, batches.size):
+        start = min(first, batches.rows - batches.size)
+        rows = slice(start, start + batches.size)
+        batch = {number: column[rows] for number, column in batches.columns.items()}
+        found = arguments(on_batch(batches.part, batch))
+        if not all(agree(*pair, rows) for pair in zip(expected, found, strict=True)):
+            raise ModelError(
+                "batch_size= needs a log likelihood for each row that depends on that row alone, "
+                "and priors that do not read the rows. This model differs when its rows are taken "
+                "in batches, as it does if it uses x.mean(), len(y) or a lag. Work such values out "
+                "beforehand and pass them as data, or leave batch_size out."
+            )
 
 
 def _chunk_density(part: Target, batch: Batch, controls: Array, x: Array) -> Array:

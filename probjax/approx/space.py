@@ -1,5 +1,6 @@
 """What the methods work on: a log density of some of a model's parameters, at many points."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from types import MappingProxyType
@@ -23,8 +24,10 @@ _MOST_IN_A_CALL = 1024
 # Points are evaluated side by side in groups, whose largest array has at most so many numbers.
 _NUMBERS_A_GROUP = 2**22
 _WIDEST_ON_A_CPU = 8
+# A CPU gains nothing from groups with these, and takes twice as long to compile them.
+_ONE_AT_A_TIME = ("cholesky", "triangular_solve", "optimization_barrier", "while")
 _WORK_OF_A_GRADIENT = 3  # In values.
-_WORTH_A_SECOND_PROGRAM = 30_000  # From this work on, values without gradients repay compiling.
+_WORTH_A_SECOND_PROGRAM = 500_000  # From this work on, values without gradients repay compiling.
 
 
 class Unsuited(Exception):
@@ -35,14 +38,12 @@ class Completed(NamedTuple):
     """Draws of every parameter.
 
     Attributes:
-        target: The one whose flat vectors the `points` are. Its values are the model's own.
-        points: One a row.
+        points: Flat vectors of the space's `whole`, one a row.
         sources: For each, the number of the point of the space that it completes.
         problems: Of the completion.
         info: What the result should record of it.
     """
 
-    target: Target
     points: np.ndarray
     sources: np.ndarray
     problems: tuple[Problem, ...] = ()
@@ -54,6 +55,7 @@ class Space(ABC):
 
     Attributes:
         target: The posterior, of which this may be a marginal.
+        whole: The same posterior, in the coordinates of completed draws.
         layout: That of the vector.
         region: Where searches start.
         work: About how many numbers one evaluation goes through.
@@ -65,6 +67,7 @@ class Space(ABC):
         self, target: Target, layout: Layout, region: Region, work: float, effects: tuple[str, ...]
     ) -> None:
         self.target = target
+        self.whole = target
         self.layout = layout
         self.region = region
         self.work = work
@@ -102,7 +105,7 @@ class Space(ABC):
 
     def complete(self, points: np.ndarray, chosen: np.ndarray, seed: int) -> Completed:
         """Add a draw of the effects to each of the `chosen` rows, whose numbers are in order."""
-        return Completed(self.target, points[chosen], chosen)
+        return Completed(points[chosen], chosen)
 
     @abstractmethod
     def _values(self, points: np.ndarray) -> np.ndarray: ...
@@ -143,7 +146,10 @@ class Mapped:
         size = target.layout.size
         outputs = sum(quantity.size for quantity in target.layout.quantities)
         self._on_cpu = current_place().local.platform == "cpu"
-        widest = _WIDEST_ON_A_CPU if self._on_cpu else _MOST_IN_A_CALL
+        widest = _MOST_IN_A_CALL
+        if self._on_cpu:
+            operations = {operation.name for operation in target.program.operations()}
+            widest = _WIDEST_ON_A_CPU if operations.isdisjoint(_ONE_AT_A_TIME) else 1
         width = int(np.clip(_NUMBERS_A_GROUP // target.program.largest_array, 1, widest))
         rows = min(_NUMBERS_A_CALL // max(size, outputs), _MOST_IN_A_CALL)
         self._shape = (max(rows // width, 1), width, size)
@@ -193,7 +199,8 @@ def _map(
     static: tuple[tuple[str, Hashable], ...],
 ) -> Array:
     """`job` at each point of the first `count` groups."""
-    on_group = jax.jit(jax.vmap(lambda x: job(target, x, **dict(static))))
+    at = functools.partial(job, target, **dict(static))
+    on_group = jax.jit(jax.vmap(at) if groups.shape[1] > 1 else lambda group: at(group[0])[None])
     result = on_group.eval_shape(groups[0])
     blank = jnp.zeros((len(groups), *result.shape))
     return jax.lax.fori_loop(0, count, lambda i, out: out.at[i].set(on_group(groups[i])), blank)

@@ -18,7 +18,7 @@ from probjax.transforms.effects import (
 _LEAST_HIERARCHY = 3  # Scalars. Fewer are coefficients that happen to be multiplied.
 _LEAST_LATENT_ARRAY = 16
 # The limits of a nested approximation, which takes some hundreds of integrals.
-_MOST_OUTER = 100  # Other parameters.
+_MOST_OUTER = 50  # Other parameters.
 _MOST_COUPLED = 1000  # Effects that one term links.
 _MOST_WORK = 1e9  # Of one integral.
 

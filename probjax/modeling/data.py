@@ -1,5 +1,6 @@
 """Turn what users hold into what a model function receives."""
 
+import mmap
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -24,6 +25,8 @@ from probjax.runtime.arrays import (
 from probjax.runtime.errors import DataError, suggest
 
 Data = Mapping[str, Any]  # A model's arguments, by name.
+
+_WORTH_SHARING = 2**26  # Bytes.
 
 
 @jax.tree_util.register_dataclass
@@ -109,8 +112,9 @@ for _name in ("neg", "abs", "lt", "le", "gt", "ge", "eq", "ne"):
 def bind(name: str, value: Any) -> Any:
     """A private, read-only copy of one argument, in the form that model functions receive.
 
-    Numbers become float64, int64 or bool arrays, with NaN where one is missing; labels and dates
-    become `Groups`, and a table a `Matrix`. Anything else is passed on as it is.
+    A large array that is read-only already is not copied. Numbers become float64, int64 or bool
+    arrays, with NaN where one is missing; labels and dates become `Groups`, and a table a `Matrix`.
+    Anything else is passed on as it is.
     """
     if isinstance(value, Groups):
         return groups(value, name=name)
@@ -140,6 +144,8 @@ def _bind_array(name: str, value: Any) -> Any:
 
 def _widened_copy(array: np.ndarray) -> np.ndarray:
     dtype = {"b": np.bool_, "i": np.int64, "u": np.int64}.get(array.dtype.kind, np.float64)
+    if array.nbytes >= _WORTH_SHARING and array.dtype == dtype and _is_read_only(array):
+        return array
     # JAX shares a CPU array's memory, rather than copy it again, if it starts on a 64-byte line.
     space = np.empty(array.size * np.dtype(dtype).itemsize + 64, np.uint8)
     first = -space.ctypes.data % 64
@@ -147,6 +153,16 @@ def _widened_copy(array: np.ndarray) -> np.ndarray:
     copy[...] = array
     copy.flags.writeable = False
     return copy
+
+
+def _is_read_only(array: np.ndarray) -> bool:
+    """Whether it, and whatever holds its memory, refuse writes, as a file opened to read does."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray) and not owner.flags.writeable:
+        owner = owner.base
+    if isinstance(owner, bytes | memoryview | mmap.mmap):
+        return memoryview(owner).readonly
+    return owner is None
 
 
 def _bind_table(name: str, table: Any) -> Matrix:
