@@ -32,7 +32,9 @@ _MOST_NUMBERS = 2e7  # That the draws may hold, unless the result itself has mor
 _MOST_ROUNDS = 8
 _HOPELESS = 0.01  # An effective share that further rounds will not mend.
 _LEAST_ROUNDS = 3  # Before that is concluded, if the mixture can be refitted.
-_SAFE_K = 0.5  # Draws are added until Pareto's k is below this.
+# Draws are also added until Pareto's k is below the first of these; past `_WORK`, the second.
+_SAFE_K = 0.5
+_FAIR_K = 0.6
 
 # Degrees of freedom: the first, and the second for each coordinate. With fewer, most draws in many
 # dimensions would be too near the centre or too far from it.
@@ -125,7 +127,8 @@ def importance_sample(
 
         can_refit = space.size <= _MOST_REFITTED
         goal = np.clip(_WORK / work * found.ess / len(points), _FAIR_ESS, wanted)
-        is_enough = found.ess >= goal and found.worst_k < _SAFE_K
+        highest_k = _SAFE_K if len(points) * work < _WORK else _FAIR_K
+        is_enough = found.ess >= goal and found.worst_k < highest_k
         has_tried = len(rounds) >= _LEAST_ROUNDS or not can_refit
         is_hopeless = has_tried and found.ess < _HOPELESS * len(points)
         if is_enough or is_hopeless or len(points) >= most or len(rounds) == _MOST_ROUNDS:

@@ -2,7 +2,8 @@
 
 Pareto's k sees only the other parameters, under a marginal density that is itself approximate. So
 two more things are measured, at a central draw. The slope of that marginal's error gives the bias
-of the other parameters. Stein's identities give the error of each effect's mean and variance.
+of the other parameters, which weights then remove to first order. Stein's identities give the error
+of each effect's mean and variance.
 """
 
 from typing import NamedTuple
@@ -15,12 +16,15 @@ from probjax.runtime.errors import list_some
 from probjax.runtime.problems import Problem
 from probjax.transforms.laplace.approximation import Integral, Laplace
 
-# Of a mean, in standard deviations; and of a standard deviation, as a share of itself. The errors
-# are estimated only to first order, so these leave a margin.
+# Of a mean, in standard deviations. A larger bias needs more than a first-order correction.
+_LARGEST_BIAS = 0.4
+_LARGEST_DOUBT = 0.25  # The bias's own Monte Carlo error.
+# Of an effect's mean and its sd, in sds. They too are of first order, so these leave a margin.
 _LARGEST_SHIFT = 0.2
 _LARGEST_STRETCH = 0.15
 _SURE = 3.0  # An effect's error must pass its limit by this many Monte Carlo errors.
 _MOST_FOLLOWED = 8  # Of the other parameters. Each repeats the sampling.
+_MOST_TILT = 2.0  # Of a log weight.
 _PAIRS = 128  # Of antithetic draws.
 _DRAWS_A_CALL = 8
 
@@ -32,32 +36,55 @@ class Errors(NamedTuple):
     stretch: np.ndarray
 
 
+class Inner(NamedTuple):
+    """The log weight that corrects each draw's bias, any problem, and the figures behind it."""
+
+    log_weights: np.ndarray
+    problems: tuple[Problem, ...]
+    figures: dict[str, object]
+
+
 def judge_inner(
     laplace: Laplace,
     at: Integral | None,
     draws: np.ndarray,
     is_log: np.ndarray,
     rng: np.random.Generator,
-) -> tuple[tuple[Problem, ...], dict[str, object]]:
-    """The problem, if any, and the figures behind it. `draws` are of the other parameters."""
+) -> Inner:
+    """`draws` are of the other parameters, and `at` is the integral at a central one."""
     effects = laplace.integrand.effects
     if at is None:
-        return (_problem(effects.names, "It fails at the centre of the posterior."),), {}
-    biases = np.nan_to_num(_biases(laplace, at, draws, is_log), nan=np.inf)
+        problem = _problem(effects.names, "It fails at the centre of the posterior.")
+        return Inner(np.zeros(len(draws)), (problem,), {})
+    biases, doubts = _biases(laplace, at, draws, is_log)
     shift, stretch = (np.nan_to_num(x, nan=np.inf) for x in _errors_of_effects(laplace, at, rng))
     figures: dict[str, object] = {
-        "integration_bias": float(biases.max()),
+        "integration_bias": float(np.abs(biases).max()),
         "effects_mean_error": float(shift.max()),
         "effects_sd_error": float(stretch.max()),
     }
     findings = []
-    if biases.max() > _LARGEST_SHIFT:
-        name = scalar_names(laplace.integrand.free.blocks)[np.argmax(biases)]
-        findings.append(f"It moves {name} by about {biases.max():.1f} standard deviations.")
+    if (is_biased := ~(np.abs(biases) < _LARGEST_BIAS) | ~(doubts < _LARGEST_DOUBT)).any():
+        worst = np.argmax(np.abs(biases) * is_biased)
+        findings.append(
+            f"It moves {scalar_names(laplace.integrand.free.blocks)[worst]} by "
+            f"{abs(biases[worst]):.1f} ± {doubts[worst]:.1f} standard deviations, which can be "
+            "corrected only roughly."
+        )
     if (is_off := (shift > _LARGEST_SHIFT) | (stretch > _LARGEST_STRETCH)).any():
         names = list_some(np.array(scalar_names(effects.blocks))[is_off], 3)
         findings.append(f"It gives {names} the wrong centre or spread.")
-    return ((_problem(effects.names, " ".join(findings)),) if findings else ()), figures
+    problems = (_problem(effects.names, " ".join(findings)),) if findings else ()
+    return Inner(_tilt(draws, np.nan_to_num(biases)), problems, figures)
+
+
+def _tilt(draws: np.ndarray, biases: np.ndarray) -> np.ndarray:
+    """The linear log weight that moves the means so far, or as far as few draws would allow."""
+    moved = np.flatnonzero(biases)
+    z = (draws - draws.mean(axis=0))[:, moved] / draws.std(axis=0)[moved]
+    slopes = np.linalg.lstsq(z.T @ z / len(z), biases[moved])[0]
+    # The weights are held level in the tails, where the error's slope was not measured.
+    return np.clip(z @ slopes / max(np.std(z @ slopes), 1.0), -_MOST_TILT, _MOST_TILT)
 
 
 def _problem(names: tuple[str, ...], finding: str) -> Problem:
@@ -69,18 +96,20 @@ def _problem(names: tuple[str, ...], finding: str) -> Problem:
     return Problem("poor_approximation", names, message)
 
 
-def _biases(laplace: Laplace, at: Integral, draws: np.ndarray, is_log: np.ndarray) -> np.ndarray:
-    """How far the exact marginal would move each mean, in standard deviations."""
+def _biases(
+    laplace: Laplace, at: Integral, draws: np.ndarray, is_log: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """How far the exact marginal would move each mean, in sds; and the Monte Carlo errors."""
     covariance = np.atleast_2d(np.cov(draws.T, ddof=0))
     sd = np.sqrt(np.diag(covariance))
     by_priority = np.argsort(~is_log, kind="stable")  # Scales are biased most.
     followed = by_priority[sd[by_priority] > 0][:_MOST_FOLLOWED]
     directions = covariance[:, followed] / sd[followed]
     error = measure_error(laplace, Sampler(laplace.integrand), at, directions, is_log, lambda: None)
-    biases = np.zeros(len(sd))
+    biases, doubts = np.zeros((2, len(sd)))
     if error is not None:
-        biases[followed] = np.maximum(np.abs(error.slopes) - error.slopes_se, 0)
-    return biases
+        biases[followed], doubts[followed] = error.slopes, error.slopes_se
+    return biases, doubts
 
 
 def _errors_of_effects(laplace: Laplace, at: Integral, rng: np.random.Generator) -> Errors:

@@ -26,6 +26,7 @@ _SUSPECTS = 3
 _FAR_LOGS = np.array([20.0, 40.0])  # A bounded parameter is probed so many e-folds out.
 _LEVEL = 0.01  # A density that falls by less than this between them has levelled off.
 _MOST_PROBED = 100
+_NEARBY = 0.5  # Standard deviations.
 _MOST_MISSED = 0.01  # The share of the mass that may lie where an integral fails, unreported.
 _MOST_FAILURES = 200  # Whose mass is guessed.
 
@@ -78,7 +79,9 @@ def _improper(space: Space, candidates: Sequence[Candidate]) -> tuple[str, ...]:
         return Point(points, gradients.reshape(points.shape), values.reshape(points.shape[:-1]))
 
     normal = max(candidates, key=lambda candidate: candidate.log_mass).normal
-    best = probe(normal.mean)
+    # One ray goes through this point, so it must not be the origin.
+    nearby = probe(normal.mean + normal.deviations(_NEARBY * np.sin(1.0 + np.arange(space.size))))
+    best = nearby if np.isfinite(nearby.log_density) else probe(normal.mean)
     scale = np.minimum(normal.sd, 1 + np.abs(normal.mean))  # A flat direction may have any sd.
     names = improper_parameters(space.target, layout, probe, best, scale, settled=True)
     # No chain drifts off along a log scale here, so those rays are probed too.

@@ -72,6 +72,7 @@ class Job:
     optimizer: "GradientTransformation | None"
     seed: int
     _paths: dict[Space, list[Path]] = field(default_factory=dict)
+    _peaks: dict[Space, list[Candidate]] = field(default_factory=dict)
     _namers: dict[Target, Mapped] = field(default_factory=dict)
 
     @functools.cached_property
@@ -103,6 +104,20 @@ class Job:
             self.namer(space.whole)  # It compiles meanwhile.
             self._paths[space] = climb(space, self.rng("paths"))
         return self._paths[space]
+
+    def peaks(self, space: Space) -> list[Candidate]:
+        if space not in self._peaks:
+            self._peaks[space] = laplace_normals(space, self.paths(space))
+        return self._peaks[space]
+
+    def has_sound_peaks(self, space: Space) -> bool:
+        """Whether Hessians are cheap, and no hierarchy is left whose joint peak would mislead."""
+        is_flat = not spaces.latent_arrays(self.target, space.effects)
+        return is_flat and space.size <= _MOST_FOR_A_FALLBACK
+
+    def modes(self, space: Space, candidates: Sequence[Candidate]) -> Sequence[Candidate]:
+        """What to look for separate modes among. An ELBO can be far below a wide mode's mass."""
+        return self.peaks(space) if self.has_sound_peaks(space) else candidates
 
     def namer(self, whole: Target) -> Mapped:
         if whole not in self._namers:
@@ -151,7 +166,7 @@ def _automatic(job: Job, attempts: Sequence[Attempt]) -> Iterator[_Step]:
     if _is_better_in_batches(job):
         yield "The rows are many, so ADVI took them in batches.", _advi_in_batches
         return
-    if job.collapsed is None and (latent := spaces.other_latent_arrays(job.target, job.effects)):
+    if job.collapsed is None and (latent := spaces.latent_arrays(job.target, job.effects)):
         reason = f"Pathfinder came first, as {list_some(latent)} cannot be integrated out."
         yield reason, _pathfinder
     else:
@@ -179,7 +194,7 @@ def _laplace(job: Job) -> Attempt:
     if job.effects and has_others and job.collapsed is None:
         space = spaces.nested_space(job.shortened[0], job.effects, job.region)
         try:
-            paths = job.paths(space)
+            job.paths(space)
         except NoStart:
             raise Unsuited(f"no peak was found for {list_some(job.effects)}") from None
     else:
@@ -188,14 +203,13 @@ def _laplace(job: Job) -> Attempt:
             raise Unsuited(
                 f"its Hessian would have {space.size:,} rows, and the limit is {MOST_DENSE:,}"
             )
-        paths = job.paths(space)
-    return _weighed(job, "laplace", space, laplace_normals(space, paths))
+    return _weighed(job, "laplace", space, job.peaks(space), job.peaks(space))
 
 
 def _pathfinder(job: Job) -> Attempt:
     space = job.exact_space
     candidates = pathfinder_normals(space, job.paths(space), job.rng("pathfinder"))
-    return _weighed(job, "pathfinder", space, candidates)
+    return _weighed(job, "pathfinder", space, candidates, job.modes(space, candidates))
 
 
 def _advi(job: Job) -> Attempt:
@@ -211,11 +225,10 @@ def _advi_in_batches(job: Job) -> Attempt:
 
     batches = row_batches(job.structure, job.target, job.batch_size or _USUAL_BATCH)
     rough = job.rows.subsample(job.rng("subsample"))
-    paths = job.paths(rough)
-    if job.effects or rough.size > _MOST_FOR_A_FALLBACK:
-        candidates = pathfinder_normals(rough, paths, job.rng("pathfinder"))
+    if job.has_sound_peaks(rough):
+        candidates = job.peaks(rough)
     else:
-        candidates = laplace_normals(rough, paths)
+        candidates = pathfinder_normals(rough, job.paths(rough), job.rng("pathfinder"))
     return _refined(job, job.rows, rough, candidates, batches)
 
 
@@ -233,7 +246,7 @@ def _refined(
     fitted = advi(space, best.normal, batches, job.optimizer, job.rng("advi"))
     refined = [best._replace(normal=fitted.normal)]
     found = importance_sample(space, refined, job.draws, job.rng("advi's draws"))
-    k, problems = judge(rough, candidates, found, "advi")
+    k, problems = judge(rough, job.modes(rough, candidates), found, "advi")
     info: dict[str, object] = {"advi_steps": fitted.steps, "advi_converged": fitted.converged}
     if batches is not None:
         info["batch_size"] = batches.size
@@ -247,6 +260,8 @@ def _refined(
     return attempt._replace(verdict=Verdict(k, (Problem("not_converged", (), message), *problems)))
 
 
-def _weighed(job: Job, method: str, space: Space, candidates: Sequence[Candidate]) -> Attempt:
+def _weighed(
+    job: Job, method: str, space: Space, candidates: Sequence[Candidate], modes: Sequence[Candidate]
+) -> Attempt:
     found = importance_sample(space, candidates, job.draws, job.rng(f"{method}'s draws"))
-    return Attempt(method, space, found, judge(space, candidates, found, method))
+    return Attempt(method, space, found, judge(space, modes, found, method))

@@ -29,6 +29,7 @@ _POINTS_A_TURN = 64  # Their modes are found from those of earlier turns.
 # The joint ratios are used if their shape is below this, and this share of the draws is effective.
 _SAFE_K = 0.5
 _LEAST_SHARE = 0.25
+_USUALLY_REWEIGHTED = 50  # Effects. With more, the error will probably have to be measured.
 _MOST_LOST = 0.01  # The share of draws that may be dropped, for want of an integral, unreported.
 
 
@@ -45,7 +46,7 @@ class Nested(Space):
     def __init__(
         self, target: Target, effects: tuple[str, ...], region: Region, most_coupled: int
     ) -> None:
-        with only_if_called():  # Its own programs serve only to measure the error.
+        with only_if_called() as deferred:  # Its own programs serve only to measure the error.
             self._laplace = laplace(
                 target,
                 effects,
@@ -64,6 +65,10 @@ class Nested(Space):
         super().__init__(target, layout, own, work + _LEAST_WORK, effects)
         self.whole = self._laplace.integrand.source
         self._joint = Mapped(log_density, self.whole, self.whole.program.work / DRAWS_A_POINT)
+        is_exact = self._laplace.hessian.is_constant
+        if not is_exact and self._laplace.integrand.effects.size > _USUALLY_REWEIGHTED:
+            for compile_meanwhile in deferred:
+                compile_meanwhile()
         self._places: list[np.ndarray] = []
         self._modes: list[np.ndarray] = []
 
@@ -113,9 +118,10 @@ class Nested(Space):
             others = points[chosen[kept]]
             central = others[np.argmin(np.linalg.norm(_standardised(others), axis=1))]
             at = self._laplace.starting_at(central, self._nearest(central[None], 1.0)[0])
-            inner, figures = judge_inner(self._laplace, at, others, self.is_log, rng)
-            problems += inner
-            info |= figures
+            inner = judge_inner(self._laplace, at, others, self.is_log, rng)
+            picked = kept[resample(np.exp(inner.log_weights), len(chosen), rng)]
+            problems += inner.problems
+            info |= inner.figures
         return Completed(whole[picked], chosen[picked], problems, info)
 
     def _with_effects(

@@ -31,7 +31,7 @@ def effects_of(written: Target) -> tuple[str, ...]:
     return names if is_hierarchy or written.layout.only(names).size > MOST_FOR_A_METRIC else ()
 
 
-def other_latent_arrays(written: Target, effects: tuple[str, ...]) -> list[str]:
+def latent_arrays(written: Target, effects: tuple[str, ...]) -> list[str]:
     """Large arrays with a hierarchical prior, besides the effects. Their joint peak misleads."""
     others = written.layout.without(effects).blocks
     return [b.name for b in others if b.size >= _LEAST_LATENT_ARRAY and is_latent(written, b.name)]

@@ -15,19 +15,20 @@ from probjax.runtime.devices import core_count, current_place
 # Below this `Program.work`, the few hundred calls of a fit do not repay the optimising of its code.
 _WORTH_OPTIMISING = 100_000
 
-_DEFERS: ContextVar[bool] = ContextVar("defers", default=False)
+_DEFERRED: ContextVar[list[Callable[[], object]] | None] = ContextVar("deferred", default=None)
 
 Result = TypeVar("Result")
 
 
 @contextlib.contextmanager
-def only_if_called() -> Iterator[None]:
-    """Within this, `meanwhile` leaves each function to be compiled by its first call, if any."""
-    token = _DEFERS.set(True)
+def only_if_called() -> Iterator[list[Callable[[], object]]]:
+    """Within this, `meanwhile` compiles nothing until its first call, or that of a list's entry."""
+    deferred: list[Callable[[], object]] = []
+    token = _DEFERRED.set(deferred)
     try:
-        yield
+        yield deferred
     finally:
-        _DEFERS.reset(token)
+        _DEFERRED.reset(token)
 
 
 def meanwhile(
@@ -56,11 +57,12 @@ def meanwhile(
         options = {"hot_loop": True, "unoptimised": unoptimised}
         return compiled(function, fixed, *examples, **options, **static)  # type: ignore[arg-type]
 
-    if _DEFERS.get():
-        built = functools.cache(build)
-        return lambda *args: built()(fixed, *args)
-    future = _compilers().submit(build)
-    return lambda *args: future.result()(fixed, *args)
+    future = functools.cache(lambda: _compilers().submit(build))
+    if (deferred := _DEFERRED.get()) is None:
+        future()
+    else:
+        deferred.append(future)
+    return lambda *args: future().result()(fixed, *args)
 
 
 @functools.cache

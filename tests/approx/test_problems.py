@@ -1,0 +1,97 @@
+"""Wrong answers are reported, above all those that Pareto's k alone would pass."""
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import probjax as pj
+from models.hard import TARGETS
+
+X = np.linspace(-1, 1, 30)
+
+
+def reported(model, **options):
+    with pytest.warns(pj.InferenceWarning):
+        post = pj.approximate(model, **options)
+    assert not post.converged
+    return post, {problem.kind: problem for problem in post.problems}
+
+
+@pytest.mark.parametrize("method", ["auto", "pathfinder"])
+def test_a_low_wide_mode_with_most_of_the_mass_is_found(method):
+    target = TARGETS["wide_mode"]
+    post, problems = reported(target.bind(), method=method)
+    assert problems["multimodal"].names == ("x",)
+    if method == "auto":
+        is_left = target.statistics[0].of(post) * 1.0
+        assert abs(is_left.mean() - target.statistics[0].exact) < 4 * pj.mcse(is_left)
+
+
+def test_heavy_tails_defeat_every_method_and_each_attempt_is_recorded():
+    post, problems = reported(TARGETS["cauchy"].bind(), draws=500)
+    assert "Pareto k" in problems["poor_approximation"].message
+    assert "pj.sample" in problems["poor_approximation"].message
+    assert [one["method"] for one in post.info["attempts"]] == ["laplace", "pathfinder", "advi"]
+    assert "All were poor" in post.info["reason"]
+
+
+def test_a_mean_field_that_is_too_narrow_is_reported():
+    @pj.model
+    def chain(m):
+        x = m.param("x", pj.StudentT(30, 0, 10), shape=320)
+        m.add("steps", pj.Normal(0, 1).log_prob(jnp.diff(x)), prior_of="x")
+
+    post, problems = reported(chain(), method="advi", draws=500)
+    assert "poor_approximation" in problems
+    # The weights are useless, so the draws are the fit's own, and not a few repeated.
+    assert not post.info["resampled"]
+    assert len(np.unique(post["x"][0, :, 0])) == 500
+
+
+def test_advi_that_cannot_move_does_not_claim_to_have_converged():
+    post, problems = reported(TARGETS["cauchy"].bind(), optimizer=optax.sgd(1e-9), draws=500)
+    assert post.info["method"] == "advi"
+    assert not post.info["advi_converged"]
+    assert "not_converged" in problems
+
+
+@pj.model
+def separated(m):
+    m.observe("y", pj.Bernoulli(logits=m.param("b") * X), X > 0)
+
+
+@pj.model
+def collinear(m):
+    m.observe("y", pj.Normal((m.param("a") + 2 * m.param("b")) * X, 1), np.sin(9 * X))
+
+
+@pj.model
+def level_tail(m):
+    """It has a fine peak, but as the scale goes to 0 its likelihood levels off."""
+    m.observe("y", pj.Normal(0, jnp.hypot(1, jnp.exp(m.param("b")))), 3 * X)
+
+
+@pytest.mark.parametrize("model", [separated, collinear, level_tail])
+def test_an_improper_posterior_is_reported(model):
+    _, problems = reported(model())
+    assert "b" in problems["improper"].names
+
+
+def test_a_peak_at_the_origin_is_not_taken_for_an_improper_one():
+    for seed in range(6):
+        assert pj.approximate(TARGETS["mildest_funnel"].bind(), seed=seed, draws=500).converged
+
+
+def test_too_few_draws_are_reported():
+    _, problems = reported(TARGETS["mildest_funnel"].bind(), draws=20)
+    assert list(problems) == ["few_draws"]
+
+
+def test_a_problem_of_the_model_is_reported():
+    @pj.model
+    def censored(m, y):
+        m.observe("y", pj.Censored(pj.Normal(m.param("mu"), 1), high=0.7), y)
+
+    _, problems = reported(censored(np.minimum(2 * X, 0.7).astype(np.float32)))
+    assert list(problems) == ["missed_limit"]
