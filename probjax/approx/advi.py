@@ -36,6 +36,7 @@ _EPOCH = 100  # Steps. A stage has some epochs that are averaged, after half as 
 _EPOCHS = (2, 16)
 _MOST_STAGES = 16
 _MOST_WORK = 2e10  # Of the steps, once there have been a few stages.
+_LEAST_WORK = 2e6  # That a step counts as.
 _LEAST_STAGES = 4
 _TRAVELLING = 0.5  # A stage that moves the normal further, in its own sds, is still on its way.
 _CONVERGED = 0.05  # The root mean square of a stage's move, and of its mean gradient.
@@ -83,6 +84,7 @@ def advi(
     mean = start.mean if batches is None else _head_start(space, start)
     root = start.root if space.size <= MOST_FULL_RANK else start.sd
     work = _DRAWS_A_STEP * (space.work if batches is None else batches.part.program.work)
+    work = max(work, _LEAST_WORK)
     gain = 1.0
     epochs = _EPOCHS[0]
     steps = 0

@@ -27,6 +27,9 @@ _FAR_LOGS = np.array([20.0, 40.0])  # A bounded parameter is probed so many e-fo
 _LEVEL = 0.01  # A density that falls by less than this between them has levelled off.
 _MOST_PROBED = 100
 _NEARBY = 0.5  # Standard deviations.
+_BEYOND = np.array([1.5, 3.0, 6.0, 12.0])  # Stops on a ray, in multiples of the furthest draw.
+_WORK_OF_RAYS = 2e9
+_MOST_MISSED_VARIANCE = 0.2
 _MOST_MISSED = 0.01  # The share of the mass that may lie where an integral fails, unreported.
 _MOST_FAILURES = 200  # Whose mass is guessed.
 
@@ -38,16 +41,30 @@ class Verdict(NamedTuple):
     problems: tuple[Problem, ...]
 
 
-def judge(space: Space, candidates: Sequence[Candidate], found: Weighted, method: str) -> Verdict:
-    """Causes come before their symptoms."""
+def judge(
+    space: Space, rough: Space, candidates: Sequence[Candidate], found: Weighted, method: str
+) -> Verdict:
+    """Causes come before their symptoms.
+
+    Args:
+        space: In which the draws were weighed.
+        rough: In which the `candidates` were found: the same, or a subsample's.
+        candidates: Among which to look for separate modes.
+        found: The draws.
+        method: Its name, for messages.
+    """
     k = found.worst_k
-    if improper := _improper(space, candidates):
+    if improper := _improper(rough, candidates):
         return Verdict(k, (improper_problem(improper),))
-    problems = (*_modes(space, candidates), *_tail(space, found, k, method), *_gaps(space, found))
-    return Verdict(k, problems)
+    problems = (
+        *_modes(rough, candidates),
+        *_weights(space, found, k, method),
+        *_gaps(space, found),
+    )
+    return Verdict(k, problems or tuple(_long_tails(space, found, method)))
 
 
-def _tail(space: Space, found: Weighted, k: float, method: str) -> Iterator[Problem]:
+def _weights(space: Space, found: Weighted, k: float, method: str) -> Iterator[Problem]:
     limit = min(_MOST_K, 1 - 1 / math.log10(len(found.points)))
     if k <= limit and found.ess >= LEAST_ESS:
         return
@@ -66,6 +83,37 @@ def _tail(space: Space, found: Weighted, k: float, method: str) -> Iterator[Prob
         f"parameters that are skewed or correlated. It misses most in {list_some(names)}. Means "
         "and intervals may be far off, whatever their mcse. Use pj.sample.",
     )
+
+
+def _long_tails(space: Space, found: Weighted, method: str) -> Iterator[Problem]:
+    """Pareto's k knows nothing of where no draw fell, so rays go on past the furthest draws.
+
+    A coordinate's ray moves the others as they go with it. The density along it stands in for the
+    coordinate's marginal, to estimate how much of its variance lies out there.
+    """
+    mean = found.weights @ found.points
+    deviations = found.points - mean
+    sd = np.sqrt(found.weights @ deviations**2)
+    z = deviations / sd
+    affordable = int(min(_WORK_OF_RAYS / (2 * len(_BEYOND) * space.work), _MOST_PROBED))
+    axes = np.argsort(-found.weights @ z**4)[:affordable]
+    if not len(axes):
+        return
+    rays = (z[:, axes].T * found.weights) @ deviations
+    extremes = np.array([z[:, axes].min(axis=0), z[:, axes].max(axis=0)])
+    stops = _BEYOND[:, None, None] * extremes
+    ends = (mean + stops[..., None] * rays).reshape(-1, space.size)
+    levels = space.values(np.vstack([ends, mean]))
+    heights = np.exp(levels[:-1] - levels[-1]).reshape(stops.shape) / math.sqrt(2 * math.pi)
+    missed = np.sum(np.abs(stops) ** 3 * heights, axis=(0, 1)) * math.log(_BEYOND[1] / _BEYOND[0])
+    if names := space.layout.owners(axes[missed > _MOST_MISSED_VARIANCE]):
+        yield Problem(
+            "poor_approximation",
+            names,
+            f"The approximation by {method} is poor: the posterior of {list_some(names)} has a "
+            "long tail beyond the furthest draw, where Pareto k cannot see it. Standard deviations "
+            "and wide intervals are too small. Use a prior with lighter tails, or pj.sample.",
+        )
 
 
 def _improper(space: Space, candidates: Sequence[Candidate]) -> tuple[str, ...]:

@@ -246,7 +246,7 @@ def _refined(
     fitted = advi(space, best.normal, batches, job.optimizer, job.rng("advi"))
     refined = [best._replace(normal=fitted.normal)]
     found = importance_sample(space, refined, job.draws, job.rng("advi's draws"))
-    k, problems = judge(rough, job.modes(rough, candidates), found, "advi")
+    k, problems = judge(space, rough, job.modes(rough, candidates), found, "advi")
     info: dict[str, object] = {"advi_steps": fitted.steps, "advi_converged": fitted.converged}
     if batches is not None:
         info["batch_size"] = batches.size
@@ -264,4 +264,4 @@ def _weighed(
     job: Job, method: str, space: Space, candidates: Sequence[Candidate], modes: Sequence[Candidate]
 ) -> Attempt:
     found = importance_sample(space, candidates, job.draws, job.rng(f"{method}'s draws"))
-    return Attempt(method, space, found, judge(space, modes, found, method))
+    return Attempt(method, space, found, judge(space, space, modes, found, method))

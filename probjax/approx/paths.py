@@ -17,7 +17,7 @@ _WORK_A_COORDINATE = 2000  # Of the host's part in a step.
 _WIDE = 3.0  # Half of the starts come from a box that is so many times as wide as usual.
 _WORK = 1e9  # Likewise for the number of steps, of all the paths together.
 _STEPS = (100, 1000)
-_TOLERANCE = 1e-6
+_TOLERANCE = 1e-12  # Far below what matters, as L-BFGS underrates gains until it knows the scales.
 _HISTORY = 20
 
 

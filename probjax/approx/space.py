@@ -88,7 +88,7 @@ class Space(ABC):
     def values(self, points: np.ndarray) -> np.ndarray:
         """The log density at each row."""
         self.evaluations += len(points)
-        values = self._values(points)
+        values = self._values(points) if len(points) else np.zeros(0)
         return np.where(np.isfinite(values), values, -np.inf)
 
     def gradients(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

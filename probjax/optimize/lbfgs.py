@@ -17,6 +17,7 @@ Search = Generator[np.ndarray, Point, Result]
 
 _WOLFE_CURVATURE = 0.9  # The slope must flatten to this share of its first value.
 _MOST_TRIALS = 20
+_RELATIVE_NOISE = 1e-14  # Of a value. A smaller gain would not show.
 _EXPANSION = 4.0
 _CUTS = (0.1, 0.5)  # The range of a parabola's cut of a step that is too long.
 _LEAST_COSINE = 1e-12  # Between a step and its change of gradient, for the pair to be kept.
@@ -115,6 +116,8 @@ def _weak_wolfe(start: Point, direction: np.ndarray, is_log: np.ndarray) -> Sear
     length = min(1.0, longest)
     best = start
     for _ in range(_MOST_TRIALS):
+        if -slope * length < _RELATIVE_NOISE * abs(start.value):
+            break
         trial = yield start.x + length * direction
         rise = trial.value - start.value
         if rise < SUFFICIENT_DECREASE * length * slope:

@@ -83,5 +83,5 @@ def test_a_model_with_no_start_names_its_faulty_term():
     def negative_scale(m):
         m.observe("y", pj.Normal(0, -m.param("s", pj.HalfNormal(1))), X)
 
-    with pytest.raises(pj.ModelError, match="No starting point was found.*'y'"):
+    with pytest.raises(pj.ModelError, match=r"No starting point was found.*'y'"):
         pj.approximate(negative_scale())

@@ -30,10 +30,12 @@ def test_a_low_wide_mode_with_most_of_the_mass_is_found(method):
 
 def test_heavy_tails_defeat_every_method_and_each_attempt_is_recorded():
     post, problems = reported(TARGETS["cauchy"].bind(), draws=500)
-    assert "Pareto k" in problems["poor_approximation"].message
+    assert problems["poor_approximation"].names == ("x",)
     assert "pj.sample" in problems["poor_approximation"].message
     assert [one["method"] for one in post.info["attempts"]] == ["laplace", "pathfinder", "advi"]
     assert "All were poor" in post.info["reason"]
+    for seed in range(1, 5):  # Pareto's k alone passes some of these.
+        reported(TARGETS["cauchy"].bind(), method="laplace", draws=500, seed=seed)
 
 
 def test_a_mean_field_that_is_too_narrow_is_reported():
