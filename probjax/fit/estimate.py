@@ -169,7 +169,7 @@ def _fit(
         region = starting_region(written, start).within(written.layout, target.layout)
         objective = build_objective(target, settings, region.centre)
         objective.observer = observer
-        objective, solution = find_optimum(structure, objective, region, plan)
+        objective, solution = find_optimum(structure, objective, region, plan, sums)
         errors = find_errors(objective, solution, information, units)
         if units is not None:
             errors = errors._replace(info=errors.info | Info(clustered=cluster is not None))

@@ -6,6 +6,7 @@ import numpy as np
 
 from probjax.fit.batches import run_batches
 from probjax.fit.joint import Joint
+from probjax.fit.labelled import labelled_start
 from probjax.fit.objective import Objective
 from probjax.fit.starts import (
     raised_start,
@@ -20,6 +21,8 @@ from probjax.optimize.findings import Solution, best
 from probjax.optimize.first_order import run_optax
 from probjax.optimize.function import Point, lower
 from probjax.optimize.search import search
+from probjax.transforms.summing.plan import NO_PLAN
+from probjax.transforms.summing.plan import Plan as Sums
 
 if TYPE_CHECKING:
     from optax import GradientTransformation
@@ -37,11 +40,11 @@ class Plan(NamedTuple):
 
 
 def find_optimum(
-    structure: Structure, objective: Objective, region: Region, plan: Plan
+    structure: Structure, objective: Objective, region: Region, plan: Plan, sums: Sums = NO_PLAN
 ) -> tuple[Objective, Solution]:
     """The best of the searches, after the objective as it is `near` the last of them.
 
-    `region` is where the whole target's vector may start.
+    `region` is where the whole target's vector may start, and `sums` how that target was made.
     """
     rng = np.random.default_rng(plan.seed)
     given = objective.free_part(region.spread) == 0
@@ -53,6 +56,8 @@ def find_optimum(
     # A start that was given, and that has led to an optimum, is respected.
     respected = given.any() and best(solutions).converged
     if not respected and (apart := sorted_start(objective, start)) is not None:
+        solutions.append(search(objective, apart))
+    if not respected and (apart := labelled_start(structure.target, sums, objective, start)):
         solutions.append(search(objective, apart))
     if (revived := revived_start(objective, best(solutions), start, rng)) is not None:
         solutions.append(search(objective, revived))

@@ -109,10 +109,16 @@ def sorted_start(objective: Objective, first: Point) -> Point | None:
     """For a model with hidden states, the fit that gives each an equal share of the sorted data."""
     program = objective.target.program
     has_states = any(map(_has_states, program.outputs.observations.values()))
-    if not (has_states and isinstance(objective, Joint)) or len(first.x) > _MOST_SORTED:
+    if not (has_states and isinstance(objective, Joint)):
         return None
-    loss = _SortedLoss(objective.target, objective.priors)
-    labelled = Compiled(loss, objective.ends, program.largest_array)
+    return descended_start(objective, _SortedLoss(objective.target, objective.priors), first)
+
+
+def descended_start(objective: Objective, loss: Loss, first: Point) -> Point | None:
+    """Where another loss of the same coordinates leads from the `first` start."""
+    if len(first.x) > _MOST_SORTED:
+        return None
+    labelled = Compiled(loss, objective.ends, loss.target.program.largest_array)
     if (start := _if_finite(labelled.at(first.x))) is None:
         return None
     descent = newton(labelled, start, LevenbergMarquardt(), steps=_SORTED_STEPS)

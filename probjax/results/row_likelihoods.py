@@ -40,11 +40,10 @@ def row_likelihoods(
         if (summed := left_out_densities(target, plan, name, frequencies, values)) is not None:
             found[name] = summed
     numbers = entry_numbers(target, discrete)
+    readings = read_terms(target, [Term(LIKELIHOOD, name) for name in names], numbers)
     own = [
         unknown
-        for term, reading in read_terms(
-            target, [Term(LIKELIHOOD, n) for n in names], numbers
-        ).items()
+        for term, reading in readings.items()
         for unknown, owners in reading.owners.items()
         if numbers[unknown].size > 1 and SEVERAL not in owners
         if unknown in plan.coupled or term.name not in found

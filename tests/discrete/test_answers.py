@@ -123,6 +123,19 @@ def test_visits_and_sites_are_left_out_with_occupancy_summed():
     np.testing.assert_allclose(pj.loo(post, by="site").pointwise, sites, atol=0.03)
 
 
+def test_a_mixture_far_from_the_origin_reaches_the_higher_maximum():
+    @pj.model
+    def mixture(m, y):
+        z = m.param("z", pj.Bernoulli(m.param("share", pj.unit_interval)), shape=len(y))
+        means, sds = m.param("means", shape=2), m.param("sds", pj.positive, shape=2)
+        m.observe("y", pj.Normal(means[z], sds[z]), y)
+
+    for seed in range(6):
+        y = np.random.default_rng(seed).normal(np.repeat([54, 80], [100, 170]), 6)
+        at_truth = np.log(stats.norm.pdf(y[:, None], [54, 80], 6) @ [10 / 27, 17 / 27]).sum()
+        assert pj.fit_mle(mixture(y)).log_likelihood > at_truth
+
+
 def test_a_model_of_discrete_unknowns_alone_is_sampled():
     @pj.model
     def lawn(m, wet):

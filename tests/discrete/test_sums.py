@@ -166,7 +166,7 @@ def test_a_sum_is_that_over_every_joint_value(body):
     target = built(body)
     plan = plan_sums(target)
     assert not plan.coupled
-    grid, logs, _ = every_value(body)
+    _, logs, _ = every_value(body)
     summed = sum_out(target, plan)
     step = 1e-6
     points = A + np.array([[0], [-step], [step]])
