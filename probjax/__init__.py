@@ -19,13 +19,16 @@ from probjax.runtime.problems import InferenceWarning, Problem
 
 if TYPE_CHECKING:
     from probjax import learn, nn, optimize, plot
+    from probjax.approx.approximate import approximate
     from probjax.assess import scores
     from probjax.assess.calibration import Calibration, calibrate
     from probjax.assess.checking import PredictiveCheck, predictive_check
     from probjax.assess.comparison import Loo, compare, loo
     from probjax.assess.contrasts import contrast
+    from probjax.assess.evidence import Evidence, evidence
     from probjax.assess.folds import split
     from probjax.assess.means import expected
+    from probjax.assess.stacking import stacking
     from probjax.assess.validation import CrossValidation, cross_validate
     from probjax.fit import conjugate
     from probjax.fit.bootstrap_result import Bootstrap
@@ -48,6 +51,7 @@ __all__ = [
     *("contrast", "expected", "formula"),
     *("AR", "BYM2", "GP", "ICAR", "RandomWalk", "Seasonal", "Spline", "adjacency", "kernels"),
     *("HMC", "NUTS", "Metropolis", "Posterior", "ess", "mcse", "r_hat", "sample"),
+    *("Evidence", "approximate", "evidence", "stacking"),
     *("Bootstrap", "Fit", "bootstrap", "fit_map", "fit_mle", "likelihood_ratio_test"),
     *("Calibration", "CrossValidation", "Graph", "Loo", "PredictiveCheck"),
     *("calibrate", "compare", "cross_validate", "load", "loo", "predictive_check", "split"),

@@ -5,6 +5,7 @@ From a start far from the data, one component tends to take them all, which is a
 
 from collections.abc import Mapping
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -32,7 +33,8 @@ class _LabelledLoss(Loss):
         self.labels = dict(labels)
 
     def __call__(self, x: Array) -> Array:
-        return -self.target.log_density(self.free.split(x) | self.labels, self.with_priors, ())
+        held = {name: jnp.asarray(labels) for name, labels in self.labels.items()}
+        return -self.target.log_density(self.free.split(x) | held, self.with_priors, ())
 
 
 def labelled_start(written: Target, sums: Plan, objective: Objective, first: Point) -> Point | None:

@@ -34,7 +34,7 @@ class _Rows(NamedTuple):
     """A term's entries: each one's row, the sum that it ends in, and the share left out."""
 
     term: Term
-    count: int
+    length: int
     rows: np.ndarray
     sums: np.ndarray
     shares: np.ndarray
@@ -70,8 +70,8 @@ def left_out_densities(
         sums = eliminate(plan, tables)
         total = method(plan, sums, own)
         for factor in (factor for factor in plan.results if factor.source == term):
-            left_out = part_of(plan, tables, factor, ()) * own.shares[factor.entries]
-            total += add_up(left_out, rows[factor.entries], own.count)
+            left_out = part_of(plan, sums.tables, factor, ()) * own.shares[factor.entries]
+            total += add_up(left_out, rows[factor.entries], own.length)
         return {name: total * copies}
 
     given = given_values(target, plan, values)
@@ -96,13 +96,13 @@ def _pieces(plan: Plan, own: _Rows) -> tuple[np.ndarray, np.ndarray]:
     for bucket in plan.buckets:
         for factor in (factor for factor in bucket.factors if factor.source == own.term):
             read[factor.entries] = numbers[bucket.name][factor.owners[bucket.name]]
-    return np.where(own.sums == NONE, NONE, own.sums * own.count + own.rows), read
+    return np.where(own.sums == NONE, NONE, own.sums * own.length + own.rows), read
 
 
 def _by_cavities(plan: Plan, sums: Sums, own: _Rows) -> Array:
     """For rows that read one entry of a bucket in each of their sums."""
     beliefs, pieces = _beliefs(plan, sums), _pieces(plan, own)[0]
-    total = jnp.zeros(own.count)
+    total = jnp.zeros(own.length)
     for name, factors, links in plan.buckets:
         if not (mine := [factor for factor in factors if factor.source == own.term]):
             continue
@@ -119,7 +119,7 @@ def _by_cavities(plan: Plan, sums: Sums, own: _Rows) -> Array:
             cavity = cavity - add_up(left_out, places, len(distinct))
         axes = tuple(range(belief.ndim - 1))
         densities = logsumexp(belief, axes) - logsumexp(cavity, axes)
-        total += add_up(densities, own.rows[entries[first]], own.count)
+        total += add_up(densities, own.rows[entries[first]], own.length)
     return total
 
 
@@ -156,4 +156,4 @@ def _by_difference(plan: Plan, sums: Sums, own: _Rows) -> Array:
         change = part_of(plan, sums.tables, factor, ()) - part_of(plan, without.tables, factor, ())
         changes = changes.at[numbers[factor.source][factor.entries]].set(change)
     distinct, first = np.unique(own.sums, return_index=True)
-    return add_up(changes[distinct[distinct != NONE]], own.rows[first[distinct != NONE]], own.count)
+    return add_up(changes[distinct[distinct != NONE]], own.rows[first[distinct != NONE]], own.length)
