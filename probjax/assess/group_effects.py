@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import jax
 import numpy as np
 
+from probjax.modeling.discrete import discrete_names
 from probjax.modeling.encoded import Encoded
 from probjax.modeling.prediction.effects import Source
 from probjax.modeling.sites import Role, Site
@@ -49,6 +50,7 @@ def _group_effects(structure: Structure) -> list[str]:
     indexed = axes.levels.keys() | axes.looked_up
     arrays = [s for s in structure.having(Role.PARAMETER) if math.prod(s.shape) > 1]
     arrays = [site for site in arrays if site.name not in structure.placings and not site.fills]
+    arrays = [s for s in arrays if s.dimensions or s.name not in discrete_names(structure.target)]
     by_group = [
         s.name for s in arrays if not indexed.isdisjoint(axes.graph.of(structure.slot(s.name)))
     ]

@@ -10,11 +10,13 @@ import numpy as np
 from jax import Array
 
 from probjax.assess.group_effects import Effects, replaced_effects
+from probjax.assess.row_unknowns import averaged, row_unknowns
 from probjax.distributions.categorical import Categorical
 from probjax.fit.draws import with_uncertainty
 from probjax.fit.record import FitRecord
 from probjax.modeling.columns import Column
 from probjax.modeling.data import Data
+from probjax.modeling.discrete import discrete_names
 from probjax.modeling.encoded import Encoded
 from probjax.modeling.identity import Fitted, structure_of
 from probjax.modeling.labels import UNSEEN, places_of
@@ -44,7 +46,8 @@ def expected(
 ) -> np.ndarray:
     """Draws of the response's mean at each row. Unlike `predict`'s, they have no noise of its own.
 
-    A fit's draws are from the normal approximation to its estimates and integrated effects.
+    A fit's draws are from the normal approximation to its estimates and integrated effects. A
+    discrete unknown with a value for each row is averaged over its prior.
 
     Args:
         result: A posterior or a fit, of a formula or of any other model.
@@ -89,6 +92,7 @@ class Means:
         sources: The parameters that come from their priors.
         number: The value whose probability is wanted, if the mean is not.
         classes: The labels of a last axis of probabilities, if there is one.
+        averaged: The discrete unknowns of each row, over whose priors its mean is taken.
     """
 
     term: str
@@ -96,6 +100,7 @@ class Means:
     sources: Mapping[str, Source]
     number: float | None
     classes: tuple[Hashable, ...]
+    averaged: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -112,7 +117,9 @@ class Means:
         _warn_of_held_estimates(result, name)
         number = None if category is None else _number_of(structure, name, category)
         classes = unordered_classes(structure, name) if number is None else ()
-        means = cls(name, None, replaced_effects(structure, effects), number, classes)
+        sources, own = replaced_effects(structure, effects), row_unknowns(structure, name)
+        _require_a_mean(structure, {n: x for n, x in sources.items() if n not in own})
+        means = cls(name, None, sources, number, classes, own)
         if table is None:
             return means
         columns = columns_of_table(table)
@@ -128,9 +135,8 @@ class Means:
     ) -> np.ndarray:
         """What `reduce` makes of the rows' means, in each draw."""
         report, names = functools.partial(self._report, reduce), [self.term]
-        found = rerun(
-            result, report, names, self.table, keywords, draws, seed, effects=self.sources
-        )
+        sources = {**self.sources, **dict.fromkeys(self.averaged, Source())}
+        found = rerun(result, report, names, self.table, keywords, draws, seed, effects=sources)
         return found[self.term]
 
     def gradients(
@@ -141,13 +147,25 @@ class Means:
         return gradients(fit, report, self.term, self.table, keywords, self.sources)
 
     def _report(self, reduce: Callable[[Array], Array], draw: Draw, name: str) -> Array:
-        distribution, shape = draw.distribution(name), draw.shape(name)
+        return reduce(averaged(draw, self.averaged, self._mean))
+
+    def _mean(self, draw: Draw) -> Array:
+        distribution, shape = draw.distribution(self.term), draw.shape(self.term)
         if self.classes:
             assert isinstance(distribution, Categorical)
-            return reduce(jnp.broadcast_to(distribution.p, (*shape, len(self.classes))))
+            return jnp.broadcast_to(distribution.p, (*shape, len(self.classes)))
         if self.number is None:
-            return reduce(expectation(draw, name))
-        return reduce(jnp.exp(distribution.log_prob(jnp.full(shape, self.number))))
+            return expectation(draw, self.term)
+        return jnp.exp(distribution.log_prob(jnp.full(shape, self.number)))
+
+
+def _require_a_mean(structure: Structure, sources: Mapping[str, Source]) -> None:
+    for name in discrete_names(structure.target):
+        if name in sources and sources[name].at_mean:
+            raise ModelError(
+                f"{name!r} is discrete, so it cannot be set to its prior's mean. Choose for each "
+                f'effect, as in effects={{{name!r}: "new"}}.'
+            )
 
 
 def _warn_of_held_estimates(result: Fitted, term: str) -> None:

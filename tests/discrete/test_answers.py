@@ -123,6 +123,23 @@ def test_visits_and_sites_are_left_out_with_occupancy_summed():
     np.testing.assert_allclose(pj.loo(post, by="site").pointwise, sites, atol=0.03)
 
 
+def test_a_mean_is_averaged_over_the_unknowns_of_its_row():
+    @pj.model
+    def counts(m, x, y=None):
+        slope = m.param("slope", pj.Normal(0, 1))
+        present = m.param("present", pj.Bernoulli(logits=slope * x))
+        n = m.param("n", pj.Binomial(4, 0.5 * present))
+        m.observe("y", pj.Normal(n[:, None], 1), y)
+
+    x = np.linspace(-2, 2, 12)
+    post = pj.sample(counts(x, np.outer(x > 0, [1.5, 2.5])))
+    slope = post["slope"].reshape(-1, 1)
+    for table, rows in ((None, x), ({"x": [0.0, 3.0]}, [0, 3])):
+        np.testing.assert_allclose(pj.expected(post, table)[..., 0], 2 * special.expit(slope * rows))
+    change = pj.contrast(post, "x", [0, 1])
+    np.testing.assert_allclose(change["estimate"], np.mean(2 * special.expit(slope) - 1))
+
+
 def test_a_mixture_far_from_the_origin_reaches_the_higher_maximum():
     @pj.model
     def mixture(m, y):

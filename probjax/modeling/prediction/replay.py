@@ -74,7 +74,10 @@ class Draw:
         undefined: For each term that has been drawn, whether its distribution has a NaN.
     """
 
-    def __init__(self, scenario: Scenario, words: Array, stored: Arrays) -> None:
+    def __init__(
+        self, scenario: Scenario, words: Array, stored: Arrays, given: Arrays | None = None
+    ) -> None:
+        self._given = given or {}
         self._scenario = scenario
         self._structure = structure = scenario.plan.structure
         self._words = words
@@ -83,6 +86,7 @@ class Draw:
         self.read: set[tuple[str, str]] = set()
         self.undefined: dict[str, Array] = {}
         self.is_random = False
+        self._first = self  # The draw that this one is `given` from, which is told what is random.
         names = structure.target.layout.names
         fitted = {structure.slot(name): functools.partial(self._fitted, name) for name in names}
         drawn = {structure.slot(n): functools.partial(self._parameter, n) for n in scenario.sources}
@@ -99,6 +103,17 @@ class Draw:
         self._as_fitted = (
             run_everything(structure, (), {}).run(fitted, {}) if scenario.effects else None
         )
+
+    def given(self, name: str, value: Array) -> "Draw":
+        """The same draw, with this value for one of the scenario's `sources`."""
+        other = Draw(self._scenario, self._words, self._stored, {**self._given, name: value})
+        other.read, other._first = self.read, self._first
+        return other
+
+    def prior(self, name: str) -> Prior:
+        """That of a parameter."""
+        self.read.add(("arguments", name))
+        return self._prior(self._run, name)
 
     def value(self, name: str) -> Array:
         """A parameter, a derived quantity, an added log density, or a new draw of a term."""
@@ -170,7 +185,7 @@ class Draw:
         value = jnp.asarray(self._run[structure.slot(name)])
         key = jax.random.split(key_of(self._words, name))[1]  # Its own key draws any new copies.
         extension = process._extend(structure.placings[name].domain, value, at, key)
-        self.is_random |= extension.is_random
+        self._first.is_random |= extension.is_random
         return process._read(extension.value, extension.design, copy)
 
     def _process(self, name: str) -> Array:
@@ -193,6 +208,8 @@ class Draw:
         return self._stored[name]
 
     def _parameter(self, name: str) -> Array:
+        if name in self._given:
+            return self._given[name]
         source = self._scenario.sources[name]
         shape = self.shape(name)
         if source.at_mean:
@@ -206,7 +223,7 @@ class Draw:
                 kept = jnp.take(kept, np.maximum(places, 0), axis=axis)
         if kept is not None and not unseen.any():
             return kept
-        self.is_random = True
+        self._first.is_random = True
         self.read.add(("arguments", name))
         prior = self._prior(self._run, name)
         drawn = draw_parameter(prior, shape, self._words, name)
@@ -236,7 +253,7 @@ class Draw:
             given, is_lacking = with_fitted_entries(given, gaps, entries)
         if not may_be_any(is_lacking):
             return given.astype(dtype)
-        self.is_random = True
+        self._first.is_random = True
         if may_split_a_value(is_lacking, distribution := self.distribution(name)):
             drawn = distribution._complete(key_of(self._words, name), jnp.asarray(given))
         else:
