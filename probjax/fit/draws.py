@@ -10,6 +10,7 @@ from jax import Array
 from probjax.fit.objective import reported
 from probjax.fit.rebuilding import revisit, sums_of
 from probjax.fit.record import NOT_OF_THE_OPTIMUM, FitRecord
+from probjax.modeling.discrete import discrete_names
 from probjax.modeling.identity import Fitted, StandIn, origin_of, structure_of
 from probjax.modeling.layout import named_draws
 from probjax.modeling.sites import Role
@@ -57,7 +58,7 @@ def with_uncertain_states(fit: FitRecord, count: int, seed: int) -> Fitted:
     A forecast starts from a process's last values. Their modes alone would make it too sure.
     """
     has_process = any(name in fit.settings["integrate"] for name in structure_of(fit).placings)
-    if not (has_process or fit.info.get("summed")):
+    if not (has_process or discrete_names(structure_of(fit).target)):
         return fit
     return _stand_in(fit, conditional_draws(fit, count, seed))
 

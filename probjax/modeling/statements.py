@@ -49,8 +49,9 @@ class Recorder:
 
         Args:
             name: What results call it.
-            prior: A continuous distribution, whose arguments may be other parameters; or a
-                support, such as `pj.positive`, for a flat prior on it.
+            prior: A distribution, whose arguments may be other parameters; or a support, such as
+                `pj.positive`, for a flat prior on it. A discrete one needs a finite range, which
+                `pj.Truncated` gives a count.
             shape: The value's, event axes included; by default the prior's. With `over`, it is
                 the shape of one label's value.
             over: `Groups` or a sequence of labels, which add a leading, labelled axis. A tuple of
@@ -61,10 +62,10 @@ class Recorder:
                 matched with the labels of `over`.
 
         Returns:
-            Its value, a JAX array. Compute with it in `jax.numpy`.
+            Its value, a JAX array, of integers if it is discrete. Compute with it in `jax.numpy`.
 
         Raises:
-            ModelError: If the prior is discrete, or does not broadcast to the shape.
+            ModelError: If the prior is discrete and unbounded, or does not broadcast to the shape.
 
         Example:
             >>> level = m.param("level", pj.Normal(0, 1), over=field)

@@ -135,7 +135,9 @@ def test_a_mean_is_averaged_over_the_unknowns_of_its_row():
     post = pj.sample(counts(x, np.outer(x > 0, [1.5, 2.5])))
     slope = post["slope"].reshape(-1, 1)
     for table, rows in ((None, x), ({"x": [0.0, 3.0]}, [0, 3])):
-        np.testing.assert_allclose(pj.expected(post, table)[..., 0], 2 * special.expit(slope * rows))
+        np.testing.assert_allclose(
+            pj.expected(post, table)[..., 0], 2 * special.expit(slope * rows)
+        )
     change = pj.contrast(post, "x", [0, 1])
     np.testing.assert_allclose(change["estimate"], np.mean(2 * special.expit(slope) - 1))
 

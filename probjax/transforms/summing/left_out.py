@@ -156,4 +156,6 @@ def _by_difference(plan: Plan, sums: Sums, own: _Rows) -> Array:
         change = part_of(plan, sums.tables, factor, ()) - part_of(plan, without.tables, factor, ())
         changes = changes.at[numbers[factor.source][factor.entries]].set(change)
     distinct, first = np.unique(own.sums, return_index=True)
-    return add_up(changes[distinct[distinct != NONE]], own.rows[first[distinct != NONE]], own.length)
+    return add_up(
+        changes[distinct[distinct != NONE]], own.rows[first[distinct != NONE]], own.length
+    )
