@@ -13,6 +13,7 @@ from probjax.assess.flat_draws import flat_draws
 from probjax.assess.group_likelihood import GroupLikelihoods, group_likelihoods
 from probjax.assess.group_sums import sums_within_groups
 from probjax.assess.grouping import By, Grouping, Partition, read_grouping
+from probjax.assess.imputed_rows import with_imputed_integrated
 from probjax.assess.ownership import find_ownership
 from probjax.modeling.identity import structure_of
 from probjax.modeling.labels import Labels
@@ -241,6 +242,7 @@ def _loo(post: Posterior, term: str | Sequence[str] | None, by: By | None) -> Lo
 def _by_row(post: Posterior, data: Mapping[str, Rows]) -> Loo:
     names = list(data)
     terms, unsummed = row_likelihoods(post, names)
+    terms, unintegrated = with_imputed_integrated(post, terms)
     weights = {name: data[name].frequencies for name in names}
     rows = {name: np.flatnonzero(weights[name]) for name in names}
     if sum(map(len, rows.values())) < 2 and sum(w.sum() for w in weights.values()) < 2:
@@ -255,7 +257,7 @@ def _by_row(post: Posterior, data: Mapping[str, Rows]) -> Loo:
         "probably too high. Check them for errors, allow heavier tails, or refit without them by "
         "pj.cross_validate."
     )
-    problems = (*unsummed, *_problems(post, names, places, k, cause))
+    problems = (*unsummed, *unintegrated, *_problems(post, names, places, k, cause))
     p_loo = float(counts @ (within - pointwise))
     observations = observations_of(structure_of(post), names)
     return Loo(pointwise, k, counts, p_loo, _responses(data), problems, observations)

@@ -53,7 +53,7 @@ def find_ownership(target: Target, x: np.ndarray, grouping: Grouping, most: int)
     """`x` holds draws. A group that would own over `most` coordinates gets no more of them."""
     rng = np.random.default_rng(0)
     points = x[rng.choice(len(x), _PROBED_DRAWS)]
-    places = _places(target)
+    places = factor_places(target)
     count = sum(place.size for place in places.values())
     probe = per_draw(_pull_back, target, target, {"x": points, "weights": np.zeros((1, count))})
     rows = np.full(count, SHARED)
@@ -67,7 +67,7 @@ def find_ownership(target: Target, x: np.ndarray, grouping: Grouping, most: int)
     return none
 
 
-def _places(target: Target) -> dict[tuple[str, str], np.ndarray]:
+def factor_places(target: Target) -> dict[tuple[str, str], np.ndarray]:
     """Where each term is in `factors_at`, in its own shape."""
     places = {}
     first = 0
@@ -107,7 +107,7 @@ def _from_gradients(
     most: int,
 ) -> Ownership:
     """Go through the parameters backwards, as a prior reads only earlier ones."""
-    places = _places(target)
+    places = factor_places(target)
     factors, coordinates = start.factors.copy(), start.coordinates.copy()
     groups = int(factors.max()) + 1
     improper = []

@@ -62,4 +62,4 @@ def _given_their_own(names: tuple[str, ...]) -> tuple[Problem, ...]:
         "importance sampling overstates its elpd, whatever Pareto's k is. Check with "
         "pj.cross_validate."
     )
-    return (Problem("not_summed", names, message),)
+    return (Problem("not_integrated", names, message),)

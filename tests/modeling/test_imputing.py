@@ -239,3 +239,28 @@ def forgetful(m, x, y):
 def test_what_cannot_be_imputed_is_named(model, message):
     with pytest.raises(ValueError, match=message):
         target_of(model)
+
+
+def test_a_response_is_left_out_with_its_imputed_covariates_integrated():
+    cov = np.array([[1, 0.5, 0.2], [0.5, 1, 0.3], [0.2, 0.3, 1]])
+    slopes = np.array([2, -1, 1.5])
+
+    @pj.model
+    def regression(m, X, y):
+        X = m.observe("X", pj.MultivariateNormal(np.zeros(3), cov), X, missing="impute")
+        m.observe("y", pj.Normal(m.param("level", pj.Normal(0, 1)) + X @ slopes, 0.5), y)
+
+    rng = np.random.default_rng(0)
+    X = rng.multivariate_normal(np.zeros(3), cov, 16)
+    y = rng.normal(X @ slopes, 0.5)
+    X[[0, 1, 1, 2, 2, 2], [0, 1, 2, 0, 1, 2]] = np.nan
+    means, variances = [], []
+    for row in X:
+        seen = ~np.isnan(row)
+        gain = np.linalg.solve(cov[np.ix_(seen, seen)], cov[seen]).T
+        means.append(slopes @ gain @ row[seen])
+        variances.append(0.25 + slopes @ (cov - gain @ cov[seen]) @ slopes)
+    precision = np.linalg.inv(np.diag(variances) + 1)
+    sd = np.diag(precision) ** -0.5
+    exact = stats.norm.logpdf(precision @ (y - means) * sd**2, 0, sd)
+    np.testing.assert_allclose(pj.loo(pj.sample(regression(X, y)), "y").pointwise, exact, atol=0.04)
