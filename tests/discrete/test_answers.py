@@ -1,6 +1,7 @@
 """Models with discrete unknowns, as a user runs them."""
 
 import itertools
+import re
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 from scipy import optimize, special, stats
 
 import probjax as pj
+from probjax.modeling.analysis import analyse
+from probjax.transforms.summing.truncation import find_truncations
 
 
 def close_to(post, name, exact, errors=4):
@@ -233,29 +236,32 @@ def test_chains_that_gibbs_steps_cannot_bring_together_are_reported():
 
 
 @pj.model
-def abundance(m, y, low, high):
-    rate = m.param("rate", pj.Gamma(2, 0.1))
-    n = m.param("n", pj.Truncated(pj.Poisson(rate), low(y), high), shape=len(y))
+def abundance(m, y, high, from_responses=False):
+    prior = pj.Poisson(m.param("rate", pj.Gamma(2, 0.1)))
+    n = m.param("n", pj.Truncated(prior, y if from_responses else None, high), shape=len(y))
     m.observe("y", pj.Binomial(n, 0.5), y)
 
 
-COUNTS = RNG.poisson(5, 30).astype(float)
+COUNTS = RNG.poisson(5, 30)
 
 
-def test_only_a_truncation_that_cuts_off_mass_is_a_problem():
-    def kinds(low, high):
-        return [p.kind for p in pj.fit_mle(abundance(COUNTS, low, np.array(high))).problems]
-
-    def none(y):
-        return 0 * y
-
-    # A thinned Poisson count is a Poisson count.
-    fit = pj.fit_mle(abundance(COUNTS, none, np.array(45.0)))
+def test_a_distant_limit_leaves_the_fit_as_it_is():
+    fit = pj.fit_mle(abundance(COUNTS, 45))  # A thinned Poisson count is a Poisson count.
     assert fit.params["rate"] == pytest.approx(2 * COUNTS.mean(), rel=1e-6)
-    with pytest.warns(pj.InferenceWarning, match="reaches the upper limit of 'n'"):
-        assert kinds(none, 15.0) == ["truncation"]
-    with pytest.warns(pj.InferenceWarning, match="lower limit of 'n' comes from the responses"):
-        assert kinds(lambda y: y, 45.0) == ["truncation"]
+
+
+@pytest.mark.parametrize(
+    ("model", "drawn", "message"),
+    [
+        (abundance(COUNTS, 15), 15, "reaches the upper limit of 'n'"),
+        (abundance(COUNTS, 15), 12, r"a prior that is being estimated, for n\[0\] \(5%\)"),
+        (abundance(COUNTS, 45, True), 12, "lower limit of 'n' comes from the responses"),
+    ],
+)
+def test_a_limit_that_cuts_off_mass_is_a_problem(model, drawn, message):
+    draws = {"rate": np.full(5, 10.0), "n": np.full((5, 30), drawn)}
+    [problem] = find_truncations(analyse(model), lambda *_: draws)
+    assert problem.kind == "truncation" and re.search(message, problem.message)
 
 
 def test_a_truncation_is_found_though_its_unknown_is_not_kept():
