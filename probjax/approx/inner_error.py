@@ -18,6 +18,10 @@ from probjax.transforms.laplace.approximation import Integral, Laplace
 
 # Of a mean, in standard deviations. A larger bias needs more than a first-order correction.
 _LARGEST_BIAS = 0.4
+# It is measured an effect at a time. Where effects can stand in for each other, as in a series or
+# with nested factors, that understates it. So it is not corrected, and has this limit.
+_LARGEST_ROUGH_BIAS = 0.15
+_LEAST_FACTOR = 16  # Effects.
 _LARGEST_DOUBT = 0.25  # The bias's own Monte Carlo error.
 # Of an effect's mean and its sd, in sds. They too are of first order, so these leave a margin.
 _LARGEST_SHIFT = 0.2
@@ -63,24 +67,28 @@ def judge_inner(
         "effects_mean_error": float(shift.max()),
         "effects_sd_error": float(stretch.max()),
     }
+    factors = sum(block.size >= _LEAST_FACTOR for block in effects.blocks)
+    are_groups = factors <= 1 and not at.mode.hessian.algebra.plan.pattern.band
+    figures["bias_corrected"] = are_groups
+    limit = _LARGEST_BIAS if are_groups else _LARGEST_ROUGH_BIAS
     findings = []
-    if (is_biased := ~(np.abs(biases) < _LARGEST_BIAS) | ~(doubts < _LARGEST_DOUBT)).any():
+    if (is_biased := ~(np.abs(biases) < limit) | ~(doubts < _LARGEST_DOUBT)).any():
         worst = np.argmax(np.abs(biases) * is_biased)
         findings.append(
             f"It moves {scalar_names(laplace.integrand.free.blocks)[worst]} by "
-            f"{abs(biases[worst]):.1f} ± {doubts[worst]:.1f} standard deviations, which can be "
-            "corrected only roughly."
+            f"{abs(biases[worst]):.1f} ± {doubts[worst]:.1f} standard deviations."
         )
     if (is_off := (shift > _LARGEST_SHIFT) | (stretch > _LARGEST_STRETCH)).any():
         names = list_some(np.array(scalar_names(effects.blocks))[is_off], 3)
         findings.append(f"It gives {names} the wrong centre or spread.")
     problems = (_problem(effects.names, " ".join(findings)),) if findings else ()
-    return Inner(_tilt(draws, np.nan_to_num(biases)), problems, figures)
+    return Inner(_tilt(draws, np.nan_to_num(biases) * are_groups), problems, figures)
 
 
 def _tilt(draws: np.ndarray, biases: np.ndarray) -> np.ndarray:
     """The linear log weight that moves the means so far, or as far as few draws would allow."""
-    moved = np.flatnonzero(biases)
+    if not len(moved := np.flatnonzero(biases)):
+        return np.zeros(len(draws))
     z = (draws - draws.mean(axis=0))[:, moved] / draws.std(axis=0)[moved]
     slopes = np.linalg.lstsq(z.T @ z / len(z), biases[moved])[0]
     # The weights are held level in the tails, where the error's slope was not measured.

@@ -17,8 +17,8 @@ from probjax.runtime.errors import list_some
 from probjax.runtime.problems import Problem
 
 LEAST_ESS = 100  # A mean's Monte Carlo error is then a tenth of a standard deviation.
+MOST_K = 0.7
 
-_MOST_K = 0.7
 _LEAST_MODE_SHARE = 1e-3
 _STOPS = np.linspace(0, 1, 11)  # Along the line between two candidates.
 _VALLEY = 2.0  # A dip in the log density along it, below both its ends.
@@ -65,7 +65,7 @@ def judge(
 
 
 def _weights(space: Space, found: Weighted, k: float, method: str) -> Iterator[Problem]:
-    limit = min(_MOST_K, 1 - 1 / math.log10(len(found.points)))
+    limit = min(MOST_K, 1 - 1 / math.log10(len(found.points)))
     if k <= limit and found.ess >= LEAST_ESS:
         return
     # The heaviest draws lie furthest out in the coordinates that the proposal gets most wrong.

@@ -10,8 +10,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from probjax.approx.importance import resample, weigh
-from probjax.approx.inner_error import judge_inner
+from probjax.approx.importance import Weighted, resample, weigh
+from probjax.approx.inner_error import Inner, judge_inner
+from probjax.approx.judgement import MOST_K
 from probjax.approx.space import Completed, Mapped, Space, Unsuited, log_density
 from probjax.modeling.starts import Region
 from probjax.modeling.target import Target
@@ -26,10 +27,15 @@ _FACTORS_A_VALUE = 3  # With its share of the draws.
 _LEAST_WORK = 1e6  # Of a value.
 _POINTS_A_TURN = 64  # Their modes are found from those of earlier turns.
 
-# The joint ratios are used if their shape is below this, and this share of the draws is effective.
+# The joint ratios are used at once if so many of the draws are effective, with a shape below this.
+_GOOD_SHARE = 0.25
 _SAFE_K = 0.5
-_LEAST_SHARE = 0.25
-_USUALLY_REWEIGHTED = 50  # Effects. With more, the error will probably have to be measured.
+# Otherwise each draw is given several of the effects, unless the first ESS here shows that to be
+# hopeless. The second will then do.
+_SEVERAL = 5
+_HOPELESS_ESS = 25
+_FAIR_ESS = 150
+_MOST_NUMBERS = 6e7  # That they may hold.
 _MOST_LOST = 0.01  # The share of draws that may be dropped, for want of an integral, unreported.
 
 
@@ -46,7 +52,7 @@ class Nested(Space):
     def __init__(
         self, target: Target, effects: tuple[str, ...], region: Region, most_coupled: int
     ) -> None:
-        with only_if_called() as deferred:  # Its own programs serve only to measure the error.
+        with only_if_called():  # Its own programs serve only to measure the error.
             self._laplace = laplace(
                 target,
                 effects,
@@ -65,10 +71,6 @@ class Nested(Space):
         super().__init__(target, layout, own, work + _LEAST_WORK, effects)
         self.whole = self._laplace.integrand.source
         self._joint = Mapped(log_density, self.whole, self.whole.program.work / DRAWS_A_POINT)
-        is_exact = self._laplace.hessian.is_constant
-        if not is_exact and self._laplace.integrand.effects.size > _USUALLY_REWEIGHTED:
-            for compile_meanwhile in deferred:
-                compile_meanwhile()
         self._places: list[np.ndarray] = []
         self._modes: list[np.ndarray] = []
 
@@ -98,31 +100,46 @@ class Nested(Space):
 
     def complete(self, points: np.ndarray, chosen: np.ndarray, seed: int) -> Completed:
         rng = np.random.default_rng([seed, 1])
+        count = len(chosen)
         whole, log_proposals = self._with_effects(points, chosen, rng)
         kept = np.flatnonzero(np.isfinite(log_proposals))
-        info: dict[str, object] = {"integrated": self.effects, "dropped": len(chosen) - len(kept)}
         if not len(kept):
             raise Unsuited(f"{list_some(self.effects)} have no smooth peak at any draw")
-        problems = self._lost(1 - len(kept) / len(chosen))
-        picked = kept[resample(np.ones(len(kept)), len(chosen), rng)]
-        if self._laplace.hessian.is_constant:  # The integral is then exact.
-            return Completed(whole[picked], chosen[picked], problems, info)
+        problems = self._lost(1 - len(kept) / count)
+        info: dict[str, object] = {"integrated": self.effects, "dropped": count - len(kept)}
+        log_weights = np.zeros(len(kept))
 
-        log_ratios = self._joint(whole)[:, 0] - log_proposals
-        found = weigh(whole, np.where(np.isfinite(log_ratios), log_ratios, -np.inf))
-        is_usable = found.pareto_k < _SAFE_K and found.ess > _LEAST_SHARE * len(chosen)
-        info |= {"effects_pareto_k": found.pareto_k, "effects_reweighted": is_usable}
-        if is_usable:
-            picked = resample(found.weights, len(chosen), rng)
-        else:
-            others = points[chosen[kept]]
-            central = others[np.argmin(np.linalg.norm(_standardised(others), axis=1))]
-            at = self._laplace.starting_at(central, self._nearest(central[None], 1.0)[0])
-            inner = judge_inner(self._laplace, at, others, self.is_log, rng)
-            picked = kept[resample(np.exp(inner.log_weights), len(chosen), rng)]
-            problems += inner.problems
-            info |= inner.figures
+        if not self._laplace.hessian.is_constant:  # Or else the integral is exact.
+            found, sources = self._weighed(whole, log_proposals), chosen
+            is_usable = found.pareto_k < _SAFE_K and found.ess > _GOOD_SHARE * count
+            has_room = _SEVERAL * whole.size <= _MOST_NUMBERS
+            if not is_usable and found.ess > _HOPELESS_ESS and has_room:
+                sources = np.repeat(chosen, _SEVERAL)
+                found = self._weighed(*self._with_effects(points, sources, rng))
+                is_usable = found.ess > _FAIR_ESS
+            info |= {
+                "effects_pareto_k": found.pareto_k,
+                "effects_ess": found.ess,
+                "effects_reweighted": is_usable,
+            }
+            if is_usable:
+                problems += self._heavy_ratios(found.pareto_k)
+                picked = resample(found.weights, count, rng)
+                return Completed(found.points[picked], sources[picked], problems, info)
+            log_weights, inner, figures = self._inner_error(points[chosen[kept]], rng)
+            problems += inner
+            info |= figures
+        picked = kept[resample(np.exp(log_weights), count, rng)]
         return Completed(whole[picked], chosen[picked], problems, info)
+
+    def _weighed(self, whole: np.ndarray, log_proposals: np.ndarray) -> Weighted:
+        log_ratios = self._joint(whole)[:, 0] - log_proposals
+        return weigh(whole, np.where(np.isfinite(log_ratios), log_ratios, -np.inf))
+
+    def _inner_error(self, draws: np.ndarray, rng: np.random.Generator) -> Inner:
+        central = draws[np.argmin(np.linalg.norm(_standardised(draws), axis=1))]
+        at = self._laplace.starting_at(central, self._nearest(central[None], 1.0)[0])
+        return judge_inner(self._laplace, at, draws, self.is_log, rng)
 
     def _with_effects(
         self, points: np.ndarray, chosen: np.ndarray, rng: np.random.Generator
@@ -147,6 +164,16 @@ class Nested(Space):
             heights = np.where(np.isfinite(found.values), found.heights, np.nan)
             log_proposals[rows] = -heights[owners] - np.vecdot(noise, noise)[owners, own] / 2
         return whole, np.where(np.isfinite(whole).all(axis=1), log_proposals, np.nan)
+
+    def _heavy_ratios(self, k: float) -> tuple[Problem, ...]:
+        if k <= MOST_K:
+            return ()
+        message = (
+            f"Laplace's approximation is poor for {list_some(self.effects)}: their Pareto k is "
+            f"{k:.2f}, and should be under {MOST_K}. Given the data they are skewed, as with few "
+            "binary rows or small counts a group, so tails may be too short. Use pj.sample."
+        )
+        return (Problem("poor_approximation", self.effects, message),)
 
     def _lost(self, share: float) -> tuple[Problem, ...]:
         if share <= _MOST_LOST:

@@ -13,7 +13,7 @@ Path = list[Iterate]  # Its points have minus the log density as their values.
 # The number of paths is what this much work for each of their steps allows, within the range.
 _WORK_A_STEP = 2e7
 _PATHS = (4, 24)
-_WORK_A_COORDINATE = 2000  # Of the host's part in a step.
+_WORK_A_COORDINATE = 25_000  # Of the host's part in a step.
 _WIDE = 3.0  # Half of the starts come from a box that is so many times as wide as usual.
 _WORK = 1e9  # Likewise for the number of steps, of all the paths together.
 _STEPS = (100, 1000)

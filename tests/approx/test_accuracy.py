@@ -5,6 +5,7 @@ import pytest
 from scipy import special, stats
 
 import probjax as pj
+from probjax.approx import nested
 from probjax.approx.importance import resample
 from probjax.approx.normals import Mixture, Normal
 from probjax.approx.paths import normal_at
@@ -111,7 +112,8 @@ def test_the_bias_of_nested_laplace_for_binary_pairs_is_reported_though_k_passes
     assert abs(post["sd"].mean() - mean) / sd > 0.3  # Even after its correction.
 
 
-def test_a_small_bias_of_nested_laplace_is_corrected():
+def test_a_small_bias_is_corrected_where_the_effects_cannot_be_reweighted(monkeypatch):
+    monkeypatch.setattr(nested, "_MOST_NUMBERS", 0)
     model, sd, _ = binomial_groups(trials=12, sd=1.5)
     post = pj.approximate(model, draws=2000)
     assert not post.info["effects_reweighted"]

@@ -15,20 +15,19 @@ from probjax.runtime.devices import core_count, current_place
 # Below this `Program.work`, the few hundred calls of a fit do not repay the optimising of its code.
 _WORTH_OPTIMISING = 100_000
 
-_DEFERRED: ContextVar[list[Callable[[], object]] | None] = ContextVar("deferred", default=None)
+_DEFERS: ContextVar[bool] = ContextVar("defers", default=False)
 
 Result = TypeVar("Result")
 
 
 @contextlib.contextmanager
-def only_if_called() -> Iterator[list[Callable[[], object]]]:
-    """Within this, `meanwhile` compiles nothing until its first call, or that of a list's entry."""
-    deferred: list[Callable[[], object]] = []
-    token = _DEFERRED.set(deferred)
+def only_if_called() -> Iterator[None]:
+    """Within this, `meanwhile` leaves each function to be compiled by its first call, if any."""
+    token = _DEFERS.set(True)
     try:
-        yield deferred
+        yield
     finally:
-        _DEFERRED.reset(token)
+        _DEFERS.reset(token)
 
 
 def meanwhile(
@@ -58,10 +57,8 @@ def meanwhile(
         return compiled(function, fixed, *examples, **options, **static)  # type: ignore[arg-type]
 
     future = functools.cache(lambda: _compilers().submit(build))
-    if (deferred := _DEFERRED.get()) is None:
+    if not _DEFERS.get():
         future()
-    else:
-        deferred.append(future)
     return lambda *args: future().result()(fixed, *args)
 
 
