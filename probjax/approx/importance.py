@@ -159,7 +159,7 @@ def _first_mixture(candidates: Sequence[Candidate], evenness: float) -> Mixture:
     masses = np.nan_to_num([candidate.log_mass for candidate in candidates], nan=_LOWEST)
     kept = np.flatnonzero(masses >= masses.max() - _NEGLIGIBLE)
     shares = (1 - evenness) * special.softmax(masses[kept]) + evenness / len(kept)
-    normals = [candidates[number].normal for number in kept]
+    normals = [candidates[number].normal for number in kept.tolist()]
     return Mixture(normals, shares, _DF[0] + _DF[1] * len(normals[0].mean))
 
 
@@ -186,7 +186,7 @@ def _with_tail(core: Mixture, found: Weighted) -> Mixture:
     """One more component, where the draws add most to the error (after Raftery and Bao 2010)."""
     errors = (found.weights * found.squares) ** 2
     worst = found.points[[np.argmax(errors)]]
-    nearest = core.normals[np.argmax(core.log_parts(worst))]
+    nearest = core.normals[int(np.argmax(core.log_parts(worst)))]
     tail = _moved(nearest, found.points, errors / errors.sum())
     shares = np.append(core.shares * (1 - _TAIL_SHARE), _TAIL_SHARE)
     return Mixture([*core.normals, tail], shares, core.df)

@@ -161,7 +161,7 @@ def _chunk_density(part: Target, batch: Batch, controls: Array, x: Array) -> Arr
     """`controls` are the rows to skip, the weight of each other, and whether the priors count."""
     skipped, weight, is_first = controls
     terms = on_batch(part, batch).evaluate(x, lambda run: run.log_likelihoods)
-    by_row = sum(term.reshape(len(term), -1).sum(axis=1) for term in terms.values())
+    by_row = jnp.hstack([term.reshape(len(term), -1) for term in terms.values()]).sum(axis=1)
     counted = jnp.where(jnp.arange(len(by_row)) >= skipped, by_row, 0.0)
     return weight * counted.sum() + is_first * log_prior(part, x)
 

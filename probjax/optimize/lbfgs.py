@@ -56,7 +56,7 @@ def lbfgs(
         steps: The most that are taken.
         tolerance: The search ends when a Newton step would gain less than about this.
     """
-    first_guess = np.full(len(start.x), 1 / max(np.linalg.norm(start.gradient), 1.0))
+    first_guess = np.full(len(start.x), 1 / max(float(np.linalg.norm(start.gradient)), 1.0))
     iterate = Iterate(start, first_guess, ())
     recorded = []
     next_recorded = 1.0

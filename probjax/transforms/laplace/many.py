@@ -126,10 +126,10 @@ class Many:
                 blank if given is None else np.concatenate([given[rows], blank[count:]])
                 for given, blank in zip((x, starts, noise), self._blanks, strict=True)
             )
-            found = self._program(
+            parts = self._program(
                 *arrays, np.int32(count), np.float64(tolerance), np.bool_(in_full)
             )
-            found = Integrals(*(np.asarray(part)[:count] for part in found))
+            found = Integrals(*(np.asarray(part)[:count] for part in parts))
             return found._replace(draws=found.draws[:, :0]) if noise is None else found
 
         calls = max(-(-len(x) // _POINTS_A_CALL), min(len(x), core_count()))
