@@ -1,5 +1,6 @@
 """`pj.approximate`: from a model to approximate draws that have been checked."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import jax
@@ -9,7 +10,8 @@ from probjax.approx.methods import METHODS, Job, run
 from probjax.approx.paths import NoStart
 from probjax.approx.result import as_posterior
 from probjax.approx.space import Unsuited
-from probjax.modeling.analysis import checked_structure
+from probjax.modeling.analysis import analyse, checked_structure
+from probjax.modeling.identity import Origin
 from probjax.modeling.layout import Layout
 from probjax.modeling.model import Model
 from probjax.modeling.starts import explain_no_start, starting_region
@@ -89,6 +91,9 @@ def approximate(
             except Unsuited as cause:
                 message = f"Laplace's method does not suit this model, because {cause}."
                 raise ModelError(f'{message} Use method="pathfinder", or pj.sample.') from None
+    if jax.dtypes.canonicalize_dtype(float) != np.float64:  # Predictions keep the user's precision.
+        first = {name: x[0, 0] for name, x in posterior.draws.items()}
+        posterior = replace(posterior, _origin=Origin.of(model, analyse(model), first))
     warn_of(posterior.problems)
     return posterior
 

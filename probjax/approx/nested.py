@@ -14,6 +14,7 @@ from probjax.approx.importance import Weighted, resample, weigh
 from probjax.approx.inner_error import Inner, judge_inner
 from probjax.approx.judgement import MOST_K
 from probjax.approx.space import Completed, Mapped, Space, Unsuited, log_density
+from probjax.mcmc.improper import improper_problem
 from probjax.modeling.starts import Region
 from probjax.modeling.target import Target
 from probjax.runtime.errors import list_some
@@ -36,6 +37,7 @@ _SEVERAL = 5
 _HOPELESS_ESS = 25
 _FAIR_ESS = 150
 _MOST_NUMBERS = 6e7  # That they may hold.
+_ABSURD_SKEW = 10.0  # The distance from an effect's mode to its mean, in standard deviations.
 _MOST_LOST = 0.01  # The share of draws that may be dropped, for want of an integral, unreported.
 
 
@@ -105,7 +107,7 @@ class Nested(Space):
         kept = np.flatnonzero(np.isfinite(log_proposals))
         if not len(kept):
             raise Unsuited(f"{list_some(self.effects)} have no smooth peak at any draw")
-        problems = self._lost(1 - len(kept) / count)
+        problems = self._runaway(points[chosen[kept[0]]], rng) + self._lost(1 - len(kept) / count)
         info: dict[str, object] = {"integrated": self.effects, "dropped": count - len(kept)}
         log_weights = np.zeros(len(kept))
 
@@ -164,6 +166,24 @@ class Nested(Space):
             heights = np.where(np.isfinite(found.values), found.heights, np.nan)
             log_proposals[rows] = -heights[owners] - np.vecdot(noise, noise)[owners, own] / 2
         return whole, np.where(np.isfinite(whole).all(axis=1), log_proposals, np.nan)
+
+    def _runaway(self, x: np.ndarray, rng: np.random.Generator) -> tuple[Problem, ...]:
+        """Where a density only levels off, Newton's method stops, but the skew is absurd."""
+        layout = self._laplace.integrand.effects
+        noise = rng.standard_normal((1, DRAWS_A_POINT, layout.size))
+        noise[0, 0] = 0.0
+        found = self._many.draws(x[None], self._nearest(x[None], 1.0), noise)
+        mean, *others = found.draws[0]
+        sd = np.sqrt(np.mean((others - mean) ** 2, axis=0))
+        names = layout.owners(np.flatnonzero(np.abs(mean - found.modes[0]) > _ABSURD_SKEW * sd))
+        with_priors = {name for _, owners in layout.prior_of for name in owners}
+        if flat := [name for name in names if name not in with_priors]:
+            return (improper_problem(flat),)
+        message = (
+            f"Laplace's approximation is poor for {list_some(names)}: the data bound it on one "
+            "side only, as when a predictor separates the outcomes. Use pj.sample."
+        )
+        return (Problem("poor_approximation", names, message),) if names else ()
 
     def _heavy_ratios(self, k: float) -> tuple[Problem, ...]:
         if k <= MOST_K:

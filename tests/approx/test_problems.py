@@ -80,6 +80,19 @@ def test_an_improper_posterior_is_reported(model):
     assert "b" in problems["improper"].names
 
 
+def test_so_is_a_separating_coefficient_among_integrated_effects():
+    @pj.model
+    def mixed(m, g, x, y):
+        u = m.param("u", pj.Normal(0, m.param("sd", pj.HalfNormal(1))), over=g)
+        m.observe("y", pj.Bernoulli(logits=m.param("b") * x + u[g.codes]), y)
+
+    row = np.arange(60)
+    _, problems = reported(
+        mixed(pj.groups(row % 5), row < 9, (row < 9) | (row % 2 == 0)), draws=500
+    )
+    assert problems["improper"].names == ("b",)
+
+
 def test_a_peak_at_the_origin_is_not_taken_for_an_improper_one():
     for seed in range(6):
         assert pj.approximate(TARGETS["mildest_funnel"].bind(), seed=seed, draws=500).converged
