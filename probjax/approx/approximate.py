@@ -1,6 +1,5 @@
 """`pj.approximate`: from a model to approximate draws that have been checked."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import jax
@@ -10,8 +9,7 @@ from probjax.approx.methods import METHODS, Job, run
 from probjax.approx.paths import NoStart
 from probjax.approx.result import as_posterior
 from probjax.approx.space import Unsuited
-from probjax.modeling.analysis import analyse, checked_structure
-from probjax.modeling.identity import Origin
+from probjax.modeling.analysis import checked_structure
 from probjax.modeling.layout import Layout
 from probjax.modeling.model import Model
 from probjax.modeling.starts import explain_no_start, starting_region
@@ -75,25 +73,25 @@ def approximate(
     batch_size = None if batch_size is None else require_count(batch_size, "batch_size")
     if optimizer is not None:
         require_optimizer(optimizer)
+    if jax.dtypes.canonicalize_dtype(float) != np.float64:
+        raise ValueError(
+            "pj.approximate needs double precision, since its weights are small differences of "
+            "large log densities. Leave JAX_ENABLE_X64 unset, or use pj.sample."
+        )
 
-    # Importance ratios are differences of large log densities, which need double precision.
-    with jax.enable_x64(True):
-        structure = checked_structure(model)
-        target = structure.target
-        _require_room(target.layout, draws)
-        place = find_place(device, lambda: _POINTS_AT_ONCE * target.program.work, several=False)
-        job = Job(structure, target, starting_region(target), draws, batch_size, optimizer, seed)
-        with running_on(place), np.errstate(all="ignore"):
-            try:
-                posterior = as_posterior(job, run(job, method), model)
-            except NoStart:
-                explain_no_start(target, job.region.centre, model.data)
-            except Unsuited as cause:
-                message = f"Laplace's method does not suit this model, because {cause}."
-                raise ModelError(f'{message} Use method="pathfinder", or pj.sample.') from None
-    if jax.dtypes.canonicalize_dtype(float) != np.float64:  # Predictions keep the user's precision.
-        first = {name: x[0, 0] for name, x in posterior.draws.items()}
-        posterior = replace(posterior, _origin=Origin.of(model, analyse(model), first))
+    structure = checked_structure(model)
+    target = structure.target
+    _require_room(target.layout, draws)
+    place = find_place(device, lambda: _POINTS_AT_ONCE * target.program.work, several=False)
+    job = Job(structure, target, starting_region(target), draws, batch_size, optimizer, seed)
+    with running_on(place), np.errstate(all="ignore"):
+        try:
+            posterior = as_posterior(job, run(job, method), model)
+        except NoStart:
+            explain_no_start(target, job.region.centre, model.data)
+        except Unsuited as cause:
+            message = f"Laplace's method does not suit this model, because {cause}."
+            raise ModelError(f'{message} Use method="pathfinder", or pj.sample.') from None
     warn_of(posterior.problems)
     return posterior
 

@@ -72,6 +72,11 @@ def test_bad_arguments_are_refused(options, message):
         pj.approximate(MODEL, **options)
 
 
+def test_single_precision_is_refused():
+    with jax.enable_x64(False), pytest.raises(ValueError, match="double precision"):
+        pj.approximate(MODEL)
+
+
 def test_a_hessian_past_the_limit_is_refused():
     model = pj.model(lambda m: m.param("x", pj.Cauchy(0, 1), shape=1001))()
     with pytest.raises(pj.ModelError, match="the limit is 1,000"):
