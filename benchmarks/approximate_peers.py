@@ -47,7 +47,6 @@ def with_blackjax(posterior: str, raw: Data, seed: int) -> tuple[Draws, list[str
     def log_density(x: jax.Array) -> jax.Array:
         return -info.potential_fn(unravel(x))
 
-    @jax.jit
     def run(key: jax.Array) -> tuple[dict[str, jax.Array], jax.Array]:
         first, second, third, fourth = jax.random.split(key, 4)
         starts = jax.random.uniform(first, (PATHS, len(flat)), minval=-2, maxval=2)

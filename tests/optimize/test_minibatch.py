@@ -22,7 +22,7 @@ def run(loss, optimizer, epochs, batch_size=5, start=None, data=Y):
 
 @pytest.mark.parametrize(("block_steps", "room"), [(2, 0), (2, 10**6), (256, 10**6)])
 def test_matches_a_plain_loop_with_its_short_last_batch(block_steps, room, monkeypatch):
-    monkeypatch.setattr(minibatch, "_device_room", lambda: room)
+    monkeypatch.setattr(minibatch, "device_room", lambda: room)
     monkeypatch.setattr(minibatch, "_BLOCK_STEPS", block_steps)
     mu = 0.0
     for epoch in run(squares, optax.sgd(0.3), 3):
