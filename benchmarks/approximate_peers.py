@@ -6,13 +6,14 @@ Neither judges its answer unasked. A Pareto k over 0.7 from BlackJAX's weights c
 import jax
 import numpy as np
 import numpyro
-from blackjax.vi import multipathfinder
+from blackjax.vi import pathfinder
 from jax.flatten_util import ravel_pytree
 from numpyro.infer import SVI, Trace_ELBO, autoguide
 from numpyro.infer.util import initialize_model
 
 from benchmarks.sampling.libraries import numpyro_models
 from benchmarks.sampling.posteriors import QUANTITIES, Data, Draws, prepare
+from probjax.results.psis import smooth
 
 numpyro.enable_x64()
 
@@ -39,7 +40,7 @@ def with_numpyro(posterior: str, raw: Data, seed: int) -> tuple[Draws, list[str]
 
 
 def with_blackjax(posterior: str, raw: Data, seed: int) -> tuple[Draws, list[str]]:
-    """Multi-path Pathfinder, with PSIS resampling."""
+    """Multi-path Pathfinder, with PSIS resampling in NumPy, which compiles nothing."""
     model, data = getattr(numpyro_models, posterior), prepare(posterior, raw)
     info = initialize_model(jax.random.key(seed), model, model_kwargs=data, validate_grad=False)
     flat, unravel = ravel_pytree(info.param_info.z)
@@ -47,22 +48,22 @@ def with_blackjax(posterior: str, raw: Data, seed: int) -> tuple[Draws, list[str
     def log_density(x: jax.Array) -> jax.Array:
         return -info.potential_fn(unravel(x))
 
-    def run(key: jax.Array) -> tuple[dict[str, jax.Array], jax.Array]:
-        first, second, third, fourth = jax.random.split(key, 4)
-        starts = jax.random.uniform(first, (PATHS, len(flat)), minval=-2, maxval=2)
-        state, _ = multipathfinder.multi_approximate(
-            second, log_density, starts, DRAWS_FOR_AN_ELBO, maxiter=ITERATIONS
+    # One path is compiled, and run four times. BlackJAX's own loop over paths compiles more slowly.
+    @jax.jit
+    def one_path(key: jax.Array, start: np.ndarray) -> tuple[jax.Array, jax.Array]:
+        state, _ = pathfinder.approximate(
+            key, log_density, start, DRAWS_FOR_AN_ELBO, maxiter=ITERATIONS
         )
-        keys = jax.random.split(third, PATHS)
-        draw = jax.vmap(lambda key, path: multipathfinder.sample(key, path, DRAWS // PATHS))
-        points, log_q = draw(keys, state.path_states)
-        log_p = jax.vmap(jax.vmap(log_density))(points)
-        log_weights, k = multipathfinder.psis_weights(state._replace(logp=log_p, logq=log_q))
-        chosen = jax.random.choice(fourth, DRAWS, (DRAWS,), p=jax.nn.softmax(log_weights))
-        points = points.reshape(DRAWS, -1)[chosen]
-        return jax.vmap(lambda x: info.postprocess_fn(unravel(x)))(points), k
+        points, log_q = pathfinder.sample(jax.random.fold_in(key, 1), state, DRAWS // PATHS)
+        return points, jax.vmap(log_density)(points) - log_q
 
-    draws, k = run(jax.random.key(seed))
+    rng = np.random.default_rng(seed)
+    starts = rng.uniform(-2, 2, (PATHS, len(flat)))
+    paths = map(one_path, jax.random.split(jax.random.key(seed), PATHS), starts)
+    points, log_ratios = map(np.concatenate, zip(*paths, strict=True))
+    (log_weights,), (k,) = smooth(np.where(np.isnan(log_ratios), -np.inf, log_ratios)[None], 1.0)
+    chosen = rng.choice(points, DRAWS, p=np.exp(log_weights))
+    draws = jax.jit(jax.vmap(lambda x: info.postprocess_fn(unravel(x))))(chosen)
     return _named(posterior, draws), [] if k <= 0.7 else ["pareto_k"]
 
 
