@@ -18,6 +18,9 @@ from probjax.results.posterior import Posterior
 from probjax.runtime.devices import find_place, memory_size, running_on
 from probjax.runtime.errors import ModelError, require_count, suggest
 from probjax.runtime.problems import warn_of
+from probjax.transforms.summing.recovery import Recovery
+from probjax.transforms.summing.summed import exact_plan, sum_out
+from probjax.transforms.summing.undefined import naming_undefined_values
 
 if TYPE_CHECKING:
     from optax import GradientTransformation
@@ -61,7 +64,8 @@ def approximate(
         "method" that was used, the "reason", and the "pareto_k".
 
     Raises:
-        ModelError: If the method or `batch_size` does not suit the model.
+        ModelError: If the method or `batch_size` does not suit the model, or a discrete unknown
+            cannot be summed out.
 
     Example:
         >>> post = pj.approximate(model)
@@ -80,13 +84,17 @@ def approximate(
         )
 
     structure = checked_structure(model)
-    target = structure.target
-    _require_room(target.layout, draws)
+    written = structure.target
+    sums = exact_plan(written, "An approximation")
+    target = sum_out(written, sums)
+    _require_room(target.layout, written.layout, draws)
     place = find_place(device, lambda: _POINTS_AT_ONCE * target.program.work, several=False)
-    job = Job(structure, target, starting_region(target), draws, batch_size, optimizer, seed)
-    with running_on(place), np.errstate(all="ignore"):
+    usual = starting_region(written)
+    region = usual.within(written.layout, target.layout)
+    job = Job(structure, target, region, draws, batch_size, optimizer, seed)
+    with running_on(place), np.errstate(all="ignore"), naming_undefined_values(written, usual):
         try:
-            posterior = as_posterior(job, run(job, method), model)
+            posterior = as_posterior(job, run(job, method), model, Recovery(written, sums))
         except NoStart:
             explain_no_start(target, job.region.centre, model.data)
         except Unsuited as cause:
@@ -104,10 +112,13 @@ def _require_method(method: str, is_tuned: bool) -> None:
         raise ValueError(f'batch_size and optimizer are for method="advi", not {method!r}.')
 
 
-def _require_room(layout: Layout, draws: int) -> None:
+def _require_room(layout: Layout, written: Layout, draws: int) -> None:
     if layout.size == 0:
-        raise ModelError("The model has no free parameters. Declare one with m.param.")
-    scalars = sum(quantity.size for quantity in layout.quantities)
+        raise ModelError(
+            "The model has no continuous parameter. Declare one with m.param; for discrete "
+            "unknowns alone, pj.sample is exact."
+        )
+    scalars = sum(quantity.size for quantity in written.quantities)
     needed = 8 * max(_COPIES * layout.size * max(draws, _LEAST_PROPOSALS), 2 * scalars * draws)
     if needed > memory_size():
         raise ValueError(

@@ -121,7 +121,7 @@ class Job:
 
     def namer(self, whole: Target) -> Mapped:
         if whole not in self._namers:
-            self._namers[whole] = namer(whole, self.structure.target.layout.quantities)
+            self._namers[whole] = namer(whole, self.target.layout.quantities)
         return self._namers[whole]
 
     def rng(self, purpose: str) -> np.random.Generator:

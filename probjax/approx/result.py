@@ -22,22 +22,27 @@ from probjax.results.posterior import Posterior
 from probjax.runtime.devices import current_place
 from probjax.runtime.errors import list_some
 from probjax.runtime.problems import Problem
+from probjax.transforms.summing.recovery import Recovery
+from probjax.transforms.summing.starts import indicators, prior_switches
+from probjax.transforms.summing.truncation import find_truncations
 
 _LOOSEST_SD = 0.1  # The largest Monte Carlo error of a standard deviation, as a share of it.
 _WORSE_THAN_INDEPENDENT = 1.5  # That is reported only if repeats have made it so many times larger.
 _SCALARS_SHOWN = 4
 
 
-def as_posterior(job: Job, outcome: Outcome, model: Model) -> Posterior:
+def as_posterior(job: Job, outcome: Outcome, model: Model, recovery: Recovery) -> Posterior:
     """Resample, complete and name the draws, and check them."""
     structure, best = job.structure, outcome.best
     completed = _resampled(job, best)
     quantities = structure.target.layout.quantities
-    values = job.namer(best.space.whole)(completed.points)[None]
+    values = job.namer(best.space.whole)(completed.points)
+    values = _with_summed_unknowns(job, recovery, values)[None]
     draws = named_draws(quantities, values)
+    draws |= {name: draws[name].astype(np.int64) for name in recovery.plan.summed}
     bulk, tail = ess(values, "bulk"), ess(values, "tail")
     figures = np.stack([bulk, tail, np.full(len(bulk), np.nan)])  # R-hat has no chains to compare.
-    problems = (*best.verdict.problems, *completed.problems)
+    problems = (*best.verdict.problems, *completed.problems, *_unvisited(recovery, draws))
     if any(problem.kind == "poor_approximation" for problem in problems):
         problems = (*find_jumps(structure.target), *problems)
     problems = problems or _few_draws(quantities, values, figures)
@@ -48,6 +53,7 @@ def as_posterior(job: Job, outcome: Outcome, model: Model) -> Posterior:
         "divergent": np.zeros((1, job.draws), bool),
     }
     info = _info(job, outcome) | dict(completed.info) | info_of(structure)
+    info |= {"summed": recovery.plan.summed} if recovery.plan.summed else {}
     count = sum(space.evaluations for space in {attempt.space for attempt in outcome.attempts})
     origin = Origin.of(model, structure, {name: x[0, 0] for name, x in draws.items()})
     shared = shared_dimensions(structure)
@@ -70,7 +76,35 @@ def _of_the_model(structure: Structure, draws: Mapping[str, np.ndarray]) -> tupl
     conflicts = find_prior_conflicts(
         structure, draws, lambda name: (draws[name].mean((0, 1)), draws[name].std((0, 1)))
     )
-    return (*find_missed_limits(structure), *find_poor_bases(structure, draws), *conflicts)
+    cuts = find_truncations(
+        structure,
+        lambda names, count: {n: draws[n][0, :: -(-draws[n].shape[1] // count)] for n in names},
+    )
+    return (*find_missed_limits(structure), *find_poor_bases(structure, draws), *cuts, *conflicts)
+
+
+def _with_summed_unknowns(job: Job, recovery: Recovery, values: np.ndarray) -> np.ndarray:
+    """From rows of the summed target's scalars, to rows of the model's."""
+    if not recovery.plan.summed:
+        return values
+    given = named_draws(job.target.layout.quantities, values)
+    names = [quantity.name for quantity in recovery.target.layout.quantities]
+    drawn = recovery.draw(given, names, len(values), int(job.rng("sums").integers(2**63)))
+    return np.hstack([drawn[name].reshape(len(values), -1) for name in names], dtype=float)
+
+
+def _unvisited(recovery: Recovery, draws: Mapping[str, np.ndarray]) -> tuple[Problem, ...]:
+    """A case of a switch that no draw is in may be an arm of the density that no path found."""
+    plan = recovery.plan
+    switches = dict.fromkeys([*indicators(plan), *prior_switches(recovery.target, plan)])
+    if not (names := tuple(n for n in switches if np.any(np.ptp(draws[n], axis=(0, 1)) == 0))):
+        return ()
+    message = (
+        f"All the draws of {list_some(map(repr, names))}, or of an entry, have one value. Another "
+        "may be as probable, with other values of the parameters that it switches. Use pj.sample, "
+        "whose chains begin in different cases."
+    )
+    return (Problem("poor_approximation", names, message),)
 
 
 def _few_draws(

@@ -8,12 +8,17 @@ from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from probjax.modeling.discrete import discrete_names
+from probjax.modeling.identity import Fitted, structure_of
+from probjax.modeling.prediction.effects import Source
+from probjax.modeling.prediction.predict import rerun
 from probjax.modeling.prediction.replay import Draw
 from probjax.modeling.sites import Role
 from probjax.modeling.structure import Structure
+from probjax.runtime.arrays import UserArray
 from probjax.transforms.summing.plan import plan_sums
 
 
@@ -36,8 +41,13 @@ def row_unknowns(structure: Structure, term: str) -> tuple[str, ...]:
     return tuple(found)
 
 
-def averaged(draw: Draw, names: Sequence[str], mean: Callable[[Draw], Array]) -> Array:
-    """The expectation of a `mean` under these unknowns' priors, each given those before it."""
+def averaged(
+    draw: Draw, names: Sequence[str], mean: Callable[[Draw], Array], in_logs: bool = False
+) -> Array:
+    """The expectation of a `mean` under these unknowns' priors, each given those before it.
+
+    With `in_logs`, both it and the result are logarithms.
+    """
     if not names:
         return mean(draw)
     name, *later = names
@@ -47,10 +57,36 @@ def averaged(draw: Draw, names: Sequence[str], mean: Callable[[Draw], Array]) ->
     def weighted(offset: Array | int) -> Array:
         assert prior.distribution is not None
         value = jnp.broadcast_to(jnp.minimum(low + offset, high), shape)
-        chance = jnp.where(low + offset <= high, jnp.exp(prior.distribution.log_prob(value)), 0.0)
-        given = averaged(draw.given(name, prior.typed(value)), later, mean)
-        chance = jnp.expand_dims(chance, range(len(shape), given.ndim))
-        return jnp.where(chance == 0, 0.0, chance * given)
+        log_chance = jnp.where(low + offset <= high, prior.distribution.log_prob(value), -jnp.inf)
+        given = averaged(draw.given(name, prior.typed(value)), later, mean, in_logs)
+        log_chance = jnp.expand_dims(log_chance, range(len(shape), given.ndim))
+        if in_logs:
+            return jnp.where(log_chance == -jnp.inf, -jnp.inf, log_chance + given)
+        return jnp.where(log_chance == -jnp.inf, 0.0, jnp.exp(log_chance) * given)
 
+    add = jnp.logaddexp if in_logs else jnp.add
     count = jnp.max(high - low).astype(int) + 1
-    return jax.lax.fori_loop(1, count, lambda offset, total: total + weighted(offset), weighted(0))
+    return jax.lax.fori_loop(1, count, lambda k, total: add(total, weighted(k)), weighted(0))
+
+
+def marginal_log_likelihoods(
+    result: Fitted, names: Sequence[str], table: UserArray
+) -> dict[str, np.ndarray]:
+    """Each term's weighted log likelihood, (draw, row), with each row's own unknowns summed out."""
+    structure = structure_of(result)
+    own = {
+        site.name: row_unknowns(structure, site.name)
+        for site in structure.having(Role.OBSERVED)
+        if site.name in names
+    }
+    # A row with one for each cell has a sum for each, which its density does not show.
+    own = {n: x for n, x in own.items() if all(len(structure.sites[u].shape) == 1 for u in x)}
+
+    def report(draw: Draw, name: str) -> Array:
+        def of_rows(given: Draw) -> Array:
+            return jnp.atleast_1d(given.log_likelihood(name))
+
+        return averaged(draw, own.get(name, ()), of_rows, in_logs=True)
+
+    sources = {unknown: Source() for unknowns in own.values() for unknown in unknowns}
+    return rerun(result, report, names, table, effects=sources)

@@ -12,17 +12,18 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from probjax.assess.row_unknowns import marginal_log_likelihoods
 from probjax.distributions import Distribution, Normal
 from probjax.distributions.categorical import Categorical, Numbered
 from probjax.modeling.columns import Column, nested
 from probjax.modeling.data import Matrix
+from probjax.modeling.discrete import discrete_names
 from probjax.modeling.groups import Groups
 from probjax.modeling.identity import structure_of
 from probjax.modeling.prediction.inputs import columns_read, row_columns
 from probjax.modeling.prediction.pointwise import (
     exact_rows_of,
     likelihood_terms,
-    log_likelihoods,
     observed_term,
     observed_terms,
     rows_of,
@@ -40,8 +41,11 @@ from probjax.runtime.arrays import (
     unmasked,
 )
 from probjax.runtime.errors import DataError, ShapeError, list_rows, list_some
+from probjax.runtime.problems import warn
 
 __all__ = ["accuracy", "cross_entropy", "log_density", "mse", "r_squared"]
+
+_LARGEST_SHARE = 0.2  # Of one draw in the density of a row.
 
 
 def mse(result: Any, X: Any, y: Any = None) -> float:
@@ -96,15 +100,29 @@ def cross_entropy(result: Any, X: Any, y: Any = None) -> float:
     return -log_density(result, X, y)
 
 
+def _warn_of_rare_values(result: Any, logs: np.ndarray) -> None:
+    """A discrete unknown of a new group is drawn from its prior, and few draws may suit a row."""
+    if not discrete_names(structure_of(result).target) or len(logs) == 1:
+        return
+    with np.errstate(invalid="ignore"):
+        is_rare = ~(special.softmax(logs, axis=0).max(axis=0) < _LARGEST_SHARE)
+    if is_rare.any():
+        warn(
+            f"The log density of {np.count_nonzero(is_rare)} of the rows rests on a few draws, so "
+            "it is noisy, and may be -inf. They need values of the unknowns that are seldom drawn."
+        )
+
+
 def log_density(result: Any, X: Any, y: Any = None) -> float:
     """The mean log predictive density, or probability, of a row."""
     if _has_model(result):
         table, names = _table(result, X, y), likelihood_terms(result, None)
-        terms, rows = log_likelihoods(result, names, table), rows_of(result, names, table)
+        terms, rows = marginal_log_likelihoods(result, names, table), rows_of(result, names, table)
         weights = np.concatenate([rows[name].frequencies for name in names])
         each = np.concatenate([terms[name] for name in names], axis=1)[:, weights > 0]
         weights = weights[weights > 0]
         densities = special.logsumexp(each / weights, axis=0) - np.log(len(each))
+        _warn_of_rare_values(result, each / weights)
         return float(np.average(densities, weights=weights))
     result, X = _chosen(result, X)
     if hasattr(result, "log_density"):

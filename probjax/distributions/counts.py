@@ -132,7 +132,13 @@ class Binomial(Chance):
 
 
 class _PlainBinomial(Binomial):
-    """The textbook's formula, in which the parameters meet the data in two products."""
+    """The textbook's formula, in which the parameters meet the data in two products.
+
+    Its trials may be a discrete unknown less those removed, so a negative number rules all out.
+    """
+
+    def _valid(self) -> Any:
+        return both(is_whole(self.n, -math.inf), Chance._valid(self))
 
     def _log_prob(self, x: Array) -> Array:
         log_p, log_q = self._log_chances()

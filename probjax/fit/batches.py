@@ -12,6 +12,7 @@ from probjax.fit.joint import Joint
 from probjax.fit.units import row_counts
 from probjax.modeling.analysis import target_of
 from probjax.modeling.columns import with_values
+from probjax.modeling.discrete import discrete_names
 from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target
 from probjax.optimize.function import Point, lower
@@ -39,6 +40,8 @@ class RowBatches(NamedTuple):
 
 def row_batches(structure: Structure, whole: Target, batch_size: int) -> RowBatches:
     """Trace the model on one batch. Raises `ModelError` if it is then not like the `whole`."""
+    if discrete := discrete_names(structure.target):
+        raise ModelError(f"batch_size= cannot be used with the discrete unknown {discrete[0]!r}.")
     rows = max((count or 0 for count in row_counts(whole).values()), default=0)
     size = min(batch_size, rows)
     by_row = {

@@ -10,6 +10,10 @@ from probjax.fit.draws import conditional_draws, has_uncertainty, with_uncertain
 from probjax.fit.record import FitRecord, Info
 from probjax.fit.reporting import by_name, joined
 from probjax.modeling.identity import Origin, structure_of
+from probjax.modeling.sites import Role
+from probjax.modeling.target import Target
+from probjax.runtime.errors import ModelError
+from probjax.transforms.summing.plan import Plan
 from probjax.transforms.summing.recovery import Recovery
 from probjax.transforms.summing.truncation import find_truncations
 
@@ -18,6 +22,18 @@ AnyFit = TypeVar("AnyFit", bound=FitRecord)
 # A derived quantity is averaged over so many draws, or over fewer if it has many entries.
 _DRAWS = (100, 4000)
 _NUMBERS_DRAWN = 2**24
+
+
+def require_their_priors(target: Target, plan: Plan) -> None:
+    """Refuse to drop a prior that reads a summed unknown, which nothing else may read."""
+    counted = {*plan.summed, *(target.layout.names if plan.priors is None else plan.priors)}
+    for site in target.sites:
+        read = [name for name in site.parents if name in plan.summed]
+        if site.role is Role.PARAMETER and site.name not in counted and read:
+            raise ModelError(
+                f"fit_mle drops the prior of {site.name!r}, and with it what that says of "
+                f"{read[0]!r}. Add {site.name!r} to integrate=, or use fit_map."
+            )
 
 
 def with_summed_unknowns(fit: AnyFit, recovery: Recovery) -> AnyFit:

@@ -8,7 +8,7 @@ import numpy as np
 
 from probjax.distributions.supports import Real
 from probjax.fit.design import require_no_double_of_a_flat_part
-from probjax.fit.discrete import with_summed_unknowns
+from probjax.fit.discrete import require_their_priors, with_summed_unknowns
 from probjax.fit.errors import Errors, find_errors
 from probjax.fit.fisher import require_expectations
 from probjax.fit.objective import Objective
@@ -42,6 +42,7 @@ from probjax.runtime.errors import require_count
 from probjax.runtime.problems import warn_of
 from probjax.transforms.summing.recovery import Recovery
 from probjax.transforms.summing.summed import continuous_priors, sum_out
+from probjax.transforms.summing.undefined import naming_undefined_values
 
 if TYPE_CHECKING:
     from optax import GradientTransformation
@@ -149,6 +150,7 @@ def _fit(
     if reml:
         settings["reml"] = coefficients
     sums = sums_of(written, settings)
+    require_their_priors(written, sums)
     target = sum_out(written, sums)
     has_optimizer = optimizer is not None or batch_size is not None
     require_consistent(
@@ -166,10 +168,12 @@ def _fit(
         watching("fit", progress, "log density" if priors else "log likelihood", -1) as observer,
         np.errstate(all="ignore"),
     ):
-        region = starting_region(written, start).within(written.layout, target.layout)
+        usual = starting_region(written, start)
+        region = usual.within(written.layout, target.layout)
         objective = build_objective(target, settings, region.centre)
         objective.observer = observer
-        objective, solution = find_optimum(structure, objective, region, plan, sums)
+        with naming_undefined_values(written, usual):
+            objective, solution = find_optimum(structure, objective, region, plan, sums)
         errors = find_errors(objective, solution, information, units)
         if units is not None:
             errors = errors._replace(info=errors.info | Info(clustered=cluster is not None))

@@ -1,9 +1,10 @@
-"""A start for a mixture that is written with labels: the fit at labels that sort the responses.
+"""Further starts for a fit with summed unknowns: the fits at some values of them.
 
-From a start far from the data, one component tends to take them all, which is a local maximum.
+From a start far from the data, one component of a mixture tends to take them all. And a change
+point, a model indicator or a choice of priors leaves a maximum for each of its cases.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +17,7 @@ from probjax.modeling.layout import Layout
 from probjax.modeling.target import Target
 from probjax.optimize.function import Point
 from probjax.transforms.summing.plan import Plan, plan_sums
+from probjax.transforms.summing.starts import MOST_CASES, prior_switches
 from probjax.transforms.summing.summed import sum_out
 from probjax.transforms.summing.terms import LIKELIHOOD, rows_of_entries
 
@@ -37,17 +39,37 @@ class _LabelledLoss(Loss):
         return -self.target.log_density(self.free.split(x) | held, self.with_priors, ())
 
 
-def labelled_start(written: Target, sums: Plan, objective: Objective, first: Point) -> Point | None:
-    """None if the model has no labels, or if the data rule these ones out."""
-    found = {name: _sorted_labels(written, sums, name) for name in sums.summed}
-    labels = {name: x for name, x in found.items() if x is not None}
-    if not labels or not isinstance(objective, Joint):
-        return None
-    plan = plan_sums(written, sums.priors, held=labels)
-    if set(plan.coupled) != labels.keys():
-        return None
-    loss = _LabelledLoss(sum_out(written, plan), objective.priors, objective.layout, labels)
-    return descended_start(objective, loss, first)
+def labelled_starts(
+    written: Target, sums: Plan, objective: Objective, first: Point
+) -> Iterator[Point]:
+    """One for each trial of some unknowns' values, unless the data rule it out."""
+    trials = {name: found for name in sums.summed if (found := _trials(written, sums, name))}
+    if not trials or not isinstance(objective, Joint):
+        return
+    plan = plan_sums(written, sums.priors, held=trials)
+    if set(plan.coupled) != trials.keys():
+        return
+    held = sum_out(written, plan)
+    count = max(map(len, trials.values()))
+    for number in range(count):
+        # A later unknown runs a step ahead, as a second change point must.
+        labels = {
+            name: own[(number + ahead) % len(own)]
+            for ahead, (name, own) in enumerate(trials.items())
+        }
+        loss = _LabelledLoss(held, objective.priors, objective.layout, labels)
+        if (start := descended_start(objective, loss, first)) is not None:
+            yield start
+
+
+def _trials(target: Target, sums: Plan, name: str) -> list[np.ndarray]:
+    values = sums.ranges[name]
+    if values.low.size == 1 or name in prior_switches(target, sums):
+        shares = (np.arange(MOST_CASES) + 0.5) / MOST_CASES
+        offsets = np.unique(np.floor(shares * values.width))
+        return [np.minimum(values.low + offset, values.high) for offset in offsets]
+    labels = _sorted_labels(target, sums, name)
+    return [] if labels is None else [labels]
 
 
 def _sorted_labels(target: Target, sums: Plan, name: str) -> np.ndarray | None:

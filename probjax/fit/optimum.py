@@ -6,7 +6,7 @@ import numpy as np
 
 from probjax.fit.batches import run_batches
 from probjax.fit.joint import Joint
-from probjax.fit.labelled import labelled_start
+from probjax.fit.labelled import labelled_starts
 from probjax.fit.objective import Objective
 from probjax.fit.starts import (
     raised_start,
@@ -57,8 +57,9 @@ def find_optimum(
     respected = given.any() and best(solutions).converged
     if not respected and (apart := sorted_start(objective, start)) is not None:
         solutions.append(search(objective, apart))
-    if not respected and (apart := labelled_start(structure.target, sums, objective, start)):
-        solutions.append(search(objective, apart))
+    if not respected:
+        others = labelled_starts(structure.target, sums, objective, start)
+        solutions += [search(objective, other) for other in others]
     if (revived := revived_start(objective, best(solutions), start, rng)) is not None:
         solutions.append(search(objective, revived))
     if (raised := raised_start(objective, best(solutions), start)) is not None:

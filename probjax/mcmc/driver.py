@@ -47,6 +47,7 @@ class Plan(NamedTuple):
     superchains: int | None
     vectorize: bool
     regions: Sequence[Region]  # Of the distinct starts, in the model's own coordinates.
+    firsts: Sequence[Region]  # The same, unless the chains must begin in narrower ones.
     may_move: bool  # False if each chain was given a start of its own.
     auto_center: bool
     effects: Collection[str]  # The parameters that may be standardised.
@@ -124,7 +125,8 @@ def _warm_up(build: Build, plan: Plan, model: Model) -> tuple[Sampler, Snapshot]
         sampler = build(() if given_up else plan.effects)
         regions = [in_coordinates(sampler, region) for region in plan.regions]
         brief = Brief(plan.warmup, regions, plan.may_move)
-        if state := first_state(sampler, _as_written(sampler, plan), regions, plan.chains, model):
+        firsts = [in_coordinates(sampler, region) for region in plan.firsts]
+        if state := first_state(sampler, _as_written(sampler, plan), firsts, plan.chains, model):
             sampler, state, findings = pilot(sampler, state, brief)
             state, findings = warm_up(sampler, state, brief, findings)
             state, is_accurate = keeps_its_digits(sampler, state)

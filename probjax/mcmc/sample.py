@@ -32,7 +32,9 @@ from probjax.runtime.storage import PathLike
 from probjax.transforms.choice import choose, with_fewer_rows
 from probjax.transforms.summing.plan import plan_sums
 from probjax.transforms.summing.recovery import Recovery
+from probjax.transforms.summing.starts import prior_switches, regions_by_case
 from probjax.transforms.summing.summed import sum_out
+from probjax.transforms.summing.undefined import naming_undefined_values, require_defined
 
 Start = Mapping[str, Any]
 
@@ -122,23 +124,28 @@ def sample(
     vectorize = _vectorizes(vectorize, place, count)
     scalars = sum(quantity.size for quantity in kept)
     most_draws = _most_draws(draws, count * (scalars + len(STATS)))
-    regions = [
-        starting_region(written, one).within(written.layout, target.layout) for one in starts
-    ]
-    regions = regions if each else regions * (superchains or count)
+    usual = [starting_region(written, one) for one in starts]
+    copies = 1 if each else superchains or count
+    regions = [region.within(written.layout, target.layout) for region in usual] * copies
+    cases = regions_by_case(written, sums, [*starts] * copies, seed)
+    firsts = [region.within(written.layout, target.layout) for region in cases or ()] or regions
     # Rows that devices share must stay rows, and a map is of use only to a sampler that is tuned.
     rewrites, tunes = shard != "rows", method.step is None and warmup != 0
     shorter, shortened = with_fewer_rows(target) if rewrites else (target, {})
     sweep = None
     if coupled := {name: sums.ranges[name] for name in sums.coupled}:
         sweep, rng = trace_sweep(shorter, coupled), np.random.default_rng([seed, 4])
-        regions = [with_discrete_start(one, shorter, coupled, sweep, rng) for one in regions]
+        firsts = [with_discrete_start(one, shorter, coupled, sweep, rng) for one in firsts]
+        first = firsts[0].within(target.layout, written.layout)
+        require_defined(written, written.layout.split(first.centre))
     plan = Plan(
         chains=count,
         superchains=superchains,
         vectorize=vectorize,
         regions=regions,
-        may_move=not (each or coupled),
+        firsts=firsts,
+        # Among so many patterns of switches, the best that a few chains find may be negligible too.
+        may_move=not (each or coupled or prior_switches(written, sums)),
         auto_center=auto_center,
         effects=target.layout.names if rewrites and auto_center and tunes and not coupled else (),
         warmup=warmup,
@@ -188,7 +195,8 @@ def sample(
             sweep=sweep and place.put(sweep, shard == "rows"),
         )
 
-    run = drive(build, place, plan, model, journal, progress)
+    with naming_undefined_values(written, usual[0]):
+        run = drive(build, place, plan, model, journal, progress)
     posterior = as_posterior(run, plan, model, structure, shortened)
     warn_of(posterior.problems)
     return posterior

@@ -1,10 +1,10 @@
 """JAX clamps or drops an index that is out of range, where NumPy would raise. So check each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from probjax.modeling.discrete import ranges_of
+from probjax.modeling.discrete import Range, ranges_of
 from probjax.modeling.structure import Structure, names_of
 from probjax.program.alignment import SCATTERS
 from probjax.program.flow import LOOPS, Shape, Slot, Step
@@ -38,6 +38,7 @@ def _check_discrete_indices(structure: Structure) -> None:
     program, layout = structure.program, structure.target.layout
     if not (ranges := ranges_of(structure.target)):
         return
+    _warn_of_indices_in_loops(structure, ranges)
     sources = program.sources(layout.marks(program.free_slots))
     # What each statement reads, and not the densities, which allow for values out of range.
     steps = (s for s in structure.flow.steps if not structure.relevant.isdisjoint(s.outputs))
@@ -55,6 +56,20 @@ def _check_discrete_indices(structure: Structure) -> None:
                     f"out of range for an array whose {size} entries are numbered 0 to {size - 1}. "
                     "Make the prior's range match the array."
                 )
+
+
+def _warn_of_indices_in_loops(structure: Structure, ranges: Mapping[str, Range]) -> None:
+    """A branch may never take such a value, so this is no error."""
+    flow = structure.flow
+    steps = (step for step in flow.steps if not structure.relevant.isdisjoint(step.outputs))
+    inner = {own for step in steps for own in step.nested() if own is not step}
+    for index, name in Copies(flow, {structure.slot(name): name for name in ranges}).indices:
+        size, high = flow.shapes[index.step.inputs[0]][index.axis], ranges[name].high.max()
+        if index.step in inner and high >= size and not index.is_guarded:
+            warn(
+                f"Inside a loop or a branch, {name!r} may be {high:g}, which is out of range for "
+                f"an array whose entries are numbered 0 to {size - 1}. JAX takes the last instead."
+            )
 
 
 def check_step(

@@ -42,6 +42,11 @@ def explain(error: Exception, data: Data) -> Exception:
             f"{place}Python's `if`, `and`, `or`, `min` and `max` cannot look at a parameter. Use "
             "jax.numpy: jnp.where(condition, a, b), `&`, `|`, jnp.minimum, jnp.maximum."
         )
+    if isinstance(error, TypeError) and "Shapes must be" in text and "Tracer" in text:
+        return ModelError(
+            f"{place}An array's size cannot depend on a parameter. Keep the size fixed, and choose "
+            "entries by a comparison, as in jnp.where(jnp.arange(n) < k, a, b)."
+        )
     if isinstance(error, _NEEDS_A_VALUE):
         return ModelError(
             f"{place}NumPy, SciPy, `math` and Python's own numbers cannot take a parameter. Use "

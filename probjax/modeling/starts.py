@@ -23,6 +23,10 @@ USUAL_RADIUS = 2.0  # As in Stan.
 _RADII = (USUAL_RADIUS, USUAL_RADIUS, 0.5, 0.0, 5.0, 10.0, 20.0, 40.0)
 
 
+class NoStartFound(ModelError):
+    """The density or its gradient is not finite at any point that was tried."""
+
+
 class Region(NamedTuple):
     """Where to look for a start: `centre`, give or take a few `spread`s (0 where given)."""
 
@@ -130,7 +134,7 @@ def explain_no_start(target: Target, x: np.ndarray, data: Data) -> NoReturn:
         if gaps or infinite:
             faulty = "; ".join(gaps + infinite)
             raise DataError(f"{message} The data are missing or infinite in {faulty}.")
-        raise ModelError(f"{message} {cure} Or give start= a point where the model is valid.")
+        raise NoStartFound(f"{message} {cure} Or give start= a point where the model is valid.")
 
     order = [*dict(target.layout.prior_of), *target.layout.likelihoods]
     values = jax.device_get(jax.jit(terms)(x))
@@ -151,4 +155,4 @@ def explain_no_start(target: Target, x: np.ndarray, data: Data) -> NoReturn:
                 f"value of the {{}} is finite, but its gradient in {', '.join(names)} is not",
                 "Look for sqrt, log or a power at 0, also in the unused branch of a jnp.where.",
             )
-    raise ModelError("No starting point was found: the log density is not finite. Give start=.")
+    raise NoStartFound("No starting point was found: the log density is not finite. Give start=.")

@@ -38,7 +38,7 @@ def row_likelihoods(
         values = parameter_draws(target.layout.without(plan.summed), post._pooled())
         frequencies = rows_of(post, [name])[name].frequencies
         if (summed := left_out_densities(target, plan, name, frequencies, values)) is not None:
-            found[name] = summed
+            found[name] = np.broadcast_to(summed, (post.stats["steps"].size, len(frequencies)))
     numbers = entry_numbers(target, discrete)
     readings = read_terms(target, [Term(LIKELIHOOD, name) for name in names], numbers)
     own = [

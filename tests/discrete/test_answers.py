@@ -305,3 +305,64 @@ def normal_rows(prior, mean=lambda z: z, **options):
 def test_faults_are_named(model, message):
     with pytest.raises(pj.ModelError, match=message):
         pj.sample(model)
+
+
+def test_a_value_with_no_distribution_is_named():
+    with pytest.raises(pj.ModelError, match=r"'y' is undefined .* when 'z' is 0"):
+        pj.sample(normal_rows(pj.Bernoulli(0.5), lambda z: 0 / z))
+
+
+def test_removals_rule_out_small_populations_and_a_uniform_cap_is_checked():
+    @pj.model
+    def removal(m, caught, most):
+        n = m.param("n", pj.DiscreteUniform(0, most))
+        m.observe("caught", pj.Binomial(n - jnp.cumsum(caught) + caught, 0.4), caught)
+
+    caught, n = np.array([8, 5, 2]), np.arange(15, 41)
+    each = stats.binom.pmf(caught, n[:, None] - [0, 8, 13], 0.4)
+    post = pj.sample(removal(caught, 40))
+    assert close_to(post, "n", np.average(n, weights=each.prod(axis=1)))
+    last = (
+        each.prod(axis=1).sum()
+        / stats.binom.pmf([8, 5], np.arange(13, 41)[:, None] - [0, 8], 0.4).prod(axis=1).sum()
+    )
+    assert pj.loo(post).pointwise[2] == pytest.approx(np.log(last))
+    with pytest.warns(pj.InferenceWarning, match="upper limit of 'n'"):
+        pj.sample(removal(caught, 19))
+
+
+def test_chains_begin_in_each_arm_of_an_indicator():
+    """Both models are as probable, and under such vague priors no chain passes between them."""
+
+    @pj.model
+    def either(m, y):
+        z = m.param("z", pj.Bernoulli(0.5))
+        slopes = m.param("slopes", pj.Normal(0, 1e4), shape=2)
+        m.observe("y", pj.Normal(jnp.where(z == 1, slopes[0], -slopes[1]), 0.1), y)
+
+    with pytest.warns(pj.InferenceWarning, match=r"disagree about.*z|multimodal"):
+        assert 0 < pj.sample(either(3.0), draws=200)["z"].mean() < 1
+
+
+def test_a_narrow_spike_traps_neither_a_fit_nor_all_the_chains():
+    @pj.model
+    def spike(m, y):
+        slab = m.param("slab", pj.Bernoulli(0.5), shape=3)
+        m.observe("y", pj.Normal(m.param("b", pj.Normal(0, jnp.where(slab, 10, 1e-3))), 0.1), y)
+
+    model = spike(np.array([1.0, 2.0, -1.0]))
+    assert pj.fit_map(model).params["slab"].all()
+    with pytest.warns(pj.InferenceWarning, match="disagree about"):
+        pj.sample(model, draws=200)
+    with pytest.raises(pj.ModelError, match="drops the prior of 'b'"):
+        pj.fit_mle(model)
+
+
+def test_an_approximation_and_a_score_sum_the_unknowns_out():
+    post = pj.approximate(abundance(COUNTS, 45))
+    assert post["n"].dtype.kind == "i"
+    shape, rate = 2 + COUNTS.sum(), 0.1 + len(COUNTS) / 2
+    assert close_to(post, "rate", shape / rate)
+    assert close_to(post, "n[0]", COUNTS[0] + shape / rate / 2)
+    exact = stats.poisson.pmf(25, post["rate"] / 2).mean()
+    assert pj.scores.log_density(post, {"y": [25]}) == pytest.approx(np.log(exact), abs=1e-3)

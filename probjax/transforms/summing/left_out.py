@@ -75,7 +75,7 @@ def left_out_densities(
         return {name: total * copies}
 
     given = given_values(target, plan, values)
-    draws = len(next(iter(values.values())))
+    draws = max(map(len, given.values()), default=1)
     return run_draws(trace_at_values(target, plan, densities), given, draws, 0)[0][name]
 
 

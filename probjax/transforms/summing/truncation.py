@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from probjax.distributions.counts import DiscreteUniform
 from probjax.distributions.limited import Truncated
 from probjax.modeling.discrete import discrete_names
 from probjax.modeling.prediction.batches import run_draws
@@ -33,10 +34,17 @@ Drawer = Callable[[Sequence[str], int], Values]
 
 
 def find_truncations(structure: Structure, draw: Drawer) -> tuple[Problem, ...]:
-    """A problem for each discrete unknown whose `pj.Truncated` prior cuts off real mass."""
+    """A problem for each discrete unknown whose prior's limit cuts off real mass."""
     target = structure.target
     priors = {name: structure.slots.priors[name].distribution for name in discrete_names(target)}
-    bounded = {name: prior for name, prior in priors.items() if isinstance(prior, Truncated)}
+    # A uniform prior's end is arbitrary too, if it is on a population that bounds what is observed.
+    sizes = structure.flow.upstream(jax.tree.leaves(structure.slots.inspection.supports))
+    bounded = {
+        name: prior
+        for name, prior in priors.items()
+        if isinstance(prior, Truncated)
+        or (isinstance(prior, DiscreteUniform) and structure.slot(name) in sizes)
+    }
     if not bounded:
         return ()
     values = given_values(target, NO_PLAN, draw(target.layout.names, DRAWS_TO_CHECK))
@@ -57,20 +65,26 @@ def find_truncations(structure: Structure, draw: Drawer) -> tuple[Problem, ...]:
     )
 
 
-def _cuts(prior: Truncated, shape: tuple[int, ...]) -> Array:
+def _cuts(prior: Truncated | DiscreteUniform, shape: tuple[int, ...]) -> Array:
     """The base's mass below the lower limit and above the upper one, and then the latter limit."""
-    below = prior._tails_before(prior.low)[0]
-    above = prior._tails_at(prior.high)[1]
+    below, above = -np.inf, 0.0
+    if isinstance(prior, Truncated):
+        below, above = prior._tails_before(prior.low)[0], prior._tails_at(prior.high)[1]
     parts = (jnp.exp(below), jnp.exp(above), prior.support.extremes()[1])
     return jnp.stack([jnp.broadcast_to(jnp.asarray(part, float), shape) for part in parts])
 
 
 def _problems(
-    structure: Structure, name: str, prior: Truncated, draws: np.ndarray, cuts: np.ndarray
+    structure: Structure,
+    name: str,
+    prior: Truncated | DiscreteUniform,
+    draws: np.ndarray,
+    cuts: np.ndarray,
 ) -> Iterator[Problem]:
     below, above, high = np.moveaxis(cuts.reshape(len(draws), 3, -1), 1, 0)
     draws = draws.reshape(len(draws), -1)
-    is_estimated = not structure.program.varying.isdisjoint(jax.tree.leaves(prior.base))
+    arguments = jax.tree.leaves(prior.base) if isinstance(prior, Truncated) else []
+    is_estimated = not structure.program.varying.isdisjoint(arguments)
     at_edge = np.mean((draws >= high - _EDGE * draws.std(axis=0)) & (above > 0), axis=0)
 
     def where(shares: np.ndarray) -> str:
