@@ -10,7 +10,7 @@ from jax import Array
 from probjax.assess.validation import brief
 from probjax.modeling.identity import Fitted
 from probjax.modeling.prediction.pointwise import observed_term, rows_of
-from probjax.modeling.prediction.predict import rerun
+from probjax.modeling.prediction.predict import replicate
 from probjax.modeling.prediction.replay import Draw
 from probjax.runtime.arrays import as_numbers
 from probjax.runtime.errors import ModelError
@@ -90,9 +90,9 @@ def predictive_check(
     def measure(values: np.ndarray) -> np.ndarray:
         return as_numbers(statistic(values), "The statistic").astype(float)
 
-    replicates = rerun(post, report, [name], draws=draws, seed=seed, redraw=True)[name]
+    replicates = replicate(post, report, [name], draws, seed)[name]
     observed: Any = measure(np.ravel(value)[source])[()]
-    replicated = np.array([measure(replicate) for replicate in replicates])
+    replicated = np.array([measure(values) for values in replicates])
     if np.isnan(observed).any() or np.isnan(replicated).any():
         raise ValueError(f"The statistic is NaN for {name!r}, or for some of its replicates.")
     label = getattr(statistic, "__name__", "statistic").replace("<lambda>", "statistic")

@@ -24,9 +24,10 @@ from probjax.modeling.prediction.inputs import columns_read, row_columns
 from probjax.modeling.prediction.pointwise import (
     exact_rows_of,
     likelihood_terms,
-    observed_term,
     observed_terms,
     rows_of,
+    scored_term,
+    scored_terms,
 )
 from probjax.modeling.prediction.predict import expectation, rerun
 from probjax.modeling.prediction.replay import Draw
@@ -66,7 +67,7 @@ def r_squared(result: Any, X: Any, y: Any = None) -> float:
 def accuracy(result: Any, X: Any, y: Any = None) -> float:
     """The share of rows whose most probable class is the right one."""
     if _has_model(result):
-        table, name = _table(result, X, y), observed_term(result, None)
+        table, name = _table(result, X, y), scored_term(result)
         rows = exact_rows_of(result, name, table, "accuracy")
 
         def report(draw: Draw, name: str) -> Any:
@@ -116,7 +117,7 @@ def _warn_of_rare_values(result: Any, logs: np.ndarray) -> None:
 def log_density(result: Any, X: Any, y: Any = None) -> float:
     """The mean log predictive density, or probability, of a row."""
     if _has_model(result):
-        table, names = _table(result, X, y), likelihood_terms(result, None)
+        table, names = _table(result, X, y), scored_terms(result, likelihood_terms(result, None))
         terms, rows = marginal_log_likelihoods(result, names, table), rows_of(result, names, table)
         weights = np.concatenate([rows[name].frequencies for name in names])
         each = np.concatenate([terms[name] for name in names], axis=1)[:, weights > 0]
@@ -154,7 +155,7 @@ def _weights_of(score: Callable[..., Any], result: Any, X: Any, y: Any) -> np.nd
         return None
     is_density = score in (log_density, cross_entropy)
     names = likelihood_terms(result, None) if is_density else observed_terms(result)
-    found = rows_of(result, names, _table(result, X, y)).values()
+    found = rows_of(result, scored_terms(result, names), _table(result, X, y)).values()
     by_entry = score in (mse, r_squared, accuracy)
     return np.concatenate([np.ravel(x.weights if by_entry else x.frequencies) for x in found])
 
@@ -216,7 +217,7 @@ def _only(columns: list[Column], role: str) -> Column:
 
 def _means(result: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray, Any]:
     if _has_model(result):
-        table, name = _table(result, X, y), observed_term(result, None)
+        table, name = _table(result, X, y), scored_term(result)
         rows: Any = exact_rows_of(result, name, table, "A squared error")
         kept = rows.weights > 0
         predicted = rerun(result, expectation, [name], table)[name].mean(axis=0)
@@ -235,7 +236,7 @@ def _class_probabilities(distribution: Any) -> Any:
         return distribution.p
     support = distribution.support
     if not support.discrete or support.event_ndim or not np.isscalar(distribution.support.high):
-        raise TypeError(f"accuracy needs classes, which a {type(distribution).__name__} has not.")
+        raise TypeError(f"accuracy needs classes, which {type(distribution).__name__} has not.")
     return jnp.stack([jnp.exp(distribution.log_prob(k)) for k in range(int(support.high) + 1)], -1)
 
 

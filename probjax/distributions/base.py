@@ -314,7 +314,7 @@ class Distribution(Pytree):
     def _require_single_numbers(self, lacking: str) -> None:
         if self.support.event_ndim:
             raise ModelError(
-                f"A {type(self).__name__} has no {lacking} a part of one value, which a partly "
+                f"{type(self).__name__} has no {lacking} a part of one value, which a partly "
                 "missing row needs here. MultivariateNormal and Independent have, and so do their "
                 "mixtures. Otherwise leave those rows out, with where=."
             )

@@ -85,7 +85,7 @@ class Family(Distribution):
 
     def _require_scalar(self) -> None:
         if self.support.event_ndim:
-            raise ModelError(f"A {type(self).__name__} of vectors has no cdf, tails or quantiles.")
+            raise ModelError(f"{type(self).__name__}, of vectors, has no cdf, tails or quantiles.")
 
     def _set(self, **parameters: Any) -> None:
         dtype = precision((vars(self), parameters))

@@ -33,7 +33,7 @@ class Independent(Family):
         if not isinstance(distribution, Distribution):
             raise ModelError(
                 "Independent needs one distribution with a batch of parameters, such as "
-                f"Normal([0, 5], 1), not a {type(distribution).__name__}."
+                f"Normal([0, 5], 1), not {type(distribution).__name__}."
             )
         self.distribution = distribution
         self.axes = require_count(axes, "axes of Independent", 0)

@@ -26,7 +26,7 @@ def _require_scalar_base(owner: Any, base: Any) -> Distribution:
     if not isinstance(base, Distribution) or base.support.event_ndim:
         name, given = type(owner).__name__, type(base).__name__
         raise ModelError(
-            f"The base of {name} must be a distribution of numbers, not a {given}: its support "
+            f"The base of {name} must be a distribution of numbers, not {given}: its support "
             "must be a set of single numbers, and its event_shape ()."
         )
     return base

@@ -44,7 +44,7 @@ class _Hidden(Family):
         if not isinstance(self._parts, Distribution):
             raise ModelError(
                 f"{name} must be one distribution whose last batch axis is the state, such as "
-                f"Normal([0, 5], [1, 2]), not a {type(self._parts).__name__}."
+                f"Normal([0, 5], [1, 2]), not {type(self._parts).__name__}."
             )
         if self._parts.batch_shape[-1:] != (count,):
             message = (

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from probjax.fit.objective import reported
-from probjax.fit.rebuilding import revisit, sums_of
+from probjax.fit.rebuilding import revisit, sums_of, written_target
 from probjax.fit.record import NOT_OF_THE_OPTIMUM, FitRecord
 from probjax.modeling.discrete import discrete_names
 from probjax.modeling.identity import Fitted, StandIn, origin_of, structure_of
@@ -148,7 +148,7 @@ def _moved(
             scalars[rows] = call(_report_each, target, positions)
     scalars.flags.writeable = False
     values = named_draws(target.layout.quantities, scalars)
-    written = structure_of(fit).target
+    written = written_target(fit)
     if not (sums := sums_of(written, fit.settings)).summed:
         return values
     names = names or [quantity.name for quantity in written.layout.quantities]

@@ -11,6 +11,7 @@ from probjax.fit.design import require_no_double_of_a_flat_part
 from probjax.fit.discrete import require_their_priors, with_summed_unknowns
 from probjax.fit.errors import Errors, find_errors
 from probjax.fit.fisher import require_expectations
+from probjax.fit.gaps import find_hidden_modes, unread_gaps, without_gaps
 from probjax.fit.objective import Objective
 from probjax.fit.optimum import Plan, find_optimum
 from probjax.fit.rebuilding import build_objective, revisit, sums_of
@@ -20,7 +21,6 @@ from probjax.fit.result import Fit
 from probjax.fit.settings import (
     Settings,
     coefficient_names,
-    default_quadrature,
     integrated_names,
     require_consistent,
     restricted,
@@ -133,22 +133,26 @@ def _fit(
 ) -> Fit:
     model = restricted(model) if reml else model
     structure = checked_structure(model)
-    written = structure.target
     plan = Plan(
         require_count(starts, "starts"), optimizer, batch_size, require_count(seed, "seed", 0)
     )
     coefficients = coefficient_names(structure) if reml else ()
     integrated = tuple(dict.fromkeys(integrated_names(structure, integrate) + coefficients))
+    unread = unread_gaps(structure, integrated)
+    integrated = tuple(name for name in integrated if name not in unread)
+    written = without_gaps(structure.target, structure, unread)
     place = find_place(device, lambda: written.program.work, several=not integrated)
     settings = Settings(
         priors=priors,
         integrate=integrated,
-        quadrature=default_quadrature(structure, integrated) if quadrature is None else quadrature,
+        quadrature=quadrature,
         information=information,
         device=str(place),
     )
     if reml:
         settings["reml"] = coefficients
+    if unread:
+        settings["unread"] = unread
     sums = sums_of(written, settings)
     require_their_priors(written, sums)
     target = sum_out(written, sums)
@@ -168,12 +172,14 @@ def _fit(
         watching("fit", progress, "log density" if priors else "log likelihood", -1) as observer,
         np.errstate(all="ignore"),
     ):
-        usual = starting_region(written, start)
+        whole = starting_region(structure.target, start)
+        usual = whole.within(structure.target.layout, written.layout)
         region = usual.within(written.layout, target.layout)
         objective = build_objective(target, settings, region.centre)
         objective.observer = observer
+        searched = replace(structure, target=written)
         with naming_undefined_values(written, usual):
-            objective, solution = find_optimum(structure, objective, region, plan, sums)
+            objective, solution = find_optimum(searched, objective, region, plan, sums)
         errors = find_errors(objective, solution, information, units)
         if units is not None:
             errors = errors._replace(info=errors.info | Info(clustered=cluster is not None))
@@ -206,6 +212,7 @@ def _assemble(
     findings = [p for p in found.problems if all(p.names != jump.names for jump in jumps)]
     params = by_name(quantities, found.estimates)
     of_model = (*find_missed_limits(structure), *find_poor_bases(structure, params), *jumps)
+    modes = find_hidden_modes(structure, settings["integrate"])
     se = by_name(quantities, found.se)
     with_priors = target.layout.names if settings["priors"] else settings["integrate"]
     conflicts = find_prior_conflicts(structure, with_priors, lambda name: (params[name], se[name]))
@@ -214,7 +221,7 @@ def _assemble(
         se=se,
         log_likelihood=float(objective.log_likelihood(x)),
         converged=solution.converged and not jumps,
-        problems=(*of_model, *conflicts, *findings, *errors.problems),
+        problems=(*of_model, *conflicts, *findings, *modes, *errors.problems),
         free=objective.layout.names,
         parameter_count=len(x),
         observation_count=count_observations(structure.target),

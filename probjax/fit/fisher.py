@@ -39,7 +39,9 @@ def require_expectations(target: Target) -> None:
             elif terms[name].has_censoring:
                 reason = "is censored, by a process that the model does not describe"
             elif not _can_average(family := terms[name].distribution):
-                reason = f"is a {type(family).__name__}, for which that cannot be computed"
+                reason = (
+                    f"has the family {type(family).__name__}, for which that cannot be computed"
+                )
             else:
                 continue
             raise ModelError(

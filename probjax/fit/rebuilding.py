@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from probjax.fit.gaps import without_gaps
 from probjax.fit.joint import Joint
 from probjax.fit.objective import Objective
 from probjax.fit.record import FitRecord
@@ -15,6 +16,12 @@ from probjax.runtime.devices import find_place, running_on
 from probjax.runtime.errors import ModelError
 from probjax.transforms.summing.plan import Plan
 from probjax.transforms.summing.summed import exact_plan, sum_out
+
+
+def written_target(fit: FitRecord) -> Target:
+    """The target of a fit's model, less the missing entries that the fit does without."""
+    structure = structure_of(fit)
+    return without_gaps(structure.target, structure, fit.settings.get("unread", ()))
 
 
 def sums_of(target: Target, settings: Settings) -> Plan:
@@ -45,7 +52,7 @@ def revisit(
     """A fit's objective and its estimate, for more work on one device."""
     if fit.model is None:
         raise ModelError(f"{purpose} needs the model. Load the fit with pj.load(path, model).")
-    written = structure_of(fit).target
+    written = written_target(fit)
     target = sum_out(written, sums_of(written, fit.settings))
     place = find_place(device, lambda: target.program.work, several=False)
     with running_on(place), np.errstate(all="ignore"):

@@ -73,7 +73,7 @@ class FitRecord(ModelResult):
     parameter_count: int
     observation_count: float
     settings: Settings
-    """`priors`, `integrate`, `quadrature`, `information` and `device`; and `reml`, if asked for."""
+    """`priors`, `integrate`, `quadrature`, `information`, `device`; perhaps `reml`, `unread`."""
     model: Model | None
     _quantities: tuple[Quantity, ...]
     _real: tuple[str, ...]  # Those on the whole line, where 0 is a value worth testing.

@@ -9,7 +9,7 @@ import pandas as pd
 
 from probjax.fit.bootstrap_result import Bootstrap
 from probjax.fit.coverage import LEAST_COVERAGE, coverage
-from probjax.fit.rebuilding import revisit, sums_of
+from probjax.fit.rebuilding import revisit, sums_of, written_target
 from probjax.fit.replicas import Outcome, refit
 from probjax.fit.reporting import by_name, joined
 from probjax.fit.result import Fit
@@ -95,14 +95,15 @@ def bootstrap(
         fit._warn_if_clustered("This bootstrap", "Resample the clusters, with by=.")
     with revisit(fit, "A bootstrap", device) as (objective, x):
         assert fit.model is not None
-        groups, structure = None, structure_of(fit)
-        sums = sums_of(structure.target, fit.settings)
+        groups, written = None, written_target(fit)
+        sums = sums_of(written, fit.settings)
         if kind == "rows":
-            units = find_units(fit.model, structure.target, sums, by, "Resampling")
+            units = find_units(fit.model, written, sums, by, "Resampling")
             groups = None if by is None else int(count_included(objective.target, units))
             scheme = reweighting(objective.target, units, rng)
         else:
-            scheme = simulating(structure, sums, objective, x, rng)
+            unread = fit.settings.get("unread", ())
+            scheme = simulating(structure_of(fit), unread, sums, objective, x, rng)
         # REML's coefficients are estimates, unlike the effects, which each replica draws afresh.
         names = (*fit.settings.get("reml", ()), *objective.determined_names(x))
         estimates = {name: fit.params[name] for name in names}

@@ -1,6 +1,6 @@
 """The bootstrap's ways to vary a model's data: by weights on its rows, or by simulation."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from probjax.fit.gaps import without_gaps
 from probjax.fit.objective import Objective
 from probjax.fit.reporting import by_name
 from probjax.fit.units import Units
@@ -78,7 +79,12 @@ def resample(units: Units, count: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def simulating(
-    structure: Structure, sums: Plan, objective: Objective, x: np.ndarray, rng: np.random.Generator
+    structure: Structure,
+    unread: Sequence[str],
+    sums: Plan,
+    objective: Objective,
+    x: np.ndarray,
+    rng: np.random.Generator,
 ) -> Scheme:
     """New responses from the fitted model, with new integrated effects and discrete unknowns."""
     target = structure.target
@@ -101,6 +107,8 @@ def simulating(
     params = {name: values[name] for name in objective.target.layout.names if name not in redrawn}
 
     imputed = list(structure.imputed.values())
+    for name in imputed:
+        _require_gaps_unmodelled(structure, name)
 
     def draw(count: int) -> Data:
         simulated = simulate(structure, count, params, int(rng.integers(2**63)))
@@ -122,16 +130,41 @@ def simulating(
 
     example = {name: value[0] for name, value in draw(1).items()}
     program = trace(evaluate, example, _zero_blocks(target), of=target.program)
-    if sums.summed:
-        program = _summed(target.with_program(program), sums, example)
-    return Scheme(program, draw, sum(value.size for value in example.values()))
+    replica = without_gaps(with_data(target.with_program(program), example), structure, unread)
+    if sums.summed:  # They are planned again, since responses might decide a switch.
+        replica = sum_out(replica, plan_sums(replica, sums.priors, switch=False))
+    return Scheme(
+        replica.program.with_bound([]), draw, sum(value.size for value in example.values())
+    )
 
 
-def _summed(template: Target, sums: Plan, example: Data) -> Program:
-    """A scheme's program, with the sums that the fit did. Responses might decide a switch."""
-    written = with_data(template, example)
-    summed = sum_out(written, plan_sums(written, sums.priors, switch=False))
-    return summed.program.with_bound([])
+def _require_gaps_unmodelled(structure: Structure, name: str) -> None:
+    """Refuse a term that observes which entries are missing: its replicas would contradict them."""
+    columns = structure.columns_behind(structure.slot(name))
+    tests = [
+        step.outputs[0]
+        for step in structure.flow.steps
+        if step.name in ("ne", "eq", "is_finite") and len(set(step.inputs)) == 1  # As in x != x.
+        if not columns.isdisjoint(structure.columns_behind(step.inputs[0]))
+    ]
+    from_mask = structure.flow.downstream(tests)
+    gaps = _by_column(structure.gaps(name))
+    masks = [mask for mask in (*gaps, gaps.any(0), gaps.all(0)) if mask.any()]
+    for other, term in structure.slots.observations.items():
+        if other == name or not structure.is_known(term.value):
+            continue
+        values = _by_column(structure.evaluate(term.value))
+        pairs = ((value, own) for value in values for mask in masks for own in (mask, ~mask))
+        if term.value in from_mask or any(np.array_equal(*pair) for pair in pairs):
+            raise ModelError(
+                f"{other!r} records where {name!r} is missing, but every replica keeps the data's "
+                "gaps, so its errors would be too small. Use the fit's own, or pj.sample."
+            )
+
+
+def _by_column(array: np.ndarray) -> np.ndarray:
+    array = np.atleast_1d(array)
+    return array.reshape(len(array), -1).T
 
 
 def _zero_blocks(target: Target) -> Data:

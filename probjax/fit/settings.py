@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NotRequired, TypedDict, TypeVar
 
-from probjax.distributions.base import is_built_in
-from probjax.distributions.location_scale import Normal
 from probjax.modeling.discrete import discrete_names
 from probjax.modeling.encoded import Encoded
 from probjax.modeling.record import ModelRecord
@@ -14,8 +12,6 @@ from probjax.modeling.target import Target
 from probjax.runtime.errors import ModelError, require_known
 
 AnyModel = TypeVar("AnyModel", bound=ModelRecord)
-
-_IMPUTING_NODES = 25  # They integrate a gamma density of shape 1.4 to about 2e-5.
 
 
 class Settings(TypedDict):
@@ -27,6 +23,7 @@ class Settings(TypedDict):
     information: str
     device: str
     reml: NotRequired[tuple[str, ...]]  # Under `reml=True`, the coefficients among those.
+    unread: NotRequired[tuple[str, ...]]  # The missing entries that the fit does without.
 
 
 def restricted(model: AnyModel) -> AnyModel:
@@ -61,21 +58,6 @@ def integrated_names(
     return tuple(name for name in dict.fromkeys(names) if name not in summed)
 
 
-def default_quadrature(structure: Structure, integrated: Sequence[str]) -> int | None:
-    """The nodes for a fit that integrates only missing numbers which no other term reads.
-
-    Each is then a group of its own, and Laplace's approximation would bias a family's shape.
-    """
-    if not integrated or not structure.imputed.keys() >= set(integrated):
-        return None
-    sites = [structure.sites[structure.imputed[name]] for name in integrated]
-    for site in sites:
-        family = structure.slots.observations[site.name].distribution
-        if site.event_ndim or structure.is_read(site.name) or not is_built_in(family):
-            return None
-    return None if all(site.family is Normal for site in sites) else _IMPUTING_NODES
-
-
 def require_consistent(
     target: Target, settings: Settings, *, has_clusters: bool, has_optimizer: bool
 ) -> None:
@@ -101,6 +83,8 @@ def require_consistent(
         raise ValueError('cluster= goes with information="sandwich".')
     if settings["quadrature"] is not None and not settings["integrate"]:
         raise ValueError("quadrature= needs integrate=, to name the parameters that it is for.")
+    if "unread" in settings and has_optimizer:
+        raise ValueError("With imputed values there is no optimizer= or batch_size=. Use where=.")
     if settings["integrate"] and (information != "observed" or has_optimizer):
         raise ValueError(
             "With integrate=, imputed values, or a formula's group effects and processes, "

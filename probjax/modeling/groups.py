@@ -237,7 +237,8 @@ def _from_column(column: Any, name: str | None) -> Groups:
     blank = [code for code, label in enumerate(labels) if not str(label).strip()]
     if (missing := np.isin(categories.codes, [-1, *blank])).any():
         raise DataError(
-            f"{name!r} has no label in {list_rows(missing)}. Fill in or drop those rows."
+            f"{name!r} has no label in {list_rows(missing)}. Fill in or drop those rows. To impute "
+            'a category, give m.observe numeric codes, with NaN in the gaps, and missing="impute".'
         )
     if all(isinstance(label, float) and label.is_integer() for label in labels):
         labels = [int(label) for label in labels]

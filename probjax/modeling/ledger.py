@@ -129,7 +129,7 @@ class Ledger:
         self.sites[name] = Site(name, role, log_density.shape, prior_of=prior_of)
         self._added[name] = log_density
 
-    def enter_observation(self, term: Observation, given: object, imputes: bool) -> Array:
+    def enter_observation(self, term: Observation, given: object, imputes: bool) -> Any:
         """`given` is the value as the function passed it."""
         name, support = term.name, term.distribution.support
         value = term.value
@@ -151,6 +151,8 @@ class Ledger:
         )
         if filled is not None:
             self._responses[name] = tag(as_returned(self._observations[name], filled), name)
+            if isinstance(given, Matrix):
+                return Matrix.of(self._responses[name], given.columns)
             return self._responses[name]
         known = array_of(given) if isinstance(array_of(given), Followed) else value
         if self._trail is None or not isinstance(known, Followed | np.ndarray):

@@ -138,8 +138,9 @@ class Structure:
     def is_read(self, name: str) -> bool:
         """Whether any density depends on what an observed term returns."""
         run = self.slots
+        densities = (run.log_priors, run.log_jacobians, run.log_likelihoods)
         readers = self.flow.downstream([run.inspection.responses[name]])
-        return not readers.isdisjoint((run.log_priors | run.log_likelihoods).values())
+        return not readers.isdisjoint(jax.tree.leaves(densities))
 
     def prior(self, name: str) -> Prior:
         """The slots of a parameter's prior, fixed or not."""

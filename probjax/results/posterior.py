@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probjax.modeling.layout import Names, scalar_names, select, selected_names, selected_places
-from probjax.modeling.prediction.predict import predict
+from probjax.modeling.prediction.predict import predict, replicate
 from probjax.modeling.record import ModelRecord
 from probjax.results.arviz import to_arviz
 from probjax.results.diagnostics import mcse
@@ -149,8 +149,8 @@ class Posterior(PosteriorRecord):
         Returns:
             A `DataTree` with ArviZ 1, and an `InferenceData` before.
         """
-        predict = self.predict if predictions else None
-        return to_arviz(self, log_likelihood, predict, shared_dims, log_prior)
+        draw = (lambda: replicate(self)) if predictions else None
+        return to_arviz(self, log_likelihood, draw, shared_dims, log_prior)
 
     def _to_content(self) -> Content:
         content = super()._to_content()

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import probjax as pj
 from probjax.modeling.analysis import analyse, target_of
@@ -136,12 +136,89 @@ def test_replicas_are_missing_the_same_entries():
     assert abs(replicas.std(ddof=1) - 0.5) < 3.5 * 0.5 / 58**0.5
 
 
-def test_a_skewed_value_that_nothing_reads_is_integrated_by_quadrature():
+def test_values_that_nothing_reads_leave_the_likelihood_of_the_others(tmp_path):
+    @pj.model
+    def skewed(m, y):
+        family = pj.Gamma(m.param("shape", pj.positive), 1.0)
+        m.derive("filled", m.observe("y", family, y, missing="impute"))
+
     y = np.where(GAPS, np.nan, np.exp(Y / 4))
-    fit = pj.fit_mle(single(y, pj.Gamma))
-    alpha = stats.gamma.fit(y[~GAPS], floc=0, fscale=1)[0]
-    assert fit.settings["quadrature"] == 25
-    assert fit.params["mu"] == pytest.approx(alpha, 1e-4)  # Laplace's own is 0.35% too high.
+    pj.fit_mle(skewed(y)).save(tmp_path / "fit")
+    fit = pj.load(tmp_path / "fit", skewed(y))
+    shape = stats.gamma.fit(y[~GAPS], floc=0, fscale=1)[0]
+    assert fit.params == pytest.approx({"shape": shape}, 1e-4)  # Laplace's is 0.35% too high.
+    assert fit.se["shape"] == pytest.approx((30 * special.polygamma(1, shape)) ** -0.5, 1e-4)
+    assert fit.settings["unread"] == ("y_missing",)
+    filled = fit.predict(y=y)["filled"]
+    assert np.all(filled[:, ~GAPS] == y[~GAPS])
+    assert stats.kstest(filled[:, GAPS].ravel(), stats.gamma(shape).cdf).pvalue > 1e-3
+    replicas = pj.bootstrap(fit, 1000, kind="parametric").replicas["shape"]
+    assert replicas.std() == pytest.approx(fit.se["shape"], 3.5 / 2000**0.5)  # All rows: 13% less.
+
+
+def test_cells_that_nothing_reads_leave_the_marginal_density_of_the_others():
+    centres = np.array([[0.0, 0.0], [1.0, 3.0]])
+
+    @pj.model
+    def clusters(m, Z):
+        parts = pj.MultivariateNormal(centres + m.param("shift"), np.eye(2))
+        m.observe("Z", pj.Mixture([0.3, 0.7], parts), Z, missing="impute")
+
+    def loss(shift):
+        logs = np.nansum(stats.norm(centres + shift).logpdf(Z[:, None]), axis=-1)
+        return -special.logsumexp(logs, 1, b=[0.3, 0.7]).sum()
+
+    Z = np.column_stack([[*Y, np.nan], [*X, np.nan]])
+    fit, exact = pj.fit_mle(clusters(Z)), optimize.minimize_scalar(loss)
+    assert (fit.params["shift"], -fit.log_likelihood) == pytest.approx((exact.x, exact.fun))
+
+
+def test_a_mixture_that_is_read_may_hide_a_mode():
+    @pj.model
+    def bimodal(m, x, y):
+        x = m.observe("x", pj.Mixture([0.5, 0.5], pj.Normal([0, 200], 1)), x, missing="impute")
+        m.observe("y", pj.Normal(m.param("a") + 1e-3 * x, 1), y)
+
+    with pytest.warns(match="several modes"):
+        assert [p.kind for p in pj.fit_mle(bimodal(X, Y)).problems] == ["poor_approximation"]
+
+
+@pytest.mark.parametrize("is_computed", [True, False])
+def test_replicas_cannot_keep_gaps_that_the_model_observes(is_computed):
+    @pj.model
+    def selective(m, x, seen):
+        seen = 2 * np.isnan(x) if is_computed else seen
+        x = m.observe("x", pj.Normal(m.param("mu"), 1), x, missing="impute")
+        m.observe("seen", pj.Normal(x, 1), seen)
+
+    with pytest.raises(pj.ModelError, match="'seen' records where 'x' is missing"):
+        pj.bootstrap(pj.fit_mle(selective(X, 1.0 * ~GAPS)), kind="parametric")
+
+
+def test_checks_and_scores_take_an_imputing_term_as_a_covariate(fit):
+    a, b, sigma = (fit.params[name] for name in ("a", "b", "sigma"))
+    filled = X.copy()
+    filled[GAPS] = fit.params["x_missing"]
+    drawn = pj.predictive_check(fit, lambda y: y, "y").replicated
+    assert np.abs(drawn.mean(0) - a - b * filled).max() < 4.5 * sigma / len(drawn) ** 0.5
+    assert pj.predictive_check(fit, lambda x: x, "x").replicated.std(0).min() > 0
+    table = {"x": FULL, "y": Y}
+    assert pj.scores.mse(fit, table) == pytest.approx(np.mean((Y - a - b * FULL) ** 2))
+    exact = stats.norm(a + b * FULL, sigma).logpdf(Y).mean()
+    assert pj.scores.log_density(fit, table) == pytest.approx(exact)
+    with pytest.warns(match="give them by keyword"):
+        fit.predict({"x": [0.0, 5.0]}, draws=1)
+
+
+def test_a_filled_table_keeps_its_columns():
+    @pj.model
+    def named(m, Z):
+        Z = m.observe("Z", pj.Normal(0, 1), Z, missing="impute")
+        m.observe("y", pj.Normal(Z["age"] + Z @ np.ones(2), 1), np.zeros(2))
+
+    model = named(pd.DataFrame({"w": [0.0, 1.0], "age": [1.0, None]}))
+    exact = stats.norm([2, 7]).logpdf(0).sum()
+    assert model.terms({"Z_missing": [3.0]})["y"] == pytest.approx(exact)
 
 
 def test_draws_respect_each_rows_bounds_and_are_no_observations():

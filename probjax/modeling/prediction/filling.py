@@ -9,7 +9,8 @@ from jax import Array
 
 from probjax.distributions.base import Distribution
 from probjax.modeling.prediction.changes import Changes
-from probjax.modeling.structure import Structure
+from probjax.modeling.structure import Structure, names_of
+from probjax.runtime.errors import list_some
 
 Values = np.ndarray | Array
 
@@ -30,6 +31,21 @@ def gaps_that_remain(
             has_draws = name in fitted.imputed.values() and not is_new
             found[name] = fitted.gaps(name) if has_draws else None
     return found
+
+
+def ignored_covariates(structure: Structure, changes: Changes) -> list[str]:
+    """Warnings of a table's columns for imputing terms, which a prediction draws afresh."""
+    in_table = changes.arrays.keys() - changes.keywords
+    messages = []
+    for name, term in structure.slots.observations.items():
+        given = structure.columns_behind(term.value) & in_table
+        if term.imputes and given and structure.is_read(name):
+            messages.append(
+                f"{name!r} is an observed term, so it is redrawn, and later terms do not get the "
+                f"table's {list_some(names_of(given))}. To predict at those values, give them by "
+                "keyword, or use pj.expected."
+            )
+    return messages
 
 
 def with_fitted_entries(

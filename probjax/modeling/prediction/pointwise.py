@@ -62,6 +62,25 @@ def observed_term(result: Fitted, term: str | None) -> str:
     return term or known[0]
 
 
+def scored_terms(result: Fitted, names: Sequence[str]) -> list[str]:
+    """These terms, less the imputing covariates that others read, if that leaves any."""
+    structure = structure_of(result)
+    terms = structure.slots.observations
+    covariates = [name for name in terms if terms[name].imputes and structure.is_read(name)]
+    return [name for name in names if name not in covariates] or list(names)
+
+
+def scored_term(result: Fitted) -> str:
+    """The one `m.observe` term that a score of predicted values is about."""
+    names = scored_terms(result, observed_terms(result))
+    if len(names) != 1:
+        raise ModelError(
+            f"This score needs one observed term, but the model has {list_some(names) or 'none'}. "
+            "Use log_density, or a score of your own on pj.expected(..., term=)."
+        )
+    return names[0]
+
+
 def log_likelihoods(result: Fitted, names: Sequence[str], table: Any = None) -> dict[str, Any]:
     """Each term's weighted log likelihood, of shape (draw, row)."""
 

@@ -27,7 +27,7 @@ from probjax.modeling.prediction.effects import (
 )
 from probjax.modeling.prediction.encoding import encode
 from probjax.modeling.prediction.faults import Obstacle, Unpredictable
-from probjax.modeling.prediction.filling import gaps_that_remain
+from probjax.modeling.prediction.filling import gaps_that_remain, ignored_covariates
 from probjax.modeling.prediction.given import read
 from probjax.modeling.prediction.plan import run_everything
 from probjax.modeling.prediction.planner import make_plan
@@ -65,6 +65,22 @@ def predict(
     return rerun(result, Draw.value, None, table, data, draws, seed, redraw=True)
 
 
+def replicate(
+    result: Fitted,
+    report: Report = Draw.value,
+    names: Sequence[str] | None = None,
+    draws: int | None = None,
+    seed: int = 0,
+) -> dict[str, np.ndarray]:
+    """Replicates of the fitted rows, to compare with the data.
+
+    A term that imputes is a covariate to later ones, so they get its values and fitted gaps.
+    """
+    terms = origin_with_model(result).structure().slots.observations
+    held = [name for name, term in terms.items() if term.imputes]
+    return rerun(result, report, names, draws=draws, seed=seed, redraw=True, held=held)
+
+
 def expectation(draw: Draw, name: str) -> Array:
     """A report of an observed term's mean."""
     return jnp.broadcast_to(draw.distribution(name).mean, draw.shape(name))  # type: ignore[attr-defined]
@@ -80,6 +96,7 @@ def rerun(
     seed: int = 0,
     *,
     redraw: bool = False,
+    held: Collection[str] = (),
     effects: Mapping[str, Source] | None = None,
 ) -> dict[str, Any]:
     """What `report` gives for each of some statements, as arrays of shape (draw, ...).
@@ -94,10 +111,14 @@ def rerun(
         draws: By default one for each that is stored; for a fit, 1,000 if anything is drawn.
         seed: Of whatever is drawn.
         redraw: Whether later terms get draws of the responses, rather than the data.
+        held: The terms whose data they get even so, as they do any that are given by keyword.
         effects: The parameters that are taken whole from their priors.
     """
     draws = None if draws is None else require_count(draws, "draws")
     job, stored = _prepare(result, report, names, table, data, draws, redraw, effects)
+    job = replace(job, held=held)
+    for message in ignored_covariates(job.base, job.changes) if names is None else ():
+        warn(message)
     fitted, base, changes, names = job.fitted, job.base, job.changes, job.names
     traced = job.trace()
     for name, fault in traced.omitted.items():
@@ -194,6 +215,7 @@ class _Job:
     example: Arrays
     redraw: bool
     effects: Mapping[str, Source]
+    held: Collection[str] = ()
 
     def trace(self) -> Traced:
         """One draw: by the plan if that can be followed, and otherwise by tracing again."""
@@ -275,8 +297,8 @@ class _Job:
         return trace_draw(scenario, self.report, self.names, self.optional, self.example)
 
     def _held(self) -> list[str]:
-        """The terms whose values were given by keyword."""
-        held = []
+        """The `held` terms, and those whose values were given by keyword."""
+        held = list(self.held)
         for site in self.base.having(Role.OBSERVED) if self.changes.keywords else ():
             columns = {c for c in self.base.columns_behind(self.base.slot(site.name)) if c.shape}
             if columns and columns <= self.changes.keywords:

@@ -262,6 +262,8 @@ class Draw:
 
     def _gaps(self, name: str) -> np.ndarray | None:
         """The entries of a term for which there are fitted draws."""
+        if missing_name(name) not in self._stored and not self._structure.is_read(name):
+            return None  # No later term informs them, so draws from their own model are right.
         if name in self._scenario.imputing or name not in self._structure.imputed.values():
             return self._scenario.imputing.get(name)
         return self._structure.gaps(name)
