@@ -10,7 +10,7 @@ import numpy as np
 
 from probjax.approx import spaces
 from probjax.approx.importance import Weighted, importance_sample
-from probjax.approx.judgement import Verdict, judge
+from probjax.approx.judgement import LEAST_ESS, MOST_K, Verdict, judge
 from probjax.approx.laplace import MOST_DENSE, laplace_normals
 from probjax.approx.naming import namer
 from probjax.approx.normals import Candidate
@@ -35,6 +35,8 @@ METHODS = ("laplace", "pathfinder", "advi")
 _MUCH_WORK = 2e7  # Of a gradient. From here on, "auto" takes the rows in batches if it can.
 _USUAL_BATCH = 1024
 _MOST_FOR_A_FALLBACK = 100  # Coordinates. With more, a poor normal is seldom mended by another.
+_MORE_MASS = 0.3  # In the logarithm of two attempts' estimates of the whole mass.
+_FURTHER = 3.0  # An attempt whose draws reach so many times as far has gone into a tail.
 
 
 class Attempt(NamedTuple):
@@ -144,10 +146,26 @@ def run(job: Job, method: str) -> Outcome:
             continue
         reasons.append(reason)
         if not attempts[-1].is_poor:
-            return Outcome(attempts[-1], attempts, reasons)
+            return Outcome(_with_open_doubts(attempts[-1], attempts[:-1]), attempts, reasons)
     if len(attempts) > 1:
         reasons.append("All were poor, so the one with the most effective draws was kept.")
     return Outcome(max(attempts, key=lambda attempt: attempt.found.ess), attempts, reasons)
+
+
+def _with_open_doubts(good: Attempt, earlier: Sequence[Attempt]) -> Attempt:
+    """An attempt may pass only because it never went where an earlier one found mass or a tail."""
+
+    def log_mass(found: Weighted) -> float:
+        return float(np.logaddexp.reduce(found.log_ratios) - np.log(len(found.log_ratios)))
+
+    for poor in (attempt for attempt in earlier if attempt.space is good.space):
+        has_more_mass = log_mass(poor.found) > log_mass(good.found) + _MORE_MASS
+        had_a_tail = poor.verdict.pareto_k <= MOST_K and poor.found.ess >= LEAST_ESS
+        spreads = [np.ptp(attempt.found.points, axis=0) for attempt in (good, poor)]
+        if has_more_mass or (had_a_tail and np.all(spreads[0] < _FURTHER * spreads[1])):
+            problems = (*good.verdict.problems, *poor.verdict.problems)
+            return good._replace(verdict=good.verdict._replace(problems=problems))
+    return good
 
 
 _Step = tuple[str, Callable[[Job], Attempt]]

@@ -15,6 +15,7 @@ from probjax.approx.inner_error import Inner, judge_inner
 from probjax.approx.judgement import MOST_K
 from probjax.approx.space import Completed, Mapped, Space, Unsuited, log_density
 from probjax.mcmc.improper import improper_problem
+from probjax.modeling.layout import scalar_names
 from probjax.modeling.starts import Region
 from probjax.modeling.target import Target
 from probjax.runtime.errors import list_some
@@ -38,6 +39,12 @@ _HOPELESS_ESS = 25
 _FAIR_ESS = 150
 _MOST_NUMBERS = 6e7  # That they may hold.
 _ABSURD_SKEW = 10.0  # The distance from an effect's mode to its mean, in standard deviations.
+# Searches for the effects' other peaks start so many times their typical size away.
+_SEARCHES = 15
+_REACHES = (0.5, 1.0, 2.0)
+_MOST_RESUMPTIONS = 6
+_APART = 5.0  # Standard deviations between two peaks.
+_NEGLIGIBLE_FALL = 5.0  # In the log density: under 1% of the mass.
 _MOST_LOST = 0.01  # The share of draws that may be dropped, for want of an integral, unreported.
 
 
@@ -112,6 +119,7 @@ class Nested(Space):
         log_weights = np.zeros(len(kept))
 
         if not self._laplace.hessian.is_constant:  # Or else the integral is exact.
+            problems += self._other_peaks(_central(points[chosen[kept]]), rng)
             found, sources = self._weighed(whole, log_proposals), chosen
             is_usable = found.pareto_k < _SAFE_K and found.ess > _GOOD_SHARE * count
             has_room = _SEVERAL * whole.size <= _MOST_NUMBERS
@@ -139,7 +147,7 @@ class Nested(Space):
         return weigh(whole, np.where(np.isfinite(log_ratios), log_ratios, -np.inf))
 
     def _inner_error(self, draws: np.ndarray, rng: np.random.Generator) -> Inner:
-        central = draws[np.argmin(np.linalg.norm(_standardised(draws), axis=1))]
+        central = _central(draws)
         at = self._laplace.starting_at(central, self._nearest(central[None], 1.0)[0])
         return judge_inner(self._laplace, at, draws, self.is_log, rng)
 
@@ -185,6 +193,37 @@ class Nested(Space):
         )
         return (Problem("poor_approximation", names, message),) if names else ()
 
+    def _other_peaks(self, x: np.ndarray, rng: np.random.Generator) -> tuple[Problem, ...]:
+        """Under a heavy tail or a square, an effect may have a second peak, which no draw nears."""
+        layout = self._laplace.integrand.effects
+        noise = rng.standard_normal((1, DRAWS_A_POINT, layout.size))
+        here = self._many.draws(x[None], self._nearest(x[None], 1.0), noise)
+        [mode] = here.modes
+        sd = np.sqrt(np.mean((here.draws[0] - mode) ** 2, axis=0))
+        blocks = layout.split(mode)
+        sizes = layout.join(
+            {n: np.full(u.shape, np.sqrt(np.mean(u**2))) for n, u in blocks.items()}
+        )
+        reaches = np.resize(_REACHES, (_SEARCHES, 1))
+        scattered = mode + reaches * sizes * rng.standard_normal((_SEARCHES, layout.size))
+        starts = np.vstack([-mode, scattered])
+        for _ in range(_MOST_RESUMPTIONS):  # A search is slow where the density is not concave.
+            found = self._many.values(np.tile(x, (len(starts), 1)), starts)
+            if np.isfinite(found.values).all():
+                break
+            starts = found.modes
+        is_apart = np.abs(found.modes - mode) > _APART * sd
+        # Several effects may have moved at once, so the fall in height is shared among them.
+        is_weighty = found.values - here.values < _NEGLIGIBLE_FALL * is_apart.sum(axis=1)
+        if not len(apart := np.flatnonzero(is_apart[is_weighty].any(axis=0))):
+            return ()
+        labels = list_some(np.array(scalar_names(layout.blocks))[apart], 4)
+        message = (
+            f"Given the other parameters, the posterior has separate modes in {labels}, and the "
+            "draws are all from one. Use pj.sample, with a start for each."
+        )
+        return (Problem("multimodal", layout.owners(apart), message),)
+
     def _heavy_ratios(self, k: float) -> tuple[Problem, ...]:
         if k <= MOST_K:
             return ()
@@ -213,5 +252,6 @@ class Nested(Space):
         return np.array([self._modes[number] for number in nearest])
 
 
-def _standardised(points: np.ndarray) -> np.ndarray:
-    return np.nan_to_num((points - points.mean(axis=0)) / points.std(axis=0))
+def _central(points: np.ndarray) -> np.ndarray:
+    standardised = np.nan_to_num((points - points.mean(axis=0)) / points.std(axis=0))
+    return points[np.argmin(np.linalg.norm(standardised, axis=1))]

@@ -69,12 +69,10 @@ def normal_at(iterate: Iterate) -> Normal:
 def _starts(space: Space, count: int, rng: np.random.Generator) -> np.ndarray:
     """Random starts, where the density is finite. Taking the densest would herd them."""
     centre, spread = space.region
-    if not spread.any():
-        count = 1
+    # The first keeps any start that was given. The others must be free to find other modes.
+    spreads = np.vstack([spread, np.tile(np.where(spread > 0, spread, 1.0), (count - 1, 1))])
     widths = np.resize([1.0, _WIDE], (count, 1))
-    starts = centre + spread * widths * rng.uniform(
-        -USUAL_RADIUS, USUAL_RADIUS, (count, space.size)
-    )
+    starts = centre + spreads * widths * rng.uniform(-USUAL_RADIUS, USUAL_RADIUS, spreads.shape)
 
     def usable(points: np.ndarray) -> np.ndarray:
         return np.where(np.isfinite(space.gradients(points)[0]), 0.0, -np.inf)

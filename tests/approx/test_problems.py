@@ -110,3 +110,36 @@ def test_a_problem_of_the_model_is_reported():
 
     _, problems = reported(censored(np.minimum(2 * X, 0.7).astype(np.float32)))
     assert list(problems) == ["missed_limit"]
+
+
+def test_a_second_peak_of_an_integrated_effect_is_reported():
+    @pj.model
+    def groups(m, y):
+        level = m.param("level", pj.Normal(0, m.param("sd", pj.HalfNormal(2))), shape=len(y))
+        m.observe("y", pj.StudentT(3, level[:, None], 0.2), y)
+
+    rng = np.random.default_rng(0)
+    y = rng.normal(0, 2, (10, 1)) + 0.2 * rng.standard_t(3, (10, 10))
+    y[0] = np.repeat([-1.5, 1.5], 5)
+    post, problems = reported(groups(y), method="laplace")
+    assert post.info["integrated"] == ("level",)
+    assert "level[0]" in problems["multimodal"].message
+
+
+def test_a_later_method_does_not_erase_what_an_earlier_one_found():
+    @pj.model
+    def location(m, y):
+        m.observe("y", pj.Cauchy(m.param("mu", pj.Normal(0, 100)), 1), y)
+
+    # Nearly all the mass is at 100, which only the tails of a proposal reach.
+    model = location(np.array([0, 0.3, 0.5, 100, 100.2, 100.4, 100.6]))
+    for seed in range(4):
+        reported(model, seed=seed)
+
+
+def test_a_given_start_does_not_end_the_search_for_modes():
+    @pj.model
+    def root(m, y):
+        m.observe("y", pj.Normal(m.param("a", pj.Normal(0, 3), start=1.0) ** 2, 0.3), y)
+
+    assert "multimodal" in reported(root(np.full(20, 4.0)))[1]
