@@ -120,7 +120,7 @@ def test_a_second_peak_of_an_integrated_effect_is_reported():
 
     rng = np.random.default_rng(0)
     y = rng.normal(0, 2, (10, 1)) + 0.2 * rng.standard_t(3, (10, 10))
-    y[0] = np.repeat([-1.5, 1.5], 5)
+    y[0] = np.repeat([-1.2, 1.8], 5)  # The search begins at 0, on the slope of the first.
     post, problems = reported(groups(y), method="laplace")
     assert post.info["integrated"] == ("level",)
     assert "level[0]" in problems["multimodal"].message
