@@ -151,7 +151,7 @@ def test_constructors_take_data_as_users_hold_them_and_compile_nothing(compilati
         (lambda: pj.Categorical(0.5), "must be a vector"),
         (lambda: pj.MultivariateNormal([0, 0, 0], np.eye(2)), "square matrix"),
         (lambda: pj.Truncated(pj.Dirichlet([1, 1]), 0), "distribution of numbers"),
-        (lambda: pj.Mixture([0.5, 0.5], [pj.Normal(), pj.Normal()]), "one distribution"),
+        (lambda: pj.Mixture([0.5, 0.5], pj.Normal), "one distribution"),
         (lambda: pj.Mixture([0.5, 0.5], pj.Normal([0, 1, 2], 1)), "2 states"),
         (lambda: pj.HiddenMarkov([1, 0], np.eye(3), pj.Normal([0, 1], 1)), "2 by 2"),
         (lambda: pj.Normal([0, 1], 1).sample_like(KEY, (3,)), "no draw of shape"),

@@ -57,18 +57,16 @@ def regions_by_case(
         return None
     rng = np.random.default_rng([seed, 5])
     turns = {name: rng.permutation(max(len(starts), sums.ranges[name].width)) for name in scalars}
+    varied = [name for name in sums.summed if name in names and _has_fixed_limits(target, name)]
     regions = []
     for number, start in enumerate(starts):
         case = {}
-        for name in (
-            name for name in sums.summed if name in names and _has_fixed_limits(target, name)
-        ):
+        for name in varied:
             low, high = values = sums.ranges[name]
-            offsets = (
-                turns[name][number]
-                if name in scalars
-                else rng.integers(values.width, size=low.shape)
-            )
+            if name in scalars:
+                offsets = turns[name][number]
+            else:
+                offsets = rng.integers(values.width, size=low.shape)
             case[name] = low + offsets % (high - low + 1)
         regions.append(starting_region(target, case | dict(start or {})))
     if not scalars or sums.coupled:
