@@ -37,7 +37,10 @@ def as_posterior(job: Job, outcome: Outcome, model: Model, recovery: Recovery) -
     completed = _resampled(job, best)
     quantities = structure.target.layout.quantities
     values = job.namer(best.space.whole)(completed.points)
-    values = _with_summed_unknowns(job, recovery, values)[None]
+    if recovery.plan.summed:
+        seed = int(job.rng("sums").integers(2**63))
+        values = recovery.draw_rows(job.target.layout.quantities, values, quantities, seed)
+    values = values[None]
     draws = named_draws(quantities, values)
     draws |= {name: draws[name].astype(np.int64) for name in recovery.plan.summed}
     bulk, tail = ess(values, "bulk"), ess(values, "tail")
@@ -81,16 +84,6 @@ def _of_the_model(structure: Structure, draws: Mapping[str, np.ndarray]) -> tupl
         lambda names, count: {n: draws[n][0, :: -(-draws[n].shape[1] // count)] for n in names},
     )
     return (*find_missed_limits(structure), *find_poor_bases(structure, draws), *cuts, *conflicts)
-
-
-def _with_summed_unknowns(job: Job, recovery: Recovery, values: np.ndarray) -> np.ndarray:
-    """From rows of the summed target's scalars, to rows of the model's."""
-    if not recovery.plan.summed:
-        return values
-    given = named_draws(job.target.layout.quantities, values)
-    names = [quantity.name for quantity in recovery.target.layout.quantities]
-    drawn = recovery.draw(given, names, len(values), int(job.rng("sums").integers(2**63)))
-    return np.hstack([drawn[name].reshape(len(values), -1) for name in names], dtype=float)
 
 
 def _unvisited(recovery: Recovery, draws: Mapping[str, np.ndarray]) -> tuple[Problem, ...]:

@@ -21,7 +21,6 @@ from probjax.optimize.findings import Solution, best
 from probjax.optimize.first_order import run_optax
 from probjax.optimize.function import Point, lower
 from probjax.optimize.search import search
-from probjax.transforms.summing.plan import NO_PLAN
 from probjax.transforms.summing.plan import Plan as Sums
 
 if TYPE_CHECKING:
@@ -40,7 +39,7 @@ class Plan(NamedTuple):
 
 
 def find_optimum(
-    structure: Structure, objective: Objective, region: Region, plan: Plan, sums: Sums = NO_PLAN
+    structure: Structure, objective: Objective, region: Region, plan: Plan, sums: Sums
 ) -> tuple[Objective, Solution]:
     """The best of the searches, after the objective as it is `near` the last of them.
 

@@ -16,7 +16,7 @@ from jax import Array
 
 from probjax.distributions.supports import Interval
 from probjax.mcmc.skew import Skew, choose_skew, no_skew
-from probjax.modeling.discrete import discrete_names
+from probjax.modeling.discrete import below_discrete
 from probjax.modeling.layout import Layout
 from probjax.modeling.target import Target
 from probjax.program.core import Program
@@ -109,8 +109,7 @@ def as_written(target: Target, automatic: bool, skews: bool = False) -> dict[str
     With `skews`, the other small bounded parameters may have their skew taken out.
     """
     changes: dict[str, Centring | Skew] = {}
-    values = target.program.outputs.values
-    swept = target.program.flow.downstream(values[name] for name in discrete_names(target))
+    swept = below_discrete(target)
     for block in target.layout.blocks if automatic else ():
         prior = target.program.outputs.priors[block.name]
         arguments = jax.tree.leaves(prior.distribution)

@@ -8,7 +8,7 @@ import numpy as np
 
 from probjax.distributions.supports import real
 from probjax.mcmc.limits import Limits
-from probjax.modeling.discrete import Range, discrete_names
+from probjax.modeling.discrete import Range, below_discrete, discrete_names
 from probjax.modeling.layout import Quantity
 from probjax.modeling.starts import Region
 from probjax.modeling.target import Evaluation, Target
@@ -88,7 +88,7 @@ def limits_allowing_for_ties(
     are judged as if the variance were 1/4, the most that it can be.
     """
     slots = target.program.outputs.values
-    tainted = target.program.flow.downstream(slots[name] for name in discrete_names(target))
+    tainted = below_discrete(target)
     if not tainted:
         return limits
     shares = []

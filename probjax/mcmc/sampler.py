@@ -16,7 +16,7 @@ from probjax.mcmc.settings import Method
 from probjax.mcmc.skew import Skew
 from probjax.mcmc.state import Block, SamplerState
 from probjax.modeling.discrete import discrete_names
-from probjax.modeling.layout import Layout, Quantity, named_draws
+from probjax.modeling.layout import Layout, Quantity
 from probjax.modeling.target import Target
 from probjax.program.core import Program
 from probjax.runtime.compiling import compiled
@@ -137,11 +137,9 @@ class Sampler:
             return self._report(self.kept, centring, points, page)
         found, hierarchies = self._report(self.layout.names, centring, points, page)
         flat = found.reshape(-1, found.shape[-1])
-        given = named_draws(self.layout.parameters, flat[:, :-1])
         seed = int(np.random.SeedSequence([self.seed, page, 3]).generate_state(1)[0])
-        names = [quantity.name for quantity in self.quantities]
-        drawn = self.recovery.draw(given, names, len(flat), seed)
-        values = np.hstack([*(drawn[name].reshape(len(flat), -1) for name in names), flat[:, -1:]])
+        drawn = self.recovery.draw_rows(self.layout.parameters, flat[:, :-1], self.quantities, seed)
+        values = np.hstack([drawn, flat[:, -1:]])
         return values.reshape(*points.shape[:-1], -1), hierarchies
 
     def _report(

@@ -13,6 +13,7 @@ from probjax.distributions.supports import Integers
 from probjax.modeling.sites import Role
 from probjax.modeling.target import Target
 from probjax.program.entries import SEVERAL, numbered, sources_of_entries
+from probjax.program.flow import Slot
 from probjax.runtime.errors import ModelError, list_rows, list_some
 
 _MOST_SETTINGS = 20_000  # Of the discrete unknowns that another's limits are computed from.
@@ -33,6 +34,12 @@ class Range(NamedTuple):
 def discrete_names(target: Target) -> tuple[str, ...]:
     """The parameters that take whole numbers, in the model's order."""
     return tuple(s.name for s in target.sites if s.role is Role.PARAMETER and s.support is Integers)
+
+
+def below_discrete(target: Target) -> frozenset[Slot]:
+    """The slots of a target's program that depend on a discrete unknown."""
+    values = target.program.outputs.values
+    return target.program.flow.downstream(values[name] for name in discrete_names(target))
 
 
 def ranges_of(target: Target) -> dict[str, Range]:

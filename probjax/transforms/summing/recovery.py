@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax.modeling.layout import Quantity
+from probjax.modeling.layout import Quantity, named_draws
 from probjax.modeling.prediction.batches import run_draws
 from probjax.modeling.prediction.drawing import key_of
 from probjax.modeling.target import Target
@@ -54,6 +54,14 @@ class Recovery:
             self._programs[key] = self._trace(*key)
         given = given_values(self.target, self.plan, values)
         return run_draws(self._programs[key], given, draws, seed)[0]
+
+    def draw_rows(
+        self, given: Sequence[Quantity], rows: np.ndarray, wanted: Sequence[Quantity], seed: int
+    ) -> np.ndarray:
+        """The same for flat draws: from `rows` of the `given` scalars, to rows of the `wanted`."""
+        names = [quantity.name for quantity in wanted]
+        drawn = self.draw(named_draws(given, rows), names, len(rows), seed)
+        return np.hstack([drawn[name].reshape(len(rows), -1) for name in names], dtype=float)
 
     def _trace(self, names: Sequence[str], modal: bool) -> Program:
         target, plan = self.target, self.plan
