@@ -105,7 +105,7 @@ def in_chunks(structure: Structure, target: Target, region: Region) -> Rows:
     _require_rows_apart(target, batches, region)
     columns: Batch = batches.columns
     fits = sum(column.nbytes for column in columns.values()) <= device_room()
-    if fits and current_place().local.platform != "cpu":
+    if fits and not current_place().is_cpu:
         columns = jax.device_put(columns)
     return Rows(target, region, Chunks(batches.part, columns, batches.rows, batches.size))
 

@@ -145,7 +145,7 @@ class Mapped:
     ) -> None:
         size = target.layout.size
         outputs = sum(quantity.size for quantity in target.layout.quantities)
-        self._on_cpu = current_place().local.platform == "cpu"
+        self._on_cpu = current_place().is_cpu
         widest = _MOST_IN_A_CALL
         if self._on_cpu:
             operations = {operation.name for operation in target.program.operations()}

@@ -214,7 +214,7 @@ def _warn_of_a_long_loop(layout: Layout) -> None:
 
 def _vectorizes(vectorize: bool | None, place: Place, count: int) -> bool:
     if vectorize is None:
-        return len(place) > 1 or place.local.platform != "cpu" or count >= MANY_CHAINS
+        return len(place) > 1 or not place.is_cpu or count >= MANY_CHAINS
     if len(place) > 1 and not vectorize:
         raise ValueError("Chains on several devices are always vectorized. Leave vectorize= out.")
     return bool(vectorize)

@@ -134,7 +134,7 @@ def conv_relu_pool(conv: Any, x: Array) -> Array:
 
 
 def _on_cpu() -> bool:
-    return current_place().local.platform == "cpu"
+    return current_place().is_cpu
 
 
 def _require_room(layer: Layer, sides: Any, window: Sequence[int]) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
+from probjax.runtime.devices import current_place
 from probjax.runtime.disk_cache import disk_cache
 
 _MOST_PROGRAMS = 64
@@ -97,7 +98,7 @@ def as_one_kernel(loop: Callable[..., Any], operations: Iterable[Operation]) -> 
     That saves about 7 µs a turn of dispatching operations one by one. Later releases do it
     unasked; JAX 0.10 must be asked, and can do it only for plain arithmetic.
     """
-    plain = jax.__version__.startswith("0.10.") and jax.default_backend() == "cpu"
+    plain = jax.__version__.startswith("0.10.") and current_place().is_cpu
     if not plain or not all(
         name in _PLAIN and max(sizes, default=0) <= _SMALL_ARRAY for name, sizes in operations
     ):

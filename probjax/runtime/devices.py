@@ -55,6 +55,11 @@ class Place:
         return next(d for d in self.devices if d.process_index == jax.process_index())
 
     @property
+    def is_cpu(self) -> bool:
+        """Every choice between code for a CPU and code for a GPU asks this."""
+        return bool(self.devices[0].platform == "cpu")
+
+    @property
     def distributed(self) -> bool:
         return len({device.process_index for device in self.devices}) > 1
 
