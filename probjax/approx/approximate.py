@@ -15,8 +15,9 @@ from probjax.modeling.model import Model
 from probjax.modeling.starts import explain_no_start, starting_region
 from probjax.optimize.minibatch import require_optimizer
 from probjax.results.posterior import Posterior
-from probjax.runtime.devices import find_place, memory_size, running_on
 from probjax.runtime.errors import ModelError, require_count, suggest
+from probjax.runtime.machine import memory_size
+from probjax.runtime.placement import placed, settle_place
 from probjax.runtime.problems import warn_of
 from probjax.transforms.summing.recovery import Recovery
 from probjax.transforms.summing.summed import exact_plan, sum_out
@@ -30,6 +31,7 @@ _COPIES = 6  # Of the draws, that may be held at one time.
 _LEAST_PROPOSALS = 2000
 
 
+@placed
 def approximate(
     model: Model,
     *,
@@ -88,11 +90,11 @@ def approximate(
     sums = exact_plan(written, "An approximation")
     target = sum_out(written, sums)
     _require_room(target.layout, written.layout, draws)
-    place = find_place(device, lambda: _POINTS_AT_ONCE * target.program.work, several=False)
+    settle_place(lambda: _POINTS_AT_ONCE * target.program.work, several=False)
     usual = starting_region(written)
     region = usual.within(written.layout, target.layout)
     job = Job(structure, target, region, draws, batch_size, optimizer, seed)
-    with running_on(place), np.errstate(all="ignore"), naming_undefined_values(written, usual):
+    with np.errstate(all="ignore"), naming_undefined_values(written, usual):
         try:
             posterior = as_posterior(job, run(job, method), model, Recovery(written, sums))
         except NoStart:

@@ -18,8 +18,9 @@ from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target, total
 from probjax.optimize.minibatch import device_room
 from probjax.runtime.compiling import compiled
-from probjax.runtime.devices import current_place, on_all_cores
+from probjax.runtime.devices import current_place
 from probjax.runtime.errors import ModelError
+from probjax.runtime.threads import on_all_cores
 
 _NUMBERS_A_CHUNK = 2**17  # Of the data: a CPU's cache holds them while many points are evaluated.
 _LEAST_CHUNK = 256  # Rows.
@@ -82,7 +83,6 @@ class Rows(Space):
 
         program = compiled(job, *arguments(0), groups[0], large_arrays=True, one_core=True)
 
-        @jax.enable_x64(True)
         def task(firsts: np.ndarray) -> np.ndarray:
             sums = np.zeros(())
             for first in firsts:

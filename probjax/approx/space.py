@@ -15,8 +15,10 @@ from probjax.distributions.supports import Real
 from probjax.modeling.layout import Layout
 from probjax.modeling.starts import Region
 from probjax.modeling.target import Target
-from probjax.runtime.devices import core_count, current_place, on_all_cores
+from probjax.runtime.devices import current_place
+from probjax.runtime.machine import core_count
 from probjax.runtime.problems import Problem
+from probjax.runtime.threads import on_all_cores
 from probjax.transforms.laplace.compiling import meanwhile
 
 _NUMBERS_A_CALL = 2**16  # Of the points that one call takes.
@@ -166,7 +168,6 @@ class Mapped:
     def __call__(self, points: np.ndarray) -> np.ndarray:
         groups, width, size = self._shape
 
-        @jax.enable_x64(True)
         def run(first: int) -> np.ndarray:
             some = points[first : first + groups * width]
             padded = np.zeros((groups * width, size))

@@ -37,8 +37,8 @@ from probjax.modeling.starts import starting_region
 from probjax.modeling.structure import Structure
 from probjax.optimize.watching import watching
 from probjax.runtime.arrays import UserArray
-from probjax.runtime.devices import find_place, running_on
 from probjax.runtime.errors import require_count
+from probjax.runtime.placement import placed, settle_place
 from probjax.runtime.problems import warn_of
 from probjax.transforms.summing.recovery import Recovery
 from probjax.transforms.summing.summed import continuous_priors, sum_out
@@ -114,6 +114,7 @@ def fit_map(
     return _fit(priors=True, reml=False, **locals())
 
 
+@placed
 def _fit(
     model: Model,
     *,
@@ -128,7 +129,7 @@ def _fit(
     information: str,
     cluster: UserArray,
     seed: int,
-    device: object,
+    device: object,  # For `placed`.
     progress: bool | None,
 ) -> Fit:
     model = restricted(model) if reml else model
@@ -141,7 +142,7 @@ def _fit(
     unread = unread_gaps(structure, integrated)
     integrated = tuple(name for name in integrated if name not in unread)
     written = without_gaps(structure.target, structure, unread)
-    place = find_place(device, lambda: written.program.work, several=not integrated)
+    place = settle_place(lambda: written.program.work, several=not integrated)
     settings = Settings(
         priors=priors,
         integrate=integrated,
@@ -168,7 +169,6 @@ def _fit(
         require_expectations(target)
 
     with (
-        running_on(place),
         watching("fit", progress, "log density" if priors else "log likelihood", -1) as observer,
         np.errstate(all="ignore"),
     ):
@@ -191,6 +191,7 @@ def _fit(
     return fit
 
 
+@placed
 def _log_likelihood_alone(fit: Fit) -> float:
     """That of a fit whose sums have taken in priors, from the sums without them."""
     settings = fit.settings | {"priors": False}

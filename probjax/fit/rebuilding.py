@@ -12,7 +12,6 @@ from probjax.fit.record import FitRecord
 from probjax.fit.settings import Settings
 from probjax.modeling.identity import structure_of
 from probjax.modeling.target import Target
-from probjax.runtime.devices import find_place, running_on
 from probjax.runtime.errors import ModelError
 from probjax.transforms.summing.plan import Plan
 from probjax.transforms.summing.summed import exact_plan, sum_out
@@ -46,15 +45,12 @@ def build_objective(target: Target, settings: Settings, x: np.ndarray) -> Object
 
 
 @contextmanager
-def revisit(
-    fit: FitRecord, purpose: str, device: object = None
-) -> Iterator[tuple[Objective, np.ndarray]]:
-    """A fit's objective and its estimate, for more work on one device."""
+def revisit(fit: FitRecord, purpose: str) -> Iterator[tuple[Objective, np.ndarray]]:
+    """A fit's objective and its estimate, for more work in a `@placed` function."""
     if fit.model is None:
         raise ModelError(f"{purpose} needs the model. Load the fit with pj.load(path, model).")
     written = written_target(fit)
     target = sum_out(written, sums_of(written, fit.settings))
-    place = find_place(device, lambda: target.program.work, several=False)
-    with running_on(place), np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
         objective = build_objective(target, fit.settings, fit._position)
         yield objective, objective.free_part(fit._position)

@@ -3,7 +3,6 @@
 import contextlib
 import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -18,8 +17,8 @@ from probjax.optimize.compiled_newton import compiled_newton
 from probjax.optimize.curvature import hessian_at
 from probjax.optimize.search import search
 from probjax.runtime.compiling import compiled
-from probjax.runtime.devices import core_count
 from probjax.runtime.errors import ModelError
+from probjax.runtime.threads import on_all_cores
 
 # Replicas' data are drawn a page at a time, of at most so many numbers and so many replicas.
 _PAGE_NUMBERS = 4_000_000
@@ -87,12 +86,10 @@ def _solve_in_batches(
         return {name: array[rows] for name, array in data.items()}
 
     solve = compiled(_solve_batch, loss, batch_from(0), x, root)
-    with ThreadPoolExecutor(core_count()) as pool:
-        results = pool.map(
-            lambda first: jax.device_get(solve(loss, batch_from(first), x, root)),
-            range(0, size, batch),
-        )
-        converged, scalars = map(np.concatenate, zip(*results, strict=True))
+    results = on_all_cores(
+        lambda first: jax.device_get(solve(loss, batch_from(first), x, root)), range(0, size, batch)
+    )
+    converged, scalars = map(np.concatenate, zip(*results, strict=True))
     return {i: scalars[i] for i in range(size) if converged[i]}
 
 

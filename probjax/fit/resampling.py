@@ -21,7 +21,7 @@ from probjax.modeling.layout import (
 )
 from probjax.modeling.model import Model
 from probjax.runtime.arrays import UserArray, as_numbers, is_table, table_columns, unmasked
-from probjax.runtime.devices import current_place, find_place, running_on
+from probjax.runtime.devices import current_place
 from probjax.runtime.errors import (
     DataError,
     ModelError,
@@ -29,6 +29,7 @@ from probjax.runtime.errors import (
     require_count,
     require_known,
 )
+from probjax.runtime.placement import placed, settle_place
 from probjax.runtime.problems import Problem, warn_of
 from probjax.runtime.progress import progress_bar
 
@@ -44,6 +45,7 @@ class _Replicas(NamedTuple):
     groups: int | None  # How many are resampled, if whole groups are.
 
 
+@placed
 def bootstrap(
     fit: Fit | Statistic,
     replicas: int = 1000,
@@ -64,7 +66,7 @@ def bootstrap(
         by: To resample whole groups: the name of an argument or a column, or a label for each row.
         data: For a function: an array, a table, or a tuple of these, resampled together.
         seed: The same seed gives the same replicas.
-        device: "cpu", "gpu" or a JAX device.
+        device: "cpu", "gpu" or a JAX device. By default, the fit's.
         progress: Whether to show a progress bar; by default, once two seconds have passed.
 
     Returns:
@@ -78,9 +80,9 @@ def bootstrap(
         raise ValueError("Give bootstrap a fit, or a function and data=, as (np.median, data=x).")
     count = require_count(replicas, "replicas", 2)
     rng = np.random.default_rng(require_count(seed, "seed", 0))
+    settle_place(lambda: 0, several=False)  # A fit has its place, and a statistic is NumPy's work.
     if not isinstance(fit, Fit):
-        with running_on(find_place(device, lambda: 0, several=False)):
-            return _collect(_of_statistic(fit, data, by, count, rng), count, None, progress)
+        return _collect(_of_statistic(fit, data, by, count, rng), count, None, progress)
 
     if not fit.converged or fit._root is None:
         raise ModelError(
@@ -93,7 +95,7 @@ def bootstrap(
         )
     if by is None:
         fit._warn_if_clustered("This bootstrap", "Resample the clusters, with by=.")
-    with revisit(fit, "A bootstrap", device) as (objective, x):
+    with revisit(fit, "A bootstrap") as (objective, x):
         assert fit.model is not None
         groups, written = None, written_target(fit)
         sums = sums_of(written, fit.settings)

@@ -28,6 +28,7 @@ from probjax.optimize.bounds import link, link_slope, unlink
 from probjax.optimize.search import MOST_DENSE
 from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import ModelError, require_count, require_level
+from probjax.runtime.placement import placed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,6 +87,7 @@ class Fit(FitRecord):
         columns = {"estimate": estimate, "se": se, "lower": lower, "upper": upper, "z": z, "p": p}
         return pd.DataFrame(columns, selected_names(chosen))
 
+    @placed
     def interval(self, name: str, level: float = 0.95, method: str = "wald") -> tuple[Any, Any]:
         """A confidence interval.
 
@@ -106,6 +108,7 @@ class Fit(FitRecord):
             raise ValueError(f'method must be "wald" or "profile", not {method!r}.')
         return limits[0][()], limits[1][()]
 
+    @placed
     def profile(self, name: str, values: UserArray = None, *, level: float = 0.99) -> pd.DataFrame:
         """The profile likelihood of one scalar.
 
@@ -120,6 +123,7 @@ class Fit(FitRecord):
         """
         return profile_curve(self, name, values, require_level(level))
 
+    @placed
     def wald_test(self, names: str | Sequence[str], value: UserArray = 0.0) -> ChiSquaredTest:
         """Test that some quantities all have given values.
 
@@ -132,6 +136,7 @@ class Fit(FitRecord):
         """
         return wald_test(self, names, value)
 
+    @placed
     def draws(self, count: int = 1000, *, seed: int = 0) -> dict[str, np.ndarray]:
         """Draws from Laplace's approximation: a normal on the unconstrained scale.
 
@@ -147,6 +152,7 @@ class Fit(FitRecord):
         """
         return laplace_draws(self, count, seed)
 
+    @placed
     def predict(
         self, table: Any = None, *, draws: int | None = None, seed: int = 0, **data: Any
     ) -> dict[str, np.ndarray]:

@@ -5,7 +5,6 @@ This and `runner.py` own all the threads, progress and files. What they call is 
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -29,9 +28,11 @@ from probjax.mcmc.warmup import Brief, warm_up
 from probjax.modeling.model import Model
 from probjax.modeling.starts import Region
 from probjax.results.diagnostics import mixing
-from probjax.runtime.devices import Place, core_count
+from probjax.runtime.devices import Place
+from probjax.runtime.machine import core_count
 from probjax.runtime.problems import Problem
 from probjax.runtime.progress import ProgressBar, progress_bar
+from probjax.runtime.threads import Pool
 
 # More threads than cores, so that all chains advance together and none ends up running alone.
 _THREADS_A_CORE = 4
@@ -80,7 +81,7 @@ def drive(
 ) -> Run:
     """Warm up and sample. Ctrl-C ends the run early, or is raised if there are no draws yet."""
     threads = _THREADS_A_CORE * core_count()
-    with ThreadPoolExecutor(threads) as pool, progress_bar(0, "sampling", progress) as bar:
+    with Pool(threads) as pool, progress_bar(0, "sampling", progress) as bar:
         # Vectorized tasks take turns: devices that exchange sums must do so in one order.
         runner = Runner(None if plan.vectorize else pool, bar, journal, place)
 
@@ -102,7 +103,7 @@ def drive(
     return run._replace(checkpoint_problems=journal.checkpoint.problems)
 
 
-def _compile(sampler: Sampler, plan: Plan, pool: ThreadPoolExecutor) -> None:
+def _compile(sampler: Sampler, plan: Plan, pool: Pool) -> None:
     """The two programs that every run needs compile side by side, each on its own core."""
     points, centring = np.zeros((1, sampler.size)), _as_written(sampler, plan)
     probing = pool.submit(sampler.engine.probe, sampler.density(centring), points)

@@ -6,12 +6,13 @@ None of these can change a draw: they decide only where each call stops.
 import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 
 from probjax.mcmc.checkpoint import Journal
 from probjax.mcmc.engine import Rows, Task
 from probjax.runtime.devices import Place
 from probjax.runtime.progress import ProgressBar
+from probjax.runtime.threads import Pool
 
 SECONDS_A_CALL = 0.25  # The longest wait for the progress bar, a checkpoint or Ctrl-C.
 _SECONDS_WORTH_A_THREAD = 1.5e-3
@@ -23,7 +24,7 @@ class Runner:
 
     def __init__(
         self,
-        pool: ThreadPoolExecutor | None,
+        pool: Pool | None,
         bar: ProgressBar,
         journal: Journal,
         place: Place,

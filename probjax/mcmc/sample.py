@@ -25,8 +25,10 @@ from probjax.modeling.model import Model
 from probjax.modeling.starts import starting_region
 from probjax.modeling.target import Target
 from probjax.results.posterior import Posterior
-from probjax.runtime.devices import Place, find_place, memory_size
+from probjax.runtime.devices import Place
 from probjax.runtime.errors import ModelError, require_count, require_known
+from probjax.runtime.machine import memory_size
+from probjax.runtime.placement import placed, settle_place
 from probjax.runtime.problems import warn, warn_of
 from probjax.runtime.storage import PathLike
 from probjax.transforms.choice import choose, with_fewer_rows
@@ -47,6 +49,7 @@ _MEMORY_ASKED_FOR = 0.8  # The share of the memory that `draws` may take,
 _MEMORY_UNASKED = 1 / 3  # and that `until_ess` may, which copies the draws as they grow.
 
 
+@placed
 def sample(
     model: Model,
     *,
@@ -120,7 +123,7 @@ def sample(
     kept = _kept_quantities(written.layout, keep, method)
     sums = plan_sums(written)
     target = with_a_continuous_parameter(sum_out(written, sums))
-    place = find_place(device, lambda: count * target.program.work)
+    place = settle_place(lambda: count * target.program.work)
     vectorize = _vectorizes(vectorize, place, count)
     scalars = sum(quantity.size for quantity in kept)
     most_draws = _most_draws(draws, count * (scalars + len(STATS)))

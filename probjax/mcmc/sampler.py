@@ -20,7 +20,8 @@ from probjax.modeling.layout import Layout, Quantity
 from probjax.modeling.target import Target
 from probjax.program.core import Program
 from probjax.runtime.compiling import compiled
-from probjax.runtime.devices import Place, on_all_cores
+from probjax.runtime.devices import Place
+from probjax.runtime.threads import on_all_cores
 from probjax.transforms.coordinates import Coordinates, Quadratics
 
 if TYPE_CHECKING:

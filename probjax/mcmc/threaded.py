@@ -29,7 +29,8 @@ from probjax.mcmc.programs import (
     blank_rows,
 )
 from probjax.runtime.compiling import as_one_kernel, compiled
-from probjax.runtime.devices import core_count, on_all_cores
+from probjax.runtime.machine import core_count
+from probjax.runtime.threads import on_all_cores
 
 _SEED, _GAIN = -2, -1  # Where a row holds these on the way in.
 _LARGEST_SEED = 2**32 - 2**8  # Single precision would round anything larger up to 2³².

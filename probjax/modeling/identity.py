@@ -21,9 +21,11 @@ from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target
 from probjax.runtime.compiling import call
 from probjax.runtime.errors import ModelError, list_some
+from probjax.runtime.placement import Resident
 from probjax.runtime.problems import Problem
 from probjax.runtime.results import Saved
 from probjax.runtime.saving import Content
+from probjax.runtime.settings import is_double_precision
 
 Fingerprint = Mapping[str, Any]
 
@@ -55,6 +57,8 @@ class Origin:
         self._fingerprint = known
         self._structure = structure
         self._point = point or {}
+        # The precision of the traced code, once there is any.
+        self.is_double_precision = None if structure is None else is_double_precision()
 
     @classmethod
     def of(cls, model: ModelRecord, structure: Structure, values: Mapping[str, Any]) -> "Origin":
@@ -88,6 +92,7 @@ class Origin:
         """The model as it was fitted."""
         if self._structure is None:
             self._structure = self.require_unchanged()
+            self.is_double_precision = is_double_precision()
         elif not self._structure.is_self_contained:
             self.require_unchanged()
         return self._structure
@@ -108,11 +113,15 @@ class Origin:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ModelResult(Saved):
+class ModelResult(Saved, Resident):
     """A result with the fields `model`, `_origin` and `_quantities`.
 
     Its file holds the model's fingerprint in place of the first two.
     """
+
+    def _is_double_precision(self) -> bool | None:
+        origin: Origin | None = getattr(self, "_origin", None)
+        return None if origin is None else origin.is_double_precision
 
     def _parts(self) -> tuple[str, pd.DataFrame | None, list[str]]:
         """A formula's result prints its coefficients and scales, and not its many effects."""

@@ -18,8 +18,8 @@ from probjax.nn.task import Fitted, Task
 from probjax.nn.trained import Trained, history_table
 from probjax.optimize import minibatch
 from probjax.runtime.checkpoint import Checkpoint
-from probjax.runtime.devices import find_place, running_on
 from probjax.runtime.errors import ShapeError, require_count
+from probjax.runtime.placement import placed, settle_place
 from probjax.runtime.problems import Problem, warn_of
 from probjax.runtime.progress import ProgressBar, progress_bar
 from probjax.runtime.storage import PathLike
@@ -27,6 +27,7 @@ from probjax.runtime.storage import PathLike
 _TREE_FAULTS = (TypeError, ValueError, AttributeError)
 
 
+@placed
 def train(
     network: Network,
     X: Any,
@@ -91,59 +92,59 @@ def train(
         return Task(network, X, y, likelihood, validation, seed)
 
     split_weights(network)  # Refuses what is not a network.
-    with running_on(place := find_place(device, work)):
-        file = checkpoints.open_checkpoint(checkpoint)
-        if dtype is not None:
-            task = task_of(in_type(network, dtype))
-        elif checkpoints.narrows(file):
-            task = _narrowed_task(task_of, network)
-        else:
-            task = task_of(network)
-        task, first = _begin(task, optimizer)
-        run = Run(first, [], Best(0, task.weights, task.layer_state))
-        if checkpoint is not None:
-            batch = tuple(column[:batch_size] for column in task.training)
-            step = minibatch.stage_step(task.loss, penalty, optimizer, run.latest, batch)
-            job = {
-                "data": (task.training, task.validation),
-                "starting weights": (task.weights, task.layer_state),
-                "settings": (batch_size, str(seed)),
-                # A learning rate is among the constants, or in the state, as a key is.
-                checkpoints.STEP: (step.digest, step.constants, run.latest.optimizer_state),
-            }
-            run = checkpoints.resume(file, job, run)
-            if run.latest.number > epochs:
-                raise ValueError(f"The checkpoint is past epoch {epochs}, at {run.latest.number}.")
-        rows = len(task.training[0])
-        with progress_bar(rows * (epochs - run.latest.number), "Training", progress) as bar:
-            path = minibatch.descend(
-                task.loss,
-                run.latest,
-                task.training,
-                optimizer=optimizer,
-                batch_size=batch_size,
-                seed=seed,
-                penalty=penalty,
-                advance=bar.update,
-            )
-            run, problems = _follow(path, run, task.validator(), epochs, patience, file, bar)
-        last = Best(len(run.scores), run.latest.params, run.latest.loss_state)
-        chosen = run.best if patience is not None and run.best.number > 0 else last
-        fitted = chosen.weights, chosen.layer_state
-        names = run.scores[0] if run.scores else ["loss"]
-        trained = Trained(
-            network=task.network(fitted),
-            likelihood=task.likelihood,
-            history=history_table({name: [row[name] for row in run.scores] for name in names}),
-            epoch=chosen.number,
-            problems=(*problems, *file.problems),
-            labels=task.labels,
-            columns=task.columns,
-            _scalar=task.training[1].ndim == 1,
-            scale=task.scale(fitted),
-            device=str(place),
-            _response_columns=task.response_columns,
+    place = settle_place(work)
+    file = checkpoints.open_checkpoint(checkpoint)
+    if dtype is not None:
+        task = task_of(in_type(network, dtype))
+    elif checkpoints.narrows(file):
+        task = _narrowed_task(task_of, network)
+    else:
+        task = task_of(network)
+    task, first = _begin(task, optimizer)
+    run = Run(first, [], Best(0, task.weights, task.layer_state))
+    if checkpoint is not None:
+        batch = tuple(column[:batch_size] for column in task.training)
+        step = minibatch.stage_step(task.loss, penalty, optimizer, run.latest, batch)
+        job = {
+            "data": (task.training, task.validation),
+            "starting weights": (task.weights, task.layer_state),
+            "settings": (batch_size, str(seed)),
+            # A learning rate is among the constants, or in the state, as a key is.
+            checkpoints.STEP: (step.digest, step.constants, run.latest.optimizer_state),
+        }
+        run = checkpoints.resume(file, job, run)
+        if run.latest.number > epochs:
+            raise ValueError(f"The checkpoint is past epoch {epochs}, at {run.latest.number}.")
+    rows = len(task.training[0])
+    with progress_bar(rows * (epochs - run.latest.number), "Training", progress) as bar:
+        path = minibatch.descend(
+            task.loss,
+            run.latest,
+            task.training,
+            optimizer=optimizer,
+            batch_size=batch_size,
+            seed=seed,
+            penalty=penalty,
+            advance=bar.update,
         )
+        run, problems = _follow(path, run, task.validator(), epochs, patience, file, bar)
+    last = Best(len(run.scores), run.latest.params, run.latest.loss_state)
+    chosen = run.best if patience is not None and run.best.number > 0 else last
+    fitted = chosen.weights, chosen.layer_state
+    names = run.scores[0] if run.scores else ["loss"]
+    trained = Trained(
+        network=task.network(fitted),
+        likelihood=task.likelihood,
+        history=history_table({name: [row[name] for row in run.scores] for name in names}),
+        epoch=chosen.number,
+        problems=(*problems, *file.problems),
+        labels=task.labels,
+        columns=task.columns,
+        _scalar=task.training[1].ndim == 1,
+        scale=task.scale(fitted),
+        device=str(place),
+        _response_columns=task.response_columns,
+    )
     warn_of(trained.problems)
     return trained
 

@@ -20,8 +20,8 @@ from probjax.optimize.search import judge, search
 from probjax.optimize.verdict import describe_findings, moved_scalars
 from probjax.optimize.watching import watching
 from probjax.program.core import Program, trace
-from probjax.runtime.devices import find_place, running_on
 from probjax.runtime.errors import require_count
+from probjax.runtime.placement import placed, settle_place
 from probjax.runtime.problems import Problem, warn_of
 from probjax.runtime.pytree import Pytree
 
@@ -48,6 +48,7 @@ class Optimum:
     path_values: np.ndarray
 
 
+@placed
 def minimize(
     function: Callable[..., ArrayLike],
     start: Tree,
@@ -95,8 +96,8 @@ def minimize(
         return value.reshape(())
 
     program = trace(flat_function, x)
+    settle_place(lambda: program.work)
     with (
-        running_on(find_place(device, lambda: program.work)),
         watching("optimize", progress, "value", 1) as observer,
         np.errstate(all="ignore"),
     ):

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from probjax.runtime.arrays import UserArray, as_numbers
-from probjax.runtime.devices import on_all_cores
 from probjax.runtime.errors import require_count, suggest
+from probjax.runtime.threads import on_all_cores
 
 _DRAWS_A_BATCH = 2**17  # Near the size of a CPU's cache.
 # Short chains have a high plain R-hat by nature, but not this high once they are this long.

@@ -14,6 +14,7 @@ from probjax.results.arviz import to_arviz
 from probjax.results.diagnostics import mcse
 from probjax.results.record import PosteriorRecord
 from probjax.runtime.errors import ModelError, require_level, suggest
+from probjax.runtime.placement import placed
 from probjax.runtime.saving import Content
 
 # A deep tree wastes time, an interrupted run is short, and a prior may be ill chosen. None of these
@@ -108,6 +109,7 @@ class Posterior(PosteriorRecord):
             blocks.append(pd.DataFrame(values, index, quantity.scalar_names(), copy=True))
         return pd.concat(blocks, axis=1)
 
+    @placed
     def predict(
         self, table: Any = None, *, draws: int | None = None, seed: int = 0, **data: Any
     ) -> dict[str, np.ndarray]:
@@ -128,6 +130,7 @@ class Posterior(PosteriorRecord):
         """
         return predict(self, table, draws, seed, data)
 
+    @placed
     def to_arviz(
         self,
         *,

@@ -10,8 +10,9 @@ import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
-from probjax.runtime.devices import current_place
+from probjax.runtime.devices import Place, current_place
 from probjax.runtime.disk_cache import disk_cache
+from probjax.runtime.settings import trace_settings
 
 _MOST_PROGRAMS = 64
 
@@ -72,15 +73,12 @@ def compiled(
     """
     leaves, structure = jax.tree.flatten(args)
     types = tuple(map(_type_of, leaves))
-    context = (jax.config.jax_enable_x64, jax.config.jax_default_device)  # type: ignore[attr-defined]
-    options = ({} if large_arrays else _CPU_OPTIONS) | (_LOOP_OPTIONS if hot_loop else {})
-    if one_core:
-        passes = [options.get("xla_disable_hlo_passes"), "cpu-parallel-task-assigner"]
-        options["xla_disable_hlo_passes"] = ",".join(filter(None, passes))
-        options["xla_cpu_multi_thread_eigen"] = False
-    if unoptimised:
-        options["xla_backend_optimization_level"] = 0
-    settings = (tuple(static.items()), tuple(options.items()), context)
+    place = current_place()
+    # An argument that is committed to a device takes the program there.
+    held = (device for t in types if t.sharding for device in t.sharding.device_set)
+    is_for_cpu = place.is_cpu and Place((next(held, place.devices[0]),)).is_cpu
+    options = _cpu_options(large_arrays, hot_loop, one_core, unoptimised) if is_for_cpu else {}
+    settings = (tuple(static.items()), tuple(options.items()), (place, trace_settings()))
     program = _compile(function, structure, types, *settings)
     return lambda *args: program(*jax.tree.leaves(args))
 
@@ -111,6 +109,19 @@ def as_one_kernel(loop: Callable[..., Any], operations: Iterable[Operation]) -> 
         return jax.tree.unflatten(jax.tree.structure(result), [first, *rest])
 
     return fused
+
+
+def _cpu_options(
+    large_arrays: bool, hot_loop: bool, one_core: bool, unoptimised: bool
+) -> dict[str, Any]:
+    options = ({} if large_arrays else _CPU_OPTIONS) | (_LOOP_OPTIONS if hot_loop else {})
+    if one_core:
+        passes = [options.get("xla_disable_hlo_passes"), "cpu-parallel-task-assigner"]
+        options["xla_disable_hlo_passes"] = ",".join(filter(None, passes))
+        options["xla_cpu_multi_thread_eigen"] = False
+    if unoptimised:
+        options["xla_backend_optimization_level"] = 0
+    return options
 
 
 def _type_of(leaf: Any) -> _Type:

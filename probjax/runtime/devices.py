@@ -1,13 +1,11 @@
 """Where a job runs: on one device, or on several, which may belong to several processes."""
 
 import contextlib
-import os
 import zlib
-from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,13 +14,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from probjax.runtime.errors import DataError
 from probjax.runtime.keys import is_key
 from probjax.runtime.pytree import Pytree
-
-Result = TypeVar("Result")
+from probjax.runtime.settings import is_double_precision
 
 AXIS = "devices"
-
-# A GPU takes about as long to launch one step's kernels as a CPU takes over this many numbers.
-_WORTH_A_GPU = 1e6
 
 
 class Shareable(Pytree):
@@ -126,26 +120,42 @@ class Place:
 _PLACE: ContextVar[Place | None] = ContextVar("place", default=None)
 
 
-def find_place(device: Any, work: Callable[[], float], several: bool = True) -> Place:
-    """The devices that `device=` names, or for None the one that suits the job.
-
-    `work()` is about how many numbers one step of the job goes through.
-    """
-    if device is None:
-        chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
-        if chosen is None and jax.default_backend() != "cpu" and work() < _WORTH_A_GPU:
-            with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out.
-                chosen = jax.local_devices(backend="cpu")[0]
-        return Place((_find_device(chosen or jax.local_devices()[0]),))
+def find_place(device: object) -> Place:
+    """The devices that `device=` names. It may be the text of a `Place`."""
     if isinstance(device, str) and device.strip().lower() == "all":
         device = jax.devices()
+    elif isinstance(device, str) and "," in device:
+        device = [found or name for name, found in _listed_devices(device).items()]
     listed = device if isinstance(device, list | tuple) else [device]
     devices = tuple(dict.fromkeys(map(_find_device, listed)))
     if len({device.platform for device in devices}) != 1:
         raise ValueError(f"device must name one device, or several of one kind, not {device!r}.")
-    if len(devices) > 1 and not several:
-        raise ValueError(f"This job runs on one device, but device= names {len(devices)}.")
+    if not any(map(_is_own, devices)):
+        raise ValueError(f"device must include one of this process's own, not only {device!r}.")
     return Place(devices)
+
+
+def place_after(names: str) -> Place:
+    """For work that follows a job: the first of its devices that is this process's, or the CPU.
+
+    It is a single device, because the other processes may not make the same call.
+    """
+    own = [device for device in _listed_devices(names).values() if device and _is_own(device)]
+    return Place((own[0],)) if own else host_place()
+
+
+def host_place() -> Place:
+    """The CPU, unless JAX_PLATFORMS has left it out."""
+    try:
+        return Place((jax.local_devices(backend="cpu")[0],))
+    except RuntimeError:
+        return Place((jax.local_devices()[0],))
+
+
+def default_place() -> Place:
+    """Where JAX puts work that names no device."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return Place((_find_device(chosen or jax.local_devices()[0]),))
 
 
 @contextlib.contextmanager
@@ -159,17 +169,24 @@ def running_on(place: Place) -> Iterator[None]:
         _PLACE.reset(token)
 
 
+def job_place() -> Place | None:
+    """That of the job in progress, unless a user's code inside it has chosen another device."""
+    place = _PLACE.get()
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return place if place is not None and chosen in place.devices else None
+
+
 def current_place() -> Place:
     """Where the job in progress runs; outside any job, JAX's default device."""
-    return _PLACE.get() or find_place(None, lambda: np.inf)
+    return job_place() or default_place()
 
 
-def full_precision() -> Any:
+def full_precision() -> contextlib.AbstractContextManager[object]:
     """A context to trace in, lest a GPU multiply float32 matrices to only three digits.
 
     A CPU keeps every digit anyway, and is four times slower if asked to.
     """
-    exact = jax.config.jax_enable_x64 or jax.default_backend() == "cpu"  # type: ignore[attr-defined]
+    exact = is_double_precision() or current_place().is_cpu
     return contextlib.nullcontext() if exact else jax.default_matmul_precision("highest")
 
 
@@ -179,12 +196,15 @@ def _from_every_process(number: np.generic) -> np.ndarray:
     return np.asarray(multihost_utils.process_allgather(number))
 
 
-def _find_device(device: Any) -> Any:
+def _find_device(device: object) -> Any:
+    """One device. The number in a name is its id or, failing that, its index in this process."""
     if isinstance(device, jax.Device):
         return device
-    platform, _, index = str(device).strip().lower().partition(":")
+    name = str(device).strip().lower()
+    platform, _, index = name.partition(":")
     try:
-        return jax.local_devices(backend=platform)[int(index or 0)]
+        own = jax.local_devices(backend=platform)
+        return _by_name(own).get(name) or own[int(index or 0)]
     except (RuntimeError, IndexError, ValueError):
         raise ValueError(
             f"There is no device {device!r} here; JAX sees {Place(tuple(jax.local_devices()))}. "
@@ -192,21 +212,20 @@ def _find_device(device: Any) -> Any:
         ) from None
 
 
-def core_count() -> int:
-    """The CPU cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _listed_devices(names: str) -> dict[str, Any]:
+    """Any process's device for each name in the text of a `Place`; None if it is not here."""
+    found = {}
+    for name in map(str.strip, names.lower().split(",")):
+        try:
+            found[name] = _by_name(jax.devices(name.partition(":")[0])).get(name)
+        except RuntimeError:
+            found[name] = None
+    return found
 
 
-def on_all_cores(function: Callable[[Any], Result], items: Collection[Any]) -> list[Result]:
-    """`map`, on a thread for each core, for a function that lets go of Python's lock."""
-    if len(items) < 2:
-        return list(map(function, items))
-    with ThreadPoolExecutor(core_count()) as pool:
-        return list(pool.map(function, items))
+def _by_name(devices: Iterable[Any]) -> dict[str, Any]:
+    return {str(Place((device,))): device for device in devices}
 
 
-def memory_size() -> int:
-    """The host's memory in bytes; a terabyte where the system does not say (Windows)."""
-    if not hasattr(os, "sysconf"):
-        return 2**40
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+def _is_own(device: Any) -> bool:
+    return bool(device.process_index == jax.process_index())

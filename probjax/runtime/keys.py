@@ -12,13 +12,15 @@ import numpy as np
 from jax import Array
 from jax.extend.random import define_prng_impl
 
+from probjax.runtime.settings import is_double_precision
+
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)
 
 
 def cheap_key(words: Array) -> Array:
     """A JAX key from two random 32-bit words."""
-    wide = jax.config.jax_enable_x64  # type: ignore[attr-defined]
-    return jax.random.wrap_key_data(words, impl=_SPLITMIX if wide else "threefry2x32")
+    generator = _SPLITMIX if is_double_precision() else "threefry2x32"
+    return jax.random.wrap_key_data(words, impl=generator)
 
 
 def is_key(leaf: object) -> bool:

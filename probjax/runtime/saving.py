@@ -10,6 +10,7 @@ import dataclasses
 from typing import Any, ClassVar, Self
 
 from probjax.runtime import storage
+from probjax.runtime.placement import placed
 from probjax.runtime.problems import Problem
 
 Content = dict[str, Any]  # By the fields' names, less any leading underscore.
@@ -32,6 +33,7 @@ class Storable:
         if "kind" in vars(cls) and cls.__module__.startswith("probjax."):
             CLASSES.setdefault(cls.kind, []).append(cls)
 
+    @placed
     def save(self, path: storage.PathLike) -> None:
         """Write a file for `pj.load`. It holds no code, and so no model.
 

@@ -13,7 +13,6 @@ import pytest
 
 import probjax as pj
 from probjax.modeling.analysis import target_of
-from probjax.program.flow import equations
 from probjax.runtime import devices
 
 CLUSTER = Path(__file__).parents[2] / "examples" / "cluster.py"
@@ -34,7 +33,7 @@ MODEL = lagged(RNG.choice(["a", "b"], 100), X, Y)
 
 
 def test_each_device_holds_only_its_share_of_the_rows():
-    place = devices.find_place(THREE, None)
+    place = devices.find_place(THREE)
     placed = jax.tree.leaves(place.put(target_of(MODEL), split_rows=True))
     shares = [[len(s.data) for s in x.addressable_shards] for x in placed if x.size >= 100]
     assert shares == [[34, 34, 34]] * 3
@@ -91,33 +90,6 @@ def test_a_bootstrap_runs_where_it_is_told():
 def test_impossible_places_are_refused(job, message):
     with pytest.raises(ValueError, match=message):
         job()
-
-
-@pytest.fixture
-def pretend_gpu(monkeypatch):
-    """The second CPU device plays JAX's default, a GPU."""
-    cpu, gpu, _ = jax.devices("cpu")
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(jax, "local_devices", lambda backend=None: [cpu if backend else gpu])
-    return cpu, gpu
-
-
-def test_only_a_large_job_goes_to_a_gpu_unasked(pretend_gpu):
-    cpu, gpu = pretend_gpu
-    assert devices.find_place(None, lambda: 1e3).devices == (cpu,)
-    assert devices.find_place(None, lambda: 1e8).devices == (gpu,)
-    with jax.default_device(gpu):
-        assert devices.find_place(None, lambda: 1e3).devices == (gpu,)
-
-
-def test_single_precision_products_keep_all_their_digits_on_a_gpu(pretend_gpu):
-    def line(m, X):
-        m.add("fit", -jnp.sum((X @ m.param("beta", shape=2)) ** 2))
-
-    with jax.enable_x64(False):
-        jaxpr = target_of(pj.model(line)(np.eye(2))).program.code.jaxpr
-    [product] = [step for step in equations(jaxpr) if step.primitive.name == "dot_general"]
-    assert set(product.params["precision"]) == {jax.lax.Precision.HIGHEST}
 
 
 def run_in_two_processes(arguments, folder):

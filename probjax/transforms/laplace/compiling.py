@@ -3,14 +3,12 @@
 import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import TypeVar
 
-import jax
-
 from probjax.runtime.compiling import compiled
-from probjax.runtime.devices import core_count, current_place
+from probjax.runtime.machine import core_count
+from probjax.runtime.threads import Pool
 
 # Below this `Program.work`, the few hundred calls of a fit do not repay the optimising of its code.
 _WORTH_OPTIMISING = 100_000
@@ -47,9 +45,6 @@ def meanwhile(
         static: Arguments that are part of the code.
     """
 
-    # Both settings belong to the calling thread.
-    @jax.enable_x64(True)
-    @jax.default_device(current_place().local)
     def build() -> Callable[..., Result]:
         unoptimised = work < _WORTH_OPTIMISING
         # A loop's settings fuse each sum with its summands, which leaves fewer kernels to compile.
@@ -63,6 +58,6 @@ def meanwhile(
 
 
 @functools.cache
-def _compilers() -> ThreadPoolExecutor:
+def _compilers() -> Pool:
     """They take programs in turn, so those that a fit needs last do not hold up its start."""
-    return ThreadPoolExecutor(core_count())
+    return Pool(core_count())

@@ -15,7 +15,8 @@ from probjax.distributions.special import LOG_ROOT_2PI
 from probjax.linalg import Factor
 from probjax.linalg.indexing import take
 from probjax.optimize.function import SUFFICIENT_DECREASE
-from probjax.runtime.devices import core_count, on_all_cores
+from probjax.runtime.machine import core_count
+from probjax.runtime.threads import on_all_cores
 from probjax.transforms.laplace.approximation import MOST_NOISE, ROUNDING
 from probjax.transforms.laplace.compiling import meanwhile
 from probjax.transforms.laplace.declared import Declared, pull_back, read_entries
@@ -119,7 +120,6 @@ class Many:
         tolerance: float,
         in_full: bool,
     ) -> Integrals:
-        @jax.enable_x64(True)
         def run(rows: np.ndarray) -> Integrals:
             count = len(rows)
             arrays = (
