@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from probjax.assess.validation import brief
-from probjax.modeling.identity import Fitted
+from probjax.modeling.identity import Fitted, require_all_rows
 from probjax.modeling.prediction.pointwise import observed_term, rows_of
 from probjax.modeling.prediction.predict import replicate
 from probjax.modeling.prediction.replay import Draw
@@ -65,6 +65,7 @@ def predictive_check(
     Returns:
         The observed statistic, those of the replicates, and the p-value.
     """
+    require_all_rows(post, "A predictive check", "Use .predict on each process's own.")
     name = observed_term(post, term)
     value, weights, censored, _ = rows_of(post, [name])[name]
     if np.any(censored) or np.any(weights % 1):

@@ -15,7 +15,7 @@ from probjax.assess.group_sums import sums_within_groups
 from probjax.assess.grouping import By, Grouping, Partition, read_grouping
 from probjax.assess.imputed_rows import with_imputed_integrated
 from probjax.assess.ownership import find_ownership
-from probjax.modeling.identity import structure_of
+from probjax.modeling.identity import require_all_rows, structure_of
 from probjax.modeling.labels import Labels
 from probjax.modeling.observations import (
     Observations,
@@ -234,6 +234,7 @@ def _loo(post: Posterior, term: str | Sequence[str] | None, by: By | None) -> Lo
             f"Leave-one-out needs a Posterior from pj.sample, not a {type(post).__name__}. "
             "Compare fits by .aic, or with pj.cross_validate."
         )
+    require_all_rows(post, "Leave-one-out", "Score held-out rows with pj.scores.log_density.")
     names = likelihood_terms(post, term)
     data = rows_of(post, names)
     return _by_row(post, data) if by is None else _by_group(post, data, by)

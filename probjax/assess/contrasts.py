@@ -18,7 +18,7 @@ from probjax.assess.slopes import slopes
 from probjax.assess.variables import Rows, find_rows, find_variable
 from probjax.fit.draws import with_uncertainty
 from probjax.fit.record import FitRecord
-from probjax.modeling.identity import Fitted
+from probjax.modeling.identity import Fitted, require_all_rows
 from probjax.modeling.prediction.predict import DRAWS_OF_A_FIT
 from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import ModelError, require_level
@@ -76,6 +76,8 @@ def contrast(
     level = require_level(level)
     if kind not in ("difference", "ratio"):
         raise ValueError(f'kind must be "difference" or "ratio", not {kind!r}.')
+    if table is None:
+        require_all_rows(result, "A contrast", "Give table= the rows to average over.")
     means = Means.of(result, table, term, effects, category)
     changed = find_variable(result, means, variable)
     values = changed.compared(values)

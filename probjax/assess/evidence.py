@@ -15,7 +15,7 @@ from probjax.assess.normalisation import (
     require_proper_priors,
 )
 from probjax.assess.ordering import log_ordered_mass
-from probjax.modeling.identity import structure_of
+from probjax.modeling.identity import require_all_rows, structure_of
 from probjax.modeling.target import Target
 from probjax.results.per_draw import Traced, per_draw
 from probjax.results.posterior import Posterior
@@ -82,6 +82,7 @@ def evidence(post: Posterior, *, seed: int = 0) -> Evidence:
         raise TypeError(
             f"The evidence needs a Posterior from pj.sample, not a {type(post).__name__}."
         )
+    require_all_rows(post, "The evidence")
     rng = np.random.default_rng(require_count(seed, "seed", 0))
     structure = structure_of(post)
     require_proper_priors(structure)

@@ -25,11 +25,11 @@ from probjax.fit.settings import (
     require_consistent,
     restricted,
 )
-from probjax.fit.units import count_observations, find_units
-from probjax.modeling.analysis import checked_structure
+from probjax.fit.units import count_in, count_observations, find_units
 from probjax.modeling.censoring import find_missed_limits
 from probjax.modeling.checks import find_jumps
 from probjax.modeling.identity import Origin, info_of
+from probjax.modeling.local_rows import LocalRows
 from probjax.modeling.model import Model
 from probjax.modeling.prior_conflicts import find_prior_conflicts
 from probjax.modeling.process_checks import find_poor_bases
@@ -37,9 +37,12 @@ from probjax.modeling.starts import starting_region
 from probjax.modeling.structure import Structure
 from probjax.optimize.watching import watching
 from probjax.runtime.arrays import UserArray
+from probjax.runtime.cluster import exchange, problems_of_all, require_same_call
+from probjax.runtime.devices import Place, current_place
 from probjax.runtime.errors import require_count
 from probjax.runtime.placement import placed, settle_place
 from probjax.runtime.problems import warn_of
+from probjax.transforms.pooling import Pooled, naming_faulty_rows, pool_rows
 from probjax.transforms.summing.recovery import Recovery
 from probjax.transforms.summing.summed import continuous_priors, sum_out
 from probjax.transforms.summing.undefined import naming_undefined_values
@@ -63,6 +66,7 @@ def fit_mle(
     seed: int = 0,
     device: object = None,
     progress: bool | None = None,
+    local_rows: LocalRows = False,
 ) -> Fit:
     """The maximum-likelihood estimate, with standard errors or the reason that there are none.
 
@@ -85,6 +89,8 @@ def fit_mle(
         seed: Of the random starts and the mini-batches.
         device: "cpu", "gpu", a JAX device, or several (a list, or "all") to share the rows among.
         progress: Whether to show a progress bar; by default, once two seconds have passed.
+        local_rows: Whether each of several processes has loaded only its own rows; or the names of
+            the terms for which that is so. It goes with `device="all"`.
 
     Returns:
         The estimates and their errors. If they cannot be trusted, its `problems` say why.
@@ -106,6 +112,7 @@ def fit_map(
     seed: int = 0,
     device: object = None,
     progress: bool | None = None,
+    local_rows: LocalRows = False,
 ) -> Fit:
     """The posterior mode, on the scale that the model is written in.
 
@@ -131,9 +138,14 @@ def _fit(
     seed: int,
     device: object,  # For `placed`.
     progress: bool | None,
+    local_rows: LocalRows,
 ) -> Fit:
-    model = restricted(model) if reml else model
-    structure = checked_structure(model)
+    choices = (priors, integrate, optimizer is None, batch_size, information, local_rows)
+    require_same_call(current_place(), {"seed": seed, "start": (start, starts), "options": choices})
+    if local_rows and (integrate or batch_size is not None or information == "sandwich"):
+        raise ValueError('local_rows= cannot go with integrate=, batch_size= or a "sandwich".')
+    pooled = pool_rows(restricted(model) if reml else model, local_rows, current_place())
+    model, structure = pooled.model, pooled.structure
     plan = Plan(
         require_count(starts, "starts"), optimizer, batch_size, require_count(seed, "seed", 0)
     )
@@ -141,7 +153,7 @@ def _fit(
     integrated = tuple(dict.fromkeys(integrated_names(structure, integrate) + coefficients))
     unread = unread_gaps(structure, integrated)
     integrated = tuple(name for name in integrated if name not in unread)
-    written = without_gaps(structure.target, structure, unread)
+    written = without_gaps(pooled.target, structure, unread)
     place = settle_place(lambda: written.program.work, several=not integrated)
     settings = Settings(
         priors=priors,
@@ -178,7 +190,7 @@ def _fit(
         objective = build_objective(target, settings, region.centre)
         objective.observer = observer
         searched = replace(structure, target=written)
-        with naming_undefined_values(written, usual):
+        with naming_undefined_values(written, usual), naming_faulty_rows(pooled, whole, place):
             objective, solution = find_optimum(searched, objective, region, plan, sums)
         errors = find_errors(objective, solution, information, units)
         if units is not None:
@@ -187,8 +199,22 @@ def _fit(
         if any(continuous_priors(written, sums, name) for name in sums.summed) and priors:
             fit = replace(fit, log_likelihood=_log_likelihood_alone(fit))
         fit = with_summed_unknowns(fit, Recovery(written, sums))
+    if local_rows:
+        fit = _of_all_rows(fit, pooled, place)
     warn_of(fit.problems)
     return fit
+
+
+def _of_all_rows(fit: Fit, pooled: Pooled, place: Place) -> Fit:
+    """The fit, with whatever it has read from this process's rows read from those of all."""
+    target, local = pooled.structure.target, pooled.info["local_rows"]
+    common = count_in(target, (name for name in target.layout.likelihoods if name not in local))
+    return replace(
+        fit,
+        problems=problems_of_all(place, fit.problems),
+        observation_count=common + sum(exchange(place, count_in(target, local))),
+        info=cast(Info, fit.info | pooled.info),
+    )
 
 
 @placed

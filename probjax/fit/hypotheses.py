@@ -107,6 +107,8 @@ def wald_test(fit: FitRecord, names: str | Sequence[str], value: UserArray) -> C
 
 
 def _require_same_likelihood(smaller: FitRecord, larger: FitRecord) -> None:
+    if smaller.info.get("local_rows") != larger.info.get("local_rows"):
+        raise DataError("The fits must be of the same data, but differ in their local_rows=.")
     one, other = smaller._what_was_fitted(), larger._what_was_fitted()
     if one is not None and other is not None:
         names = ("the smaller model", "the larger")

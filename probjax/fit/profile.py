@@ -9,6 +9,7 @@ import pandas as pd
 from probjax.fit.constrained import Constrained
 from probjax.fit.rebuilding import revisit
 from probjax.fit.record import FitRecord
+from probjax.modeling.identity import require_all_rows
 from probjax.modeling.layout import find_places, scalar_names
 from probjax.optimize.bounds import link, unlink
 from probjax.optimize.function import LONGEST_LOG_STEP
@@ -28,6 +29,7 @@ _CURE_FOR_CLUSTERS = 'Use method="wald".'
 
 def profile_limits(fit: FitRecord, places: np.ndarray, level: float) -> np.ndarray:
     """The lower and the upper limits (first axis) for these rows of the summary."""
+    require_all_rows(fit, "A profile")
     fit._warn_if_clustered("A profile", _CURE_FOR_CLUSTERS)
     with revisit(fit, "A profile") as (objective, x):
         limits = [_limits(Constrained(fit, objective, x, place), level) for place in places.flat]
@@ -40,6 +42,7 @@ def profile_curve(fit: FitRecord, name: str, values: UserArray, level: float) ->
     if places.size != 1:
         example = scalar_names(fit._quantities)[places.flat[0]]
         raise ValueError(f"A profile is of one scalar, such as {example!r}, not all of {name!r}.")
+    require_all_rows(fit, "A profile")
     fit._warn_if_clustered("A profile", _CURE_FOR_CLUSTERS)
     with revisit(fit, "A profile") as (objective, x):
         fits = Constrained(fit, objective, x, places.item())

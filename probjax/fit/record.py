@@ -3,13 +3,13 @@
 import contextlib
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any, Self, TypedDict
+from typing import Any, Self
 
 import numpy as np
 
 from probjax.fit.design import Design, design_of
 from probjax.fit.settings import Settings, restricted
-from probjax.modeling.identity import ModelResult, Origin, structure_of
+from probjax.modeling.identity import ModelResult, Origin, Pooling, structure_of
 from probjax.modeling.layout import Quantity, scalar_owners
 from probjax.modeling.model import Model
 from probjax.modeling.observations import Observations, observations_of
@@ -22,7 +22,7 @@ from probjax.runtime.saving import Content
 NOT_OF_THE_OPTIMUM = ("few_units", "poor_approximation", "prior_conflict", "truncation")
 
 
-class Info(TypedDict, total=False):
+class Info(Pooling, total=False):
     """What `Fit.info` holds: the checks of a sandwich, or of an integral; how data were read."""
 
     clustered: bool

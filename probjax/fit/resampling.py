@@ -15,7 +15,7 @@ from probjax.fit.reporting import by_name, joined
 from probjax.fit.result import Fit
 from probjax.fit.schemes import resample, reweighting, simulating
 from probjax.fit.units import cluster_units, count_included, find_units
-from probjax.modeling.identity import structure_of
+from probjax.modeling.identity import require_all_rows, structure_of
 from probjax.modeling.layout import (
     Quantity,
 )
@@ -84,6 +84,7 @@ def bootstrap(
     if not isinstance(fit, Fit):
         return _collect(_of_statistic(fit, data, by, count, rng), count, None, progress)
 
+    require_all_rows(fit, "A bootstrap")
     if not fit.converged or fit._root is None:
         raise ModelError(
             f"A bootstrap needs an estimate to vary about, but this is a {fit._title()}."

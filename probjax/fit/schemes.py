@@ -12,7 +12,7 @@ from probjax.fit.gaps import without_gaps
 from probjax.fit.objective import Objective
 from probjax.fit.reporting import by_name
 from probjax.fit.units import Units
-from probjax.modeling.left_out import evaluation
+from probjax.modeling.left_out import evaluation, terms_to_spare
 from probjax.modeling.prediction.simulation import simulate
 from probjax.modeling.structure import Structure
 from probjax.modeling.target import Evaluation, Target
@@ -126,7 +126,7 @@ def simulating(
             for slot in (structure.slot(name), returned[name])
             if not (name in imputed and slot == returned[name])
         }
-        return evaluation(structure, blocks, replaced)
+        return evaluation(structure, blocks, replaced, terms_to_spare(structure))
 
     example = {name: value[0] for name, value in draw(1).items()}
     program = trace(evaluate, example, _zero_blocks(target), of=target.program)

@@ -1,6 +1,7 @@
 """The independent units of a data set, rows or clusters, which sandwiches and bootstraps share."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -123,9 +124,14 @@ def count_included(target: Target, units: Units) -> float:
 
 def count_observations(target: Target) -> float:
     """The sample size of BIC, weights included. NaN if the likelihood is only a total."""
-    program = target.program
+    return count_in(target, target.layout.likelihoods) or math.nan
+
+
+def count_in(target: Target, names: Iterable[str]) -> float:
+    """What these terms add to that."""
+    program, counts = target.program, row_counts(target)
     count = 0.0
-    for name, rows in row_counts(target).items():
+    for name, rows in ((name, counts[name]) for name in names):
         if (term := program.outputs.observations.get(name)) is None:
             count += rows or 0
             continue
@@ -138,7 +144,7 @@ def count_observations(target: Target) -> float:
             if slot is not None and slot not in program.varying:
                 weights = weights * program.evaluate(slot).T
         count += weights.sum()
-    return float(count) or math.nan
+    return float(count)
 
 
 def row_counts(target: Target) -> dict[str, Any]:

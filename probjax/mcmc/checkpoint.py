@@ -6,19 +6,18 @@ from the snapshot, taking rows from the file in place of drawing them until ther
 Other versions of probjax or JAX could not replay those rows, so they go on from the snapshot.
 """
 
-import hashlib
 from typing import Any
-
-import jax
-import numpy as np
 
 from probjax.mcmc.engine import Rows
 from probjax.mcmc.snapshot import Snapshot, from_content, to_content
-from probjax.modeling.identity import difference, fingerprint
+from probjax.modeling.identity import Fingerprint, difference, fingerprint
 from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target
 from probjax.runtime import storage
 from probjax.runtime.checkpoint import Checkpoint
+from probjax.runtime.cluster import require_same_file, together
+from probjax.runtime.devices import Place
+from probjax.runtime.digests import digest_of_leaves
 
 _KIND = "sampling checkpoint"
 _SECONDS_BETWEEN_SAVES = 20.0
@@ -28,7 +27,8 @@ _TRACED = ("the model", "the data", "start")  # Their digests hold only until an
 class Journal:
     """A run's latest snapshot and the pages since, as its checkpoint holds them.
 
-    With `path=None` it keeps nothing. Of several processes only one `writes` the file.
+    With `path=None` it keeps nothing. Of several processes only one `writes` the file, and that
+    one checks that it is this run's.
     """
 
     def __init__(
@@ -42,10 +42,20 @@ class Journal:
         self.snapshot: Snapshot | None = None
         self._pages: list[Rows] = []
         self._replayed = 0
+        self._model: Fingerprint = {}
         if path is None:
             return
+        if writes:
+            self._claim(structure, settings)
+        if saved := self.checkpoint.saved:
+            self.snapshot = saved["snapshot"] and from_content(saved["snapshot"])
+            self._pages = [] if self.checkpoint.upgraded else saved["pages"]
+
+    def _claim(self, structure: Structure, settings: dict[str, Any]) -> None:
         self._model = fingerprint(structure, {})
-        identity = _identify(structure.target) | {k: _digest(v) for k, v in settings.items()}
+        identity = _identify(structure.target) | {
+            k: digest_of_leaves(v) for k, v in settings.items()
+        }
         differs = self.checkpoint.claim(identity, _TRACED)
         if not (saved := self.checkpoint.saved):
             return
@@ -54,8 +64,6 @@ class Journal:
             differs.append(f"the model or the data ({cause})")
         if differs:
             raise self.checkpoint.refusal(differs)
-        self.snapshot = saved["snapshot"] and from_content(saved["snapshot"])
-        self._pages = [] if self.checkpoint.upgraded else saved["pages"]
 
     def next_page(self, starts: Rows) -> Rows:
         """Each chain's rows of the next page so far. The runner keeps this list up to date."""
@@ -84,17 +92,19 @@ class Journal:
         self.checkpoint.write({"model": self._model, "snapshot": snapshot, "pages": pages})
 
 
+def open_journal(
+    path: storage.PathLike | None, structure: Structure, settings: dict[str, Any], place: Place
+) -> Journal:
+    """The `Journal` of one of a place's processes, which must all resume from the same point."""
+    with together(place):
+        journal = Journal(path, structure, settings, place.writes_files)
+    require_same_file(place, journal.checkpoint)
+    return journal
+
+
 def _identify(target: Target) -> dict[str, str]:
     quantities = [(q.name, q.shape) for q in target.layout.quantities]
     return {
-        "the model": _digest([target.program.digest, quantities]),
-        "the data": _digest([target.program.constants, target.program.bound]),
+        "the model": digest_of_leaves([target.program.digest, quantities]),
+        "the data": digest_of_leaves([target.program.constants, target.program.bound]),
     }
-
-
-def _digest(value: Any) -> str:
-    digest = hashlib.blake2b(digest_size=16)
-    for leaf in jax.tree.leaves(value):
-        array = isinstance(leaf, np.ndarray | jax.Array)
-        digest.update(np.ascontiguousarray(leaf).data if array else repr(leaf).encode())
-    return digest.hexdigest()

@@ -107,6 +107,8 @@ def _compile(sampler: Sampler, plan: Plan, pool: Pool) -> None:
     """The two programs that every run needs compile side by side, each on its own core."""
     points, centring = np.zeros((1, sampler.size)), _as_written(sampler, plan)
     probing = pool.submit(sampler.engine.probe, sampler.density(centring), points)
+    if len(sampler.place) > 1:  # Devices that exchange sums must do so in one order.
+        probing.result()
     reporting = pool.submit(sampler.report, centring, points)
     probing.result()
     reporting.result()

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from probjax.mcmc.checkpoint import Journal
+from probjax.mcmc.checkpoint import open_journal
 from probjax.mcmc.discrete import with_a_continuous_parameter, with_discrete_start
 from probjax.mcmc.driver import Plan, drive
 from probjax.mcmc.engine import Engine
@@ -19,19 +20,21 @@ from probjax.mcmc.store import STATS
 from probjax.mcmc.sweeps import trace_sweep
 from probjax.mcmc.threaded import ThreadedEngine
 from probjax.mcmc.vectorized import VectorizedEngine
-from probjax.modeling.analysis import checked_structure
 from probjax.modeling.layout import Layout, Quantity
+from probjax.modeling.local_rows import LocalRows
 from probjax.modeling.model import Model
 from probjax.modeling.starts import starting_region
 from probjax.modeling.target import Target
 from probjax.results.posterior import Posterior
-from probjax.runtime.devices import Place
+from probjax.runtime.cluster import problems_of_all, require_same_call
+from probjax.runtime.devices import Place, current_place
 from probjax.runtime.errors import ModelError, require_count, require_known
 from probjax.runtime.machine import memory_size
 from probjax.runtime.placement import placed, settle_place
 from probjax.runtime.problems import warn, warn_of
 from probjax.runtime.storage import PathLike
 from probjax.transforms.choice import choose, with_fewer_rows
+from probjax.transforms.pooling import naming_faulty_rows, pool_rows
 from probjax.transforms.summing.plan import plan_sums
 from probjax.transforms.summing.recovery import Recovery
 from probjax.transforms.summing.starts import prior_switches, regions_by_case
@@ -68,6 +71,7 @@ def sample(
     auto_center: bool = True,
     vectorize: bool | None = None,
     shard: str = "chains",
+    local_rows: LocalRows = False,
 ) -> Posterior:
     """Draw from a model's posterior, and check the draws.
 
@@ -95,6 +99,8 @@ def sample(
         vectorize: Move all chains in one program, rather than each on a thread. That is the
             default on a GPU, on several devices, and from 100 chains.
         shard: What several devices share among them: the "chains", or the data's "rows".
+        local_rows: Whether each of several processes has loaded only its own rows; or the names of
+            the terms for which that is so. It goes with `device="all"`, and shards the rows.
 
     Returns:
         The draws, each of shape (chain, draw, ...), with any `problems` that were found in them.
@@ -116,9 +122,15 @@ def sample(
     if each and len(starts) != count:
         raise ValueError(f"start has {len(starts)} entries, but there are {count} chains.")
     superchains = _SUPERCHAINS if count >= MANY_CHAINS and not each else None
+    shard = "rows" if local_rows else shard
 
-    structure = checked_structure(model)
-    written = structure.target
+    lengths = (count, draws, warmup, thin, until_ess)
+    choices = (method, keep, auto_center, shard, local_rows, checkpoint is None)
+    require_same_call(
+        current_place(), {"seed": seed, "start": start, "options": (lengths, choices)}
+    )
+    pooled = pool_rows(model, local_rows, current_place())
+    model, structure, written = pooled.model, pooled.structure, pooled.target
     _warn_of_a_long_loop(written.layout)
     kept = _kept_quantities(written.layout, keep, method)
     sums = plan_sums(written)
@@ -171,7 +183,9 @@ def sample(
         "auto_center": auto_center,
         "vectorize": vectorize,
     }
-    journal = Journal(checkpoint, structure, settings, place.writes_files)
+    if local_rows:
+        settings["the processes' rows"] = pooled.digests
+    journal = open_journal(checkpoint, structure, settings, place)
     kernel = with_sweeps(method.kernel) if coupled else method.kernel
     recovery = Recovery(written, sums) if sums.summed else None
 
@@ -198,9 +212,12 @@ def sample(
             sweep=sweep and place.put(sweep, shard == "rows"),
         )
 
-    with naming_undefined_values(written, usual[0]):
+    with naming_undefined_values(written, usual[0]), naming_faulty_rows(pooled, usual[0], place):
         run = drive(build, place, plan, model, journal, progress)
     posterior = as_posterior(run, plan, model, structure, shortened)
+    if local_rows:
+        problems = problems_of_all(place, posterior.problems)
+        posterior = replace(posterior, problems=problems, info={**posterior.info, **pooled.info})
     warn_of(posterior.problems)
     return posterior
 

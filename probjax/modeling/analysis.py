@@ -4,10 +4,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import jax
+import numpy as np
 
 from probjax.modeling.axes import value_slot
 from probjax.modeling.checks import check
-from probjax.modeling.columns import Path, with_values
+from probjax.modeling.columns import Column, Path, with_values
 from probjax.modeling.discrete import require_whole
 from probjax.modeling.label_checks import relabelled_columns
 from probjax.modeling.layout import Layout, Quantity
@@ -32,7 +33,7 @@ def analyse(
     if not isinstance(model, ModelRecord):
         cure = "Call it with its data first" if hasattr(model, "from_table") else "See pj.model"
         raise ModelError(f"Expected a model bound to data, not {type(model).__name__}. {cure}.")
-    domains = {name: p.domain for name, p in fitted.placings.items()} if fitted else {}
+    domains = _domains_of(fitted) if fitted else {}
     structure = _as_traced(model, floats, domains)
     if columns := relabelled_columns(structure):
         relabelled = replace(structure.model, data=with_values(structure.model.data, columns))
@@ -50,6 +51,17 @@ def checked_structure(model: ModelRecord) -> Structure:
 def target_of(model: ModelRecord) -> Target:
     """The target of a checked model."""
     return checked_structure(model).target
+
+
+def with_other_rows(structure: Structure, arrays: Mapping[Column, np.ndarray]) -> Structure:
+    """Trace a model again with other arrays in some columns. Nothing reads their entries."""
+    values = {column.path: column.holding(array) for column, array in arrays.items()}
+    model = replace(structure.model, data=with_values(structure.model.data, values))
+    return _as_traced(model, (), _domains_of(structure))
+
+
+def _domains_of(structure: Structure) -> Domains:
+    return {name: placing.domain for name, placing in structure.placings.items()}
 
 
 def _as_traced(model: ModelRecord, floats: Collection[Path], domains: Domains) -> Structure:

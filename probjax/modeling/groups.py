@@ -37,6 +37,8 @@ class Groups:
     labels: tuple[Any, ...] = field(metadata={"static": True})
     name: str = field(default="groups", metadata={"static": True})
 
+    _is_sorted = False  # Whether the labels are known to be in no order of the user's choosing.
+
     def __len__(self) -> int:
         return len(self.labels)
 
@@ -226,13 +228,16 @@ def _from_column(column: Any, name: str | None) -> Groups:
         if isinstance(column.codes, np.ma.MaskedArray):
             codes = as_finite(column.codes, name or column.name)
             column = Groups(_read_only(codes), column.labels, column.name)
-        return column if name is None else Groups(column.codes, column.labels, name)
+        if name is None:
+            return column
+        return _marked(Groups(column.codes, column.labels, name), column._is_sorted)
     name = name or str(getattr(column, "name", None) or "groups")
     column = unmasked(column)
     if np.ndim(column) != 1:
         raise DataError(f"{name!r} must be one column of labels, not of shape {np.shape(column)}.")
     series = as_series(column)
-    categories = pd.Categorical(series).remove_unused_categories()
+    declared = pd.Categorical(series)
+    categories = declared.remove_unused_categories()
     labels = categories.categories.tolist()
     blank = [code for code, label in enumerate(labels) if not str(label).strip()]
     if (missing := np.isin(categories.codes, [-1, *blank])).any():
@@ -243,7 +248,13 @@ def _from_column(column: Any, name: str | None) -> Groups:
     if all(isinstance(label, float) and label.is_integer() for label in labels):
         labels = [int(label) for label in labels]
     warn_of_lookalikes(name, labels)
-    return Groups(_read_only(categories.codes), tuple(labels), name)
+    found = Groups(_read_only(categories.codes), tuple(labels), name)
+    return _marked(found, declared.categories.is_monotonic_increasing)
+
+
+def _marked(column: Groups, is_sorted: bool) -> Groups:
+    object.__setattr__(column, "_is_sorted", is_sorted)
+    return column
 
 
 def _read_only(codes: np.ndarray) -> np.ndarray:

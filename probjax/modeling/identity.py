@@ -6,15 +6,17 @@ code, so there the model is recognised by its behaviour: a `fingerprint`.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, Self, cast
+from typing import Any, Protocol, Self, TypedDict, cast
 
 import numpy as np
 import pandas as pd
 
 from probjax.modeling.analysis import analyse
 from probjax.modeling.checks import require_responses
+from probjax.modeling.common_labels import with_labels
 from probjax.modeling.densities import evaluate_at
 from probjax.modeling.encoded import Encoded
+from probjax.modeling.labels import Labels
 from probjax.modeling.layout import Quantity
 from probjax.modeling.record import ModelRecord
 from probjax.modeling.structure import Structure
@@ -31,6 +33,15 @@ Fingerprint = Mapping[str, Any]
 
 # The relative and absolute difference that rounding may leave between two runs of one model.
 _SLACK = {np.dtype(np.float64): 1e-9, np.dtype(np.float32): 1e-4}
+
+
+class Pooling(TypedDict, total=False):
+    """What a result's `info` says if each process loaded its own rows."""
+
+    local_rows: dict[str, tuple[int, ...]]
+    """For each such term, how many rows each process held."""
+    common_labels: dict[str, Labels]
+    """For each column whose labels differed among the processes, all of them."""
 
 
 class Fitted(Protocol):
@@ -144,6 +155,8 @@ class ModelResult(Saved, Resident):
 
     @classmethod
     def _from_content(cls, content: Content, model: ModelRecord | None) -> Self:
+        if model is not None and (labels := content.get("info", {}).get("common_labels")):
+            model = with_labels(model, labels)
         rebuilt = {
             "model": model,
             "origin": Origin.from_file(model, content["model"]),
@@ -185,6 +198,21 @@ def origin_with_model(result: Fitted) -> Origin:
 def structure_of(result: Fitted) -> Structure:
     """The model behind a result, as it was fitted."""
     return origin_with_model(result).structure()
+
+
+def has_all_rows(result: object) -> bool:
+    """False if several processes loaded the rows, so that its model has those of only one."""
+    counts = getattr(result, "info", {}).get("local_rows", {})
+    return all(len(by_process) == 1 for by_process in counts.values())
+
+
+def require_all_rows(result: object, purpose: str, cure: str = "") -> None:
+    """Refuse work that would take one process's rows for all that were fitted."""
+    if not has_all_rows(result):
+        raise ModelError(
+            f"{purpose} needs all the fitted rows, but under local_rows= a result has those of "
+            f"only one process. {cure}".strip()
+        )
 
 
 def info_of(structure: Structure) -> dict[str, Any]:

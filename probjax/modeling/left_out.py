@@ -37,14 +37,19 @@ def left_out_rows(structure: Structure) -> dict[str, np.ndarray]:
     return masks
 
 
-def sparing_left_out_rows(structure: Structure) -> Structure:
-    """The structure, with a target on which the data of such rows have no effect."""
-    if not _terms_to_spare(structure):
+def sparing_left_out_rows(structure: Structure, terms: Sequence[str] | None = None) -> Structure:
+    """The structure, with a target on which the data of such rows have no effect.
+
+    `terms` are the `terms_to_spare`, if those are known from other data.
+    """
+    terms = terms_to_spare(structure) if terms is None else terms
+    if not terms:
         return structure
     program = structure.program
 
     def evaluate(bound: Sequence[Array], blocks: Mapping[str, Array]) -> Evaluation:
-        return evaluation(structure, blocks, dict(zip(program.bound_slots, bound, strict=False)))
+        replaced = dict(zip(program.bound_slots, bound, strict=False))
+        return evaluation(structure, blocks, replaced, terms)
 
     layout = structure.target.layout
     blocks = layout.split(np.zeros(layout.size))
@@ -54,14 +59,17 @@ def sparing_left_out_rows(structure: Structure) -> Structure:
 
 
 def evaluation(
-    structure: Structure, blocks: Mapping[str, Array], replaced: Mapping[Slot, Array]
+    structure: Structure,
+    blocks: Mapping[str, Array],
+    replaced: Mapping[Slot, Array],
+    terms: Sequence[str],
 ) -> Evaluation:
-    """Run a model's program at these blocks, with other values in some of its slots."""
+    """Run a model's program at these blocks, with other values in some slots, sparing `terms`."""
     free = dict(zip(structure.program.free_slots, jax.tree.leaves(dict(blocks)), strict=True))
     values = structure.known(replaced) | free | dict(replaced)
     run = Run(structure.flow, values, functools.partial(apply, structure.flow))
     slots = structure.slots
-    spared = {name: _spare(structure, run, name) for name in _terms_to_spare(structure)}
+    spared = {name: _spare(structure, run, name) for name in terms}
     others = {name: slot for name, slot in slots.log_likelihoods.items() if name not in spared}
     inspection = slots.inspection._replace(from_numpy=(), escaped=())
     found = run.read(slots._replace(log_likelihoods=others, inspection=inspection))
@@ -72,7 +80,7 @@ def evaluation(
     )
 
 
-def _terms_to_spare(structure: Structure) -> list[str]:
+def terms_to_spare(structure: Structure) -> list[str]:
     """A user's own class might read across rows, so it is left as it is."""
     terms = structure.slots.observations
     return [name for name in left_out_rows(structure) if is_built_in(terms[name].distribution)]

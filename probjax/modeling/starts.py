@@ -15,6 +15,7 @@ from probjax.modeling.layout import Layout, Quantity
 from probjax.modeling.target import Target
 from probjax.modeling.terms import Prior, as_array
 from probjax.program.core import Program, on_host
+from probjax.runtime.devices import is_spread
 from probjax.runtime.errors import DataError, ModelError, ShapeError, list_rows, require_known
 
 USUAL_RADIUS = 2.0  # As in Stan.
@@ -25,6 +26,10 @@ _RADII = (USUAL_RADIUS, USUAL_RADIUS, 0.5, 0.0, 5.0, 10.0, 20.0, 40.0)
 
 class NoStartFound(ModelError):
     """The density or its gradient is not finite at any point that was tried."""
+
+
+class _NoStartInData(NoStartFound, DataError):
+    """The same, where missing or infinite data are the likely cause."""
 
 
 class Region(NamedTuple):
@@ -120,7 +125,14 @@ def best_start(
 
 
 def explain_no_start(target: Target, x: np.ndarray, data: Data) -> NoReturn:
-    """Raise the error that names the term whose value or gradient is not finite at `x`."""
+    """Raise the error for a search that has found no start, with its cause at `x` if it can."""
+    if not any(map(is_spread, jax.tree.leaves(target))):  # Or no one process can read the rows.
+        require_finite_terms(target, x, data)
+    raise NoStartFound("No starting point was found: the log density is not finite. Give start=.")
+
+
+def require_finite_terms(target: Target, x: np.ndarray, data: Data) -> None:
+    """Raise for the first term whose value or gradient is not finite at `x`."""
     gaps = [where for column in columns_of(data) if (where := column.gaps(np.isnan))]
     infinite = [where for column in columns_of(data) if (where := column.gaps(np.isinf))]
 
@@ -133,7 +145,7 @@ def explain_no_start(target: Target, x: np.ndarray, data: Data) -> NoReturn:
         message = f"No starting point was found: the {fault.format(f'{kind} {name!r}')}."
         if gaps or infinite:
             faulty = "; ".join(gaps + infinite)
-            raise DataError(f"{message} The data are missing or infinite in {faulty}.")
+            raise _NoStartInData(f"{message} The data are missing or infinite in {faulty}.")
         raise NoStartFound(f"{message} {cure} Or give start= a point where the model is valid.")
 
     order = [*dict(target.layout.prior_of), *target.layout.likelihoods]
@@ -155,4 +167,3 @@ def explain_no_start(target: Target, x: np.ndarray, data: Data) -> NoReturn:
                 f"value of the {{}} is finite, but its gradient in {', '.join(names)} is not",
                 "Look for sqrt, log or a power at 0, also in the unused branch of a jnp.where.",
             )
-    raise NoStartFound("No starting point was found: the log density is not finite. Give start=.")

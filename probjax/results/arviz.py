@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from probjax.modeling.dimensions import SharedAxes, SharedDimensions, shared_dimensions
-from probjax.modeling.identity import structure_of
+from probjax.modeling.identity import has_all_rows, require_all_rows, structure_of
 from probjax.modeling.labels import Labels
 from probjax.modeling.prediction.pointwise import (
     is_joint,
@@ -81,7 +81,10 @@ def to_arviz(
         axes = _axes(q.name, q.shape, q.axis_labels, shared.get(q.name))
         posterior[q.name] = _Variable(np.array(post.draws[q.name]), axes)
     groups = {"posterior": posterior}
-    if post.model is not None or log_likelihood or predict is not None:
+    is_asked = log_likelihood or predict is not None
+    if is_asked:
+        require_all_rows(post, "A group with an entry for each row")
+    if is_asked or (post.model is not None and has_all_rows(post)):
         groups |= _groups_of_terms(post, shared, log_likelihood, predict)
     if log_prior:
         groups["log_prior"] = _group_of_priors(post, shared)

@@ -1,7 +1,6 @@
 """Where a job runs: on one device, or on several, which may belong to several processes."""
 
 import contextlib
-import zlib
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from probjax.runtime.digests import digest_of_leaves
 from probjax.runtime.errors import DataError
 from probjax.runtime.keys import is_key
 from probjax.runtime.pytree import Pytree
@@ -55,7 +55,15 @@ class Place:
 
     @property
     def distributed(self) -> bool:
-        return len({device.process_index for device in self.devices}) > 1
+        return len(self.processes) > 1
+
+    @property
+    def processes(self) -> list[int]:
+        """The numbers of those that its devices belong to, in order."""
+        return sorted({device.process_index for device in self.devices})
+
+    def devices_of(self, process: int) -> list[jax.Device]:
+        return [device for device in self.devices if device.process_index == process]
 
     @property
     def writes_files(self) -> bool:
@@ -89,9 +97,18 @@ class Place:
         """The largest of all the processes' numbers, so that their clocks cannot part them."""
         if not self.distributed:
             return number
-        return float(_from_every_process(np.float32(number)).max())
+        return float(self.gather(np.float32(number)).max())
+
+    def gather(self, own: np.ndarray | np.generic) -> np.ndarray:
+        """Every process's array, along a new first axis. They must have one shape and type."""
+        shape = (len(self), *own.shape)
+        spread = jax.make_array_from_callback(shape, self.sharding(True), lambda _: own[None])
+        by_device = np.asarray(jax.jit(_unchanged, out_shardings=self.sharding(False))(spread))
+        return by_device[[self.devices.index(self.devices_of(p)[0]) for p in self.processes]]
 
     def _put_array(self, value: Any, split: bool) -> Any:
+        if is_spread(value) and value.sharding == self.sharding(True):
+            return value
         if is_key(value):
             words = self._put_array(jax.random.key_data(value), split=False)
             return jax.random.wrap_key_data(words, impl=jax.random.key_impl(value))
@@ -108,13 +125,17 @@ class Place:
         return Padded(placed, len(array)) if spare else placed
 
     def _require_same(self, tree: Any) -> None:
-        arrays = [jax.random.key_data(x) if is_key(x) else x for x in jax.tree.leaves(tree)]
-        sums = [zlib.crc32(np.ascontiguousarray(array).data) for array in arrays]
-        if np.ptp(_from_every_process(np.uint32(sum(sums) % 2**32))):
+        digest = digest_of_leaves([x for x in jax.tree.leaves(tree) if not is_spread(x)])
+        if np.ptp(self.gather(np.frombuffer(digest.encode(), np.uint8)), axis=0).any():
             raise DataError(
-                "The processes hold different data. Give every process all the rows, and the same "
-                "seed: each then sends only its own share to its devices."
+                "The processes hold different data. If each has loaded its own rows, say so with "
+                "local_rows=True. Otherwise give every process all the rows, and the same seed."
             )
+
+
+def is_spread(leaf: object) -> bool:
+    """Whether this is an array of which each of several devices holds a part."""
+    return isinstance(leaf, jax.Array) and not leaf.is_fully_replicated
 
 
 _PLACE: ContextVar[Place | None] = ContextVar("place", default=None)
@@ -190,10 +211,8 @@ def full_precision() -> contextlib.AbstractContextManager[object]:
     return contextlib.nullcontext() if exact else jax.default_matmul_precision("highest")
 
 
-def _from_every_process(number: np.generic) -> np.ndarray:
-    from jax.experimental import multihost_utils  # Slow to load, and seldom needed.
-
-    return np.asarray(multihost_utils.process_allgather(number))
+def _unchanged(array: jax.Array) -> jax.Array:
+    return array
 
 
 def _find_device(device: object) -> Any:

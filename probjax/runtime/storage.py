@@ -19,6 +19,7 @@ Every later release must read these files: add tags if need be, but never change
 
 import dataclasses
 import datetime as dt
+import io
 import json
 import math
 import os
@@ -29,7 +30,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from zoneinfo import ZoneInfo
 
 import jax
@@ -45,18 +46,12 @@ PathLike = str | os.PathLike[str]
 def write(path: PathLike, kind: str, content: Any) -> None:
     """Save `content` at exactly `path`. If this fails or is killed, the old file stays whole."""
     target = require_writable(path)
-    arrays: list[np.ndarray] = []
-    index = json.dumps({"format": FORMAT, "kind": kind, "content": _encode(content, arrays)})
     temporary = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:12]}.tmp")
     try:
         with open(temporary, "xb") as file:
             if target.exists():
                 shutil.copymode(target, temporary)
-            with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr(zipfile.ZipInfo(_INDEX), index)
-                for number, array in enumerate(arrays):
-                    with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
-                        np.lib.format.write_array(member, array, allow_pickle=False)
+            _write_archive(file, kind, content)
             file.flush()
             os.fsync(file.fileno())
         os.replace(temporary, target)
@@ -71,6 +66,20 @@ def read(path: PathLike, kind: str, classes: Iterable[type] = ()) -> Any:
         if index["kind"] != kind:
             raise _Refusal(f"holds a saved {index['kind']}, not a {kind}.")
         return _decode(index["content"], archive, allowed)
+
+
+def to_bytes(content: object) -> bytes:
+    """What a file of this content would hold, to send to another process."""
+    buffer = io.BytesIO()
+    _write_archive(buffer, "message", content)
+    return buffer.getvalue()
+
+
+def from_bytes(message: bytes, classes: Iterable[type] = ()) -> Any:
+    """The reverse of `to_bytes`. `classes` are as for `read`."""
+    with zipfile.ZipFile(io.BytesIO(message)) as archive:
+        index = json.loads(archive.read(_INDEX))
+        return _decode(index["content"], archive, {cls.__name__: cls for cls in classes})
 
 
 def kind_of(path: PathLike) -> str:
@@ -89,6 +98,16 @@ def require_writable(path: PathLike) -> Path:
     if not os.access(target.parent, os.W_OK):
         raise PermissionError(f"Cannot save {str(path)!r}: {target.parent} is not writable.")
     return target
+
+
+def _write_archive(file: BinaryIO, kind: str, content: object) -> None:
+    arrays: list[np.ndarray] = []
+    index = json.dumps({"format": FORMAT, "kind": kind, "content": _encode(content, arrays)})
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_INDEX), index)
+        for number, array in enumerate(arrays):
+            with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
 
 
 class _Refusal(Exception):
