@@ -12,6 +12,7 @@ from jax import Array
 from probjax.modeling.networks import Network, is_weight, only_weights, split_weights, takes_batches
 from probjax.nn import likelihoods
 from probjax.nn.layers import Foreign, as_layer
+from probjax.nn.pooling import Part
 from probjax.nn.rows import as_batch, in_batches
 from probjax.nn.stateful import Batch, LayerState, running_moments, stateful_loss, with_moments
 from probjax.optimize.minibatch import Loss
@@ -25,7 +26,10 @@ Fitted = tuple[Network, LayerState | None]  # The weights, and any running stati
 class Task:
     """Raises for any fault in the data. `validation` is None, `(X, y)` or a share of the rows."""
 
-    def __init__(self, network: Any, X: Any, y: Any, likelihood: Any, validation: Any, seed: int):
+    def __init__(
+        self, network: Any, X: Any, y: Any, likelihood: Any, validation: Any, seed: int, part: Part
+    ):
+        self._part = part
         self.layer = as_layer(network)
         self.likelihood = likelihoods.require_likelihood(likelihood)
         self.weights = only_weights(network.module if isinstance(network, Foreign) else network)
@@ -37,13 +41,13 @@ class Task:
         _, self._with_leaves = split_weights(self.layer)
         self.columns = column_names(X)
         self.response_columns = column_names(y)
-        self.labels: likelihoods.Labels = None
+        self.labels: likelihoods.Labels = part.labels
         self.training = self._checked("{}", X, y)
         self.validation: Rows | None = None
         if isinstance(validation, tuple | list) and len(validation) == 2:
             self.validation = self._checked("the validation {}", *validation)
         elif validation is not None:
-            self.training, self.validation = _hold_out(self.training, validation, seed)
+            self.training, self.validation = _hold_out(self.training, validation, seed, part)
         stateful = stateful_loss(self._row_losses, self._rebuild, self.weights, self.training, seed)
         self.loss: Loss = stateful or self._plain_loss
         """Minus the log-likelihood of each row, in training."""
@@ -78,7 +82,7 @@ class Task:
             return lambda fitted: {}
         run = in_batches(scores, (self.weights, self.layer_state), *rows)
         return lambda fitted: {
-            name: float(run_scores.mean(dtype=float))
+            name: float(self._part.mean(run_scores))
             for name, run_scores in sorted(run(fitted, *rows).items(), reverse=True)
         }
 
@@ -96,7 +100,7 @@ class Task:
             return None
         X, y = self.training
         errors = self._rebuild(*fitted)(X).reshape(y.shape) - y.astype(float)
-        return np.sqrt(np.mean(errors**2, axis=0))
+        return np.sqrt(self._part.mean(np.asarray(errors**2), axis=0))
 
     def _rebuild(self, weights: Network, state: LayerState | None = None) -> Network:
         layer = self._with_leaves(jax.tree.leaves(weights))
@@ -139,13 +143,14 @@ class Task:
         return likelihoods.distribution(self.likelihood, outputs, False).support.contains(y)
 
 
-def _hold_out(data: Rows, share: Any, seed: int) -> tuple[Rows, Rows]:
+def _hold_out(data: Rows, share: Any, seed: int, part: Part) -> tuple[Rows, Rows]:
     X, y = data
-    count = round(share * len(X)) if isinstance(share, float | np.floating) else 0
-    if not 0 < count < len(X):
+    rows = part.before + len(X) + part.after
+    count = round(share * rows) if isinstance(share, float | np.floating) else 0
+    held = np.random.default_rng(seed).permutation(rows)[part.before :][: len(X)] < count
+    if held.all() or not held.any():
         raise ValueError(
             "validation must be a pair (X, y), or a share such as 0.2 that leaves some of the "
             f"{len(X)} rows on each side, not {share!r:.60}."
         )
-    held = np.random.default_rng(seed).permutation(len(X)) < count
     return (X[~held], y[~held]), (X[held], y[held])

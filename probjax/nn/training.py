@@ -13,12 +13,22 @@ from probjax.modeling.networks import Network, only_weights, split_weights
 from probjax.nn import checkpoints
 from probjax.nn.checkpoints import Best, Run
 from probjax.nn.likelihoods import Likelihood
+from probjax.nn.pooling import Part
 from probjax.nn.precision import in_type, narrowed
 from probjax.nn.task import Fitted, Task
 from probjax.nn.trained import Trained, history_table
 from probjax.optimize import minibatch
 from probjax.runtime.checkpoint import Checkpoint
-from probjax.runtime.errors import ShapeError, require_count
+from probjax.runtime.cluster import (
+    Shares,
+    differing,
+    distinct_digests,
+    require_same_call,
+    require_same_file,
+    together,
+)
+from probjax.runtime.devices import Place
+from probjax.runtime.errors import DataError, ShapeError, list_some, require_count
 from probjax.runtime.placement import placed, settle_place
 from probjax.runtime.problems import Problem, warn_of
 from probjax.runtime.progress import ProgressBar, progress_bar
@@ -45,6 +55,7 @@ def train(
     device: Any = None,
     progress: bool | None = None,
     dtype: DTypeLike | None = None,
+    local_rows: bool = False,
 ) -> Trained:
     """Minimise the mean of `-log_prob(y)`, plus `weight_decay` times the sum of squared weights.
 
@@ -68,6 +79,8 @@ def train(
         progress: Whether to show a bar; by default, once training has taken two seconds.
         dtype: The type to train all the weights in, such as "float64". By default each keeps its
             own, except that another library's float64 JAX arrays become float32.
+        local_rows: Whether each of several processes has loaded only its own rows, of any
+            `validation` pair too. It goes with `device="all"`.
 
     Returns:
         The trained network, with its learning curves and any `problems`.
@@ -89,24 +102,34 @@ def train(
         return batch_size * sum(map(np.size, jax.tree.leaves(network)))
 
     def task_of(network: Network) -> Task:
-        return Task(network, X, y, likelihood, validation, seed)
+        return Task(network, X, y, likelihood, validation, seed, part)
 
     split_weights(network)  # Refuses what is not a network.
     place = settle_place(work)
-    file = checkpoints.open_checkpoint(checkpoint)
-    if dtype is not None:
-        task = task_of(in_type(network, dtype))
-    elif checkpoints.narrows(file):
-        task = _narrowed_task(task_of, network)
-    else:
-        task = task_of(network)
-    task, first = _begin(task, optimizer)
+    choices = (epochs, batch_size, weight_decay, patience, local_rows, validation is None)
+    require_same_call(place, {"seed": seed, "options": choices})
+    part = Part.among(place, y, likelihood) if local_rows else Part()
+    with together(place):
+        file = checkpoints.open_checkpoint(checkpoint)
+        if dtype is not None:
+            task = task_of(in_type(network, dtype))
+        elif checkpoints.narrows(file):
+            task = _narrowed_task(task_of, network)
+        else:
+            task = task_of(network)
+        task, first = _begin(task, optimizer)
+    require_same_file(place, file)
+    data: object = (task.training, task.validation)
+    rows, shares = len(task.training[0]), None
+    if local_rows:
+        data, shares = _digests_of_all(task, place), Shares.among(place, rows)
+        rows = sum(shares.counts)
     run = Run(first, [], Best(0, task.weights, task.layer_state))
     if checkpoint is not None:
-        batch = tuple(column[:batch_size] for column in task.training)
+        batch = minibatch.first_batch(task.training, min(batch_size, rows))
         step = minibatch.stage_step(task.loss, penalty, optimizer, run.latest, batch)
         job = {
-            "data": (task.training, task.validation),
+            "data": data,
             "starting weights": (task.weights, task.layer_state),
             "settings": (batch_size, str(seed)),
             # A learning rate is among the constants, or in the state, as a key is.
@@ -115,7 +138,6 @@ def train(
         run = checkpoints.resume(file, job, run)
         if run.latest.number > epochs:
             raise ValueError(f"The checkpoint is past epoch {epochs}, at {run.latest.number}.")
-    rows = len(task.training[0])
     with progress_bar(rows * (epochs - run.latest.number), "Training", progress) as bar:
         path = minibatch.descend(
             task.loss,
@@ -126,6 +148,7 @@ def train(
             seed=seed,
             penalty=penalty,
             advance=bar.update,
+            shares=shares,
         )
         run, problems = _follow(path, run, task.validator(), epochs, patience, file, bar)
     last = Best(len(run.scores), run.latest.params, run.latest.loss_state)
@@ -147,6 +170,22 @@ def train(
     )
     warn_of(trained.problems)
     return trained
+
+
+def _digests_of_all(task: Task, place: Place) -> list[str]:
+    """Those of each process's rows. Raises unless they are other rows of the same kind."""
+    X, y = task.training
+    kinds = {
+        "X": (task.columns, X.shape[1:], X.dtype.str),
+        "y": (task.response_columns, y.shape[1:], y.dtype.str),
+    }
+    if names := differing(place, kinds):
+        raise DataError(
+            f"The processes differ in the columns, the shape of a row or the type of "
+            f"{list_some(names)}. Give each the same, in the same order."
+        )
+    rows = (task.training, task.validation)
+    return distinct_digests(place, rows, "X and y", "leave local_rows out")
 
 
 def _narrowed_task(task_of: Callable[[Network], Task], network: Network) -> Task:

@@ -12,6 +12,7 @@ from jax import Array
 from jax.sharding import Sharding
 
 from probjax.program.core import Program, trace
+from probjax.runtime.cluster import Shares
 from probjax.runtime.compiling import call, compiled
 from probjax.runtime.devices import current_place
 from probjax.runtime.errors import require_count
@@ -84,6 +85,7 @@ def descend(
     penalty: Callable[[Any], Any] = lambda params: 0,
     advance: Callable[[int], Any] = lambda rows: None,
     epoch_steps: int | None = None,
+    shares: Shares | None = None,
 ) -> Iterator[Epoch]:
     """Minimise the mean of `loss(params, batch)`, and yield after each epoch, without end.
 
@@ -92,6 +94,7 @@ def descend(
     reported. `start` is `begin(...)`, or an epoch yielded earlier: the rows' order depends only on
     `seed` and the epoch's number. `advance` hears how many more rows are done.
     With `epoch_steps`, an epoch is so many batches of rows drawn with replacement, and not a pass.
+    With `shares`, `data` are only this process's rows, and batches are drawn from those of all.
 
     A `CarryingLoss` goes on from `start.loss_state`.
     Every batch is full, of distinct rows: the last is made up with rows whose losses do not count.
@@ -99,13 +102,16 @@ def descend(
     On several devices, each takes a share of every batch. If a step is not finite, one last
     `Epoch` comes, with `failed_step` and the latest parameters that gave a finite loss.
     """
-    rows, place = len(jax.tree.leaves(data)[0]), current_place()
+    place = current_place()
+    rows = sum(shares.counts) if shares else len(jax.tree.leaves(data)[0])
     size = min(require_count(batch_size, "batch_size"), rows)
     seed, steps = require_count(seed, "seed", 0), epoch_steps or math.ceil(rows / size)
-    batch = jax.tree.map(lambda column: np.asarray(column[:size]), data)
+    batch = first_batch(data, size)
     batch_bytes = sum(column.nbytes for column in jax.tree.leaves(batch))
     most = np.clip(_BLOCK_BYTES // max(batch_bytes, 1), 1, _BLOCK_STEPS)
-    if batch_bytes * math.ceil(rows / size) <= device_room():
+    if shares:
+        data = jax.tree.map(shares.spread, data)
+    elif batch_bytes * math.ceil(rows / size) <= device_room():
         data = place.put(data)
     length = math.ceil(steps / math.ceil(steps / most))
     state, structure = jax.tree.flatten(start.state)
@@ -124,7 +130,7 @@ def descend(
     for number in itertools.count(start.number + 1):
         rng = np.random.default_rng([seed, number])
         order = rng.integers(rows, size=steps * size) if epoch_steps else rng.permutation(rows)
-        blocks = _blocks(data, order, size, length)
+        blocks = _blocks(data, shares.positions(order) if shares else order, size, length)
         upcoming, total, done = next(blocks), 0.0, (number - 1) * steps
         while upcoming:
             arguments: tuple[Any, ...] = (step, state, *upcoming)
@@ -148,6 +154,11 @@ def descend(
             done += passed
             advance(int(counts.sum()))
         yield epoch(total / len(order))
+
+
+def first_batch(data: Any, size: int) -> Any:
+    """One to trace with. It repeats rows if this process holds too few."""
+    return jax.tree.map(lambda column: np.asarray(column[np.arange(size) % len(column)]), data)
 
 
 def _blocks(data: Any, order: np.ndarray, size: int, length: int) -> Iterator[tuple[Any, ...]]:

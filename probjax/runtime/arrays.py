@@ -263,6 +263,11 @@ def _as_array(value: UserArray, name: str) -> np.ndarray:
         raise DataError(
             f"{name!r} is a structured array. Make it a table: pandas.DataFrame({name})."
         )
+    if isinstance(value, jax.Array) and _spans_processes(value):
+        raise DataError(
+            f"{name!r} is spread over several processes. Give each its own rows as a NumPy array, "
+            "and give the job local_rows=True."
+        )
     try:
         return np.asarray(value)
     except DataError:  # `Groups` say for themselves that they are not numbers.
@@ -272,6 +277,12 @@ def _as_array(value: UserArray, name: str) -> np.ndarray:
             f"{name!r} has rows of different lengths. Put the values in one long column, "
             "with a second column that says which group each is in."
         ) from None
+
+
+def _spans_processes(array: jax.Array) -> bool:
+    if isinstance(array, jax.core.Tracer) or jax.process_count() == 1:
+        return False
+    return not (array.is_fully_addressable or array.is_fully_replicated)
 
 
 def _kind_of(column: pd.Series) -> str:

@@ -8,7 +8,7 @@ import contextlib
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import jax
 import numpy as np
@@ -70,6 +70,17 @@ def require_same_call(place: Place, arguments: Mapping[str, object]) -> None:
         )
 
 
+def distinct_digests(place: Place, own: object, what: str, cure: str) -> list[str]:
+    """Each process's digest of its rows. Two that match have most likely loaded the same ones."""
+    digests = exchange(place, digest_of_leaves(own))
+    if len(set(digests)) < len(digests):
+        raise DataError(
+            f"Two processes hold the very same rows of {what}, which would then count twice. Give "
+            f"each process its own. If each is meant to have them all, {cure}."
+        )
+    return digests
+
+
 def require_same_file(place: Place, checkpoint: Checkpoint) -> None:
     """Refuse to go on if the processes would resume from different points."""
     if differing(place, {"saved": checkpoint.saved}):
@@ -111,6 +122,11 @@ class Shares:
     place: Place
     counts: tuple[int, ...]
 
+    @classmethod
+    def among(cls, place: Place, count: int) -> Self:
+        """Those of a table of which this process holds so many rows."""
+        return cls(place, tuple(exchange(place, count)))
+
     @property
     def rows_a_device(self) -> int:
         shares = zip(self.place.processes, self.counts, strict=True)
@@ -135,7 +151,15 @@ class Shares:
 
     def real_rows(self) -> jax.Array:
         """Which of its rows are not copies."""
-        process = jax.process_index()
-        count = self.counts[self.place.processes.index(process)]
-        room = self.rows_a_device * len(self.place.devices_of(process))
-        return self.spread(np.arange(room) < count)
+        room = self.rows_a_device * len(self.place.devices_of(jax.process_index()))
+        return self.spread(np.arange(room) < self.counts[self.place.rank])
+
+    def positions(self, rows: np.ndarray) -> np.ndarray:
+        """Where it has these rows, which are numbered through one process after another."""
+        place = self.place
+        numbers = [place.devices.index(d) for p in place.processes for d in place.devices_of(p)]
+        rooms = [self.rows_a_device * len(place.devices_of(p)) for p in place.processes]
+        copies_before = np.cumsum([0, *np.subtract(rooms, self.counts)])
+        owners = np.searchsorted(np.cumsum(self.counts), rows, side="right")
+        device, row = np.divmod(rows + copies_before[owners], self.rows_a_device)
+        return np.take(numbers, device) * self.rows_a_device + row

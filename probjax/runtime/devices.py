@@ -62,6 +62,11 @@ class Place:
         """The numbers of those that its devices belong to, in order."""
         return sorted({device.process_index for device in self.devices})
 
+    @property
+    def rank(self) -> int:
+        """Where this process stands among those."""
+        return self.processes.index(jax.process_index())
+
     def devices_of(self, process: int) -> list[jax.Device]:
         return [device for device in self.devices if device.process_index == process]
 
@@ -102,7 +107,9 @@ class Place:
     def gather(self, own: np.ndarray | np.generic) -> np.ndarray:
         """Every process's array, along a new first axis. They must have one shape and type."""
         shape = (len(self), *own.shape)
-        spread = jax.make_array_from_callback(shape, self.sharding(True), lambda _: own[None])
+        spread = jax.make_array_from_callback(
+            shape, self.sharding(True), lambda _: np.asarray(own)[None]
+        )
         by_device = np.asarray(jax.jit(_unchanged, out_shardings=self.sharding(False))(spread))
         return by_device[[self.devices.index(self.devices_of(p)[0]) for p in self.processes]]
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax.typing import ArrayLike
 
 from probjax.modeling.analysis import checked_structure, with_other_rows
 from probjax.modeling.columns import Column
@@ -24,9 +24,15 @@ from probjax.modeling.starts import NoStartFound, Region, require_finite_terms
 from probjax.modeling.structure import Structure, names_of
 from probjax.modeling.target import Evaluation, Target
 from probjax.modeling.terms import Observation
-from probjax.runtime.cluster import Shares, differing, exchange, require_other_processes, together
+from probjax.runtime.cluster import (
+    Shares,
+    differing,
+    distinct_digests,
+    exchange,
+    require_other_processes,
+    together,
+)
 from probjax.runtime.devices import Place
-from probjax.runtime.digests import digest_of_leaves
 from probjax.runtime.errors import DataError, ModelError, list_some
 from probjax.transforms.rewriting import Blocks, Rerun, rewrite
 
@@ -59,8 +65,8 @@ def pool_rows(model: Model, local_rows: LocalRows, place: Place) -> Pooled:
         structure = checked_structure(model)
         tables = local_tables(structure, local_rows)
     _require_same_but_for(tables, structure, place)
-    digests = [_require_distinct(table, place) for table in tables]
-    shares = {table: Shares(place, tuple(exchange(place, table.rows))) for table in tables}
+    digests = [_digests_of(table, place) for table in tables]
+    shares = {table: Shares.among(place, table.rows) for table in tables}
     target = _target_of_all(structure, shares, place)
     info = Pooling(local_rows={name: shares[t].counts for t in tables for name in t.terms})
     if labels:
@@ -101,16 +107,10 @@ def _require_same_but_for(tables: Sequence[Table], structure: Structure, place: 
         )
 
 
-def _require_distinct(table: Table, place: Place) -> list[str]:
-    """Each process's digest of its rows. Two that match have most likely loaded the same ones."""
-    digests = exchange(place, digest_of_leaves([column.array for column in table.columns]))
-    if len(set(digests)) < len(digests):
-        raise DataError(
-            f"Two processes hold the very same rows of {table.terms[0]!r}, which would then count "
-            "twice. Give each process its own. If every process has the whole of this term's "
-            "data, name only the other terms in local_rows=, or leave it out."
-        )
-    return digests
+def _digests_of(table: Table, place: Place) -> list[str]:
+    arrays = [column.array for column in table.columns]
+    cure = "name only the other terms in local_rows=, or leave it out"
+    return distinct_digests(place, arrays, repr(table.terms[0]), cure)
 
 
 def _target_of_all(structure: Structure, shares: Mapping[Table, Shares], place: Place) -> Target:
@@ -147,7 +147,7 @@ def _blank(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 def _without_copies(whole: Target, tables: Sequence[Table], masks: list[np.ndarray]) -> Target:
     """The target in which only the rows that these masks mark count."""
 
-    def evaluate(rerun: Rerun, masks: list[Array], blocks: Blocks) -> Evaluation:
+    def evaluate(rerun: Rerun, masks: Sequence[ArrayLike], blocks: Blocks) -> Evaluation:
         run: Evaluation = rerun.at(blocks).read(whole.program.outputs)
         real = {name: mask for t, mask in zip(tables, masks, strict=True) for name in t.terms}
         densities = {n: jnp.where(mask, run.log_likelihoods[n], 0.0) for n, mask in real.items()}
@@ -159,7 +159,7 @@ def _without_copies(whole: Target, tables: Sequence[Table], masks: list[np.ndarr
     return rewrite(whole, evaluate, masks)
 
 
-def _only(term: Observation, rows: Array) -> Observation:
+def _only(term: Observation, rows: ArrayLike) -> Observation:
     where = rows if term.where is None else ((term.where != 0).T & rows).T
     return Observation(term.name, term.distribution, *term.data._replace(where=where))
 

@@ -134,7 +134,7 @@ def test_early_stopping_returns_the_best_epoch():
 
 
 def test_a_share_is_held_out():
-    parts = task.Task(NET, X, CLASSES, "categorical", 0.2, 0)
+    parts = task.Task(NET, X, CLASSES, "categorical", 0.2, 0, task.Part())
     assert len(parts.validation[0]) == 30
     assert sorted([*parts.training[0][:, 0], *parts.validation[0][:, 0]]) == sorted(X[:, 0])
 

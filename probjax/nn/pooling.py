@@ -1,0 +1,49 @@
+"""Train on rows that several processes hold between them, as one process would on them all."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from probjax.modeling.common_labels import merged_labels
+from probjax.nn.likelihoods import Labels, Likelihood, as_responses, require_likelihood
+from probjax.runtime.arrays import UserArray
+from probjax.runtime.cluster import exchange, require_other_processes, together
+from probjax.runtime.devices import Place
+from probjax.runtime.errors import DataError
+
+
+class Part(NamedTuple):
+    """This process's part of the rows. With no `place`, it has them all.
+
+    Attributes:
+        before: How many rows the earlier processes hold.
+        after: And the later ones.
+        labels: The classes that occur in any process.
+    """
+
+    place: Place | None = None
+    before: int = 0
+    after: int = 0
+    labels: Labels = None
+
+    @classmethod
+    def among(cls, place: Place, y: UserArray, likelihood: Likelihood) -> Self:
+        """That of a process which has these responses."""
+        require_other_processes(place)
+        with together(place):
+            own, labels = as_responses("y", y, require_likelihood(likelihood), None, None)
+        counts, lists = zip(*exchange(place, (len(own), labels)), strict=True)
+        if None in lists and any(lists):
+            raise DataError("y holds text or categories in some processes, and numbers in others.")
+        # The result says which class each output stands for, so any one order will do.
+        labels = labels and merged_labels("y", lists, are_sorted=True)
+        return cls(place, sum(counts[: place.rank]), sum(counts[place.rank + 1 :]), labels)
+
+    def mean(self, values: np.ndarray, axis: int | None = None) -> np.ndarray:
+        """Over all the processes' rows, of which these are the values for this one's."""
+        if self.place is None:
+            return np.mean(values, axis, dtype=float)
+        means, counts = zip(
+            *exchange(self.place, (values.mean(axis, float), len(values))), strict=True
+        )
+        return np.average(means, axis=0, weights=counts)
