@@ -125,6 +125,7 @@ def _with_stand_ins(
     needed = included.any(axis=tuple(i for i, axis in enumerate(axes) if axis not in shared))
     places = [own.index(axis) for axis in shared]
     value = jnp.moveaxis(value, places, range(len(shared)))
-    stand_in = value[jnp.unravel_index(jnp.argmax(needed), needed.shape)]
+    # With scalar indices this would be a slice, for which every device fetches all the rows.
+    stand_in = value[jnp.unravel_index(jnp.argmax(needed)[None], needed.shape)][0]
     value = jnp.where(jnp.expand_dims(needed, range(needed.ndim, value.ndim)), value, stand_in)
     return jnp.moveaxis(value, range(len(shared)), places)

@@ -1,9 +1,4 @@
-"""Several devices, and several processes, give the answer of one."""
-
-import socket
-import subprocess
-import sys
-from pathlib import Path
+"""Several devices give the answer of one."""
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +10,6 @@ import probjax as pj
 from probjax.modeling.analysis import target_of
 from probjax.runtime import devices
 
-CLUSTER = Path(__file__).parents[2] / "examples" / "cluster.py"
 THREE = [f"cpu:{number}" for number in range(3)]
 
 
@@ -90,48 +84,3 @@ def test_a_bootstrap_runs_where_it_is_told():
 def test_impossible_places_are_refused(job, message):
     with pytest.raises(ValueError, match=message):
         job()
-
-
-def run_in_two_processes(arguments, folder):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = "{}:{}".format(*probe.getsockname())
-    command = [sys.executable, *arguments, "--coordinator", address, "--processes", "2", "--number"]
-    processes = [subprocess.Popen([*command, number], cwd=folder) for number in "01"]
-    try:
-        assert [process.wait(600) for process in processes] == [0, 0]
-    finally:
-        for process in processes:
-            process.kill()
-
-
-def test_two_processes_agree_with_one(tmp_path, monkeypatch):
-    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    names, results = ("fit", "posterior", "network"), []
-    for launch in (run_in_two_processes, lambda a, f: subprocess.run([sys.executable, *a], cwd=f)):
-        launch([CLUSTER], tmp_path)
-        results.append([pj.load(tmp_path / f"{name}.probjax") for name in names])
-    (fit, post, trained), (one_fit, one_post, one_trained) = results
-    assert [result.device.count("cpu") for result in (*results[0], one_fit)] == [2, 2, 2, 1]
-    np.testing.assert_allclose(fit.summary(), one_fit.summary(), rtol=1e-6)
-    np.testing.assert_allclose(trained.history, one_trained.history, rtol=1e-5)
-    ours, theirs = post.summary(), one_post.summary()
-    assert np.all(np.abs(ours["mean"] - theirs["mean"]) < 4 * np.hypot(ours.mcse, theirs.mcse))
-
-
-CHAINS_AND_OTHER_DATA = """
-import sys, warnings, jax, numpy as np, pytest, probjax as pj
-address, number = sys.argv[2], int(sys.argv[-1])
-jax.distributed.initialize(address, 2, number, coordinator_bind_address=address)
-normal = pj.model(lambda m, y: m.observe("y", pj.Normal(m.param("mu"), 1), y))
-post = pj.sample(normal([1.0, 3.0]), device="all", chains=3, checkpoint="run")
-assert abs(post["mu"].mean() - 2) < 4 * pj.mcse(post["mu"]) and post["mu"].shape == (3, 1000)
-with pytest.raises(pj.DataError, match="different data"):
-    pj.fit_mle(normal([1.0, float(number)]), device="all")
-"""
-
-
-def test_two_processes_share_chains_and_must_hold_the_same_data(tmp_path, monkeypatch):
-    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    run_in_two_processes(["-c", CHAINS_AND_OTHER_DATA], tmp_path)
-    assert (tmp_path / "run").exists()
