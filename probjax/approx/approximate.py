@@ -16,7 +16,7 @@ from probjax.modeling.starts import explain_no_start, starting_region
 from probjax.optimize.minibatch import require_optimizer
 from probjax.results.posterior import Posterior
 from probjax.runtime.errors import ModelError, require_count, suggest
-from probjax.runtime.machine import memory_size
+from probjax.runtime.machine import require_memory
 from probjax.runtime.placement import placed, settle_place
 from probjax.runtime.problems import warn_of
 from probjax.transforms.summing.recovery import Recovery
@@ -122,9 +122,5 @@ def _require_room(layout: Layout, written: Layout, draws: int) -> None:
         )
     scalars = sum(quantity.size for quantity in written.quantities)
     needed = 8 * max(_COPIES * layout.size * max(draws, _LEAST_PROPOSALS), 2 * scalars * draws)
-    if needed > memory_size():
-        raise ValueError(
-            f"This would take {1e-9 * needed:,.1f} GB, and this machine has "
-            f"{1e-9 * memory_size():,.1f} GB. Lower draws=, derive fewer values, or use pj.sample "
-            "with keep=."
-        )
+    cure = "Lower draws=, derive fewer values, or use pj.sample with keep=."
+    require_memory(needed, "This approximation", cure)

@@ -29,7 +29,7 @@ from probjax.results.posterior import Posterior
 from probjax.runtime.cluster import problems_of_all, require_same_call
 from probjax.runtime.devices import Place, current_place
 from probjax.runtime.errors import ModelError, require_count, require_known
-from probjax.runtime.machine import memory_size
+from probjax.runtime.machine import memory_size, require_memory
 from probjax.runtime.placement import placed, settle_place
 from probjax.runtime.problems import warn, warn_of
 from probjax.runtime.storage import PathLike
@@ -260,10 +260,8 @@ def _kept_quantities(
 
 def _most_draws(draws: int, numbers_a_draw: int) -> int:
     """How far `until_ess` may go. Refuses a request that memory cannot hold."""
-    room = memory_size() // (8 * numbers_a_draw)
-    if draws > _MEMORY_ASKED_FOR * room:
-        raise ValueError(
-            f"These draws would take {8e-9 * draws * numbers_a_draw:,.1f} GB, and this machine has "
-            f"{1e-9 * memory_size():,.1f} GB. Lower draws= and raise thin=, or use keep=."
-        )
+    bytes_a_draw = 8 * numbers_a_draw
+    cure = "Lower draws= and raise thin=, or use keep=."
+    require_memory(draws * bytes_a_draw, "These draws", cure, _MEMORY_ASKED_FOR)
+    room = memory_size() // bytes_a_draw
     return min(_MOST_DRAWS, int(_MEMORY_UNASKED * room))

@@ -16,6 +16,7 @@ from probjax.runtime.cluster import Shares
 from probjax.runtime.compiling import call, compiled
 from probjax.runtime.devices import current_place
 from probjax.runtime.errors import require_count
+from probjax.runtime.machine import memory_size
 
 # One call runs a block of batches: long enough to hide the call's cost, and short enough for Ctrl-C
 # to be heard. Data too large for the device stay on the host, and are sent a block at a time.
@@ -179,7 +180,8 @@ def _blocks(data: Any, order: np.ndarray, size: int, length: int) -> Iterator[tu
 
 def device_room() -> int:
     """The bytes of data worth copying to the device: on a CPU the copy doubles their memory."""
-    return (current_place().local.memory_stats() or {}).get("bytes_limit", 2 << 30) // 4
+    stats = current_place().local.memory_stats() or {}
+    return (stats.get("bytes_limit") or min(2 << 30, memory_size())) // 4
 
 
 def stage_step(loss: Loss, penalty: Any, optimizer: Any, start: Epoch, batch: Any) -> Program:

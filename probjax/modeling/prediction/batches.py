@@ -9,6 +9,7 @@ from jax import Array
 
 from probjax.program.core import Program
 from probjax.runtime.compiling import call
+from probjax.runtime.machine import require_memory
 from probjax.runtime.problems import warn
 
 _MOST_NUMBERS = 2**31  # In one result: 16 GiB of floats.
@@ -26,11 +27,12 @@ def run_draws(
     Each stored value has a row for each draw, or fewer, which are then used in turn.
     """
     sizes = [program.flow.size(slot) for slot in jax.tree.leaves(program.outputs[0])]
+    cure = "Ask for fewer draws, or for fewer rows at a time."
     if (count := draws * sum(sizes)) > _MOST_NUMBERS:
         raise ValueError(
-            f"The result would hold {count:,} numbers, and the limit is {_MOST_NUMBERS:,}. "
-            "Ask for fewer draws, or for fewer rows at a time."
+            f"The result would hold {count:,} numbers, and the limit is {_MOST_NUMBERS:,}. {cure}"
         )
+    require_memory(count * jax.dtypes.canonicalize_dtype(float).itemsize, "The result", cure)
     largest = max(1, program.largest_array, program.largest_in_loops, *sizes)
     batch = 1 if draws == 1 else int(np.clip(_BATCH_NUMBERS // largest, 1, _BATCH_DRAWS))
     # Words made here, for each draw, leave the result independent of the size of a batch.
