@@ -16,6 +16,7 @@ from probjax.modeling.model import Model
 from probjax.modeling.sites import Role
 from probjax.modeling.statements import Recorder
 from probjax.runtime.errors import ModelError, list_some, require_count, require_level
+from probjax.runtime.placement import placed
 from probjax.runtime.problems import InferenceWarning, Problem, warn_of
 from probjax.runtime.progress import progress_bar
 from probjax.runtime.results import Saved
@@ -63,6 +64,7 @@ class Calibration(Saved):
         )
 
 
+@placed
 def calibrate(
     model: Model,
     simulations: int = 100,
@@ -70,6 +72,7 @@ def calibrate(
     generator: Model | None = None,
     level: float = 0.99,
     seed: int = 0,
+    device: object = None,
     progress: bool | None = None,
     **options: Any,
 ) -> Calibration:
@@ -82,6 +85,7 @@ def calibrate(
             parameters are matched by name.
         level: The chance that a right model passes, if its runs converge.
         seed: The same seed gives the same result.
+        device: As for `pj.sample`.
         progress: Whether to show a bar. By default, one appears if the job is long.
         options: For `pj.sample`.
 
@@ -92,6 +96,7 @@ def calibrate(
         require_count(simulations, "simulations", _LEAST_RUNS),
         require_level(level),
     )
+    options |= {"device": device, "progress": False}
     structure = analyse(model)
     terms = structure.slots.observations
     rng = np.random.default_rng(seed)
@@ -115,7 +120,7 @@ def calibrate(
             for name in structure.imputed.values():
                 responses[name] = np.where(structure.gaps(name), np.nan, responses[name])
             simulated = _with_responses(model, responses)
-            post = sample(simulated, seed=int(rng.integers(2**31)), progress=False, **options)
+            post = sample(simulated, seed=int(rng.integers(2**31)), **options)
             if any(problem.kind == "interrupted" for problem in post.problems):
                 raise KeyboardInterrupt
             draws, total = post._pooled(), post.stats["steps"].size

@@ -14,6 +14,7 @@ from probjax.modeling.prediction.predict import replicate
 from probjax.modeling.prediction.replay import Draw
 from probjax.runtime.arrays import as_numbers
 from probjax.runtime.errors import ModelError
+from probjax.runtime.placement import placed
 from probjax.runtime.results import Saved
 
 
@@ -43,6 +44,7 @@ class PredictiveCheck(Saved):
         )
 
 
+@placed
 def predictive_check(
     post: Fitted,
     statistic: Callable[[np.ndarray], Any],

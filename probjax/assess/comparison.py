@@ -34,6 +34,7 @@ from probjax.results.posterior import Posterior
 from probjax.results.psis import smooth
 from probjax.results.row_likelihoods import row_likelihoods
 from probjax.runtime.errors import DataError, ModelError, list_some
+from probjax.runtime.placement import placed
 from probjax.runtime.problems import Problem, warn_of
 from probjax.runtime.results import Saved
 
@@ -202,9 +203,14 @@ def _in_order_of_appearance(result: Loo) -> Loo:
 
 def _common_terms(results: list[Posterior | Loo]) -> list[str] | None:
     """One order for the terms of posteriors that all have the same ones."""
-    terms = [likelihood_terms(x, None) for x in results if isinstance(x, Posterior)]
+    terms = [_all_terms(x) for x in results if isinstance(x, Posterior)]
     is_common = len(terms) == len(results) and all(set(own) == set(terms[0]) for own in terms)
     return terms[0] if is_common else None
+
+
+@placed
+def _all_terms(post: Posterior) -> list[str]:
+    return likelihood_terms(post, None)
 
 
 def _require_same_rows(a: Loo, b: Loo, names: tuple[str, str]) -> None:
@@ -228,6 +234,7 @@ def _require_same_rows(a: Loo, b: Loo, names: tuple[str, str]) -> None:
         )
 
 
+@placed
 def _loo(post: Posterior, term: str | Sequence[str] | None, by: By | None) -> Loo:
     if not isinstance(post, Posterior):
         raise TypeError(

@@ -22,11 +22,13 @@ from probjax.modeling.identity import Fitted, require_all_rows
 from probjax.modeling.prediction.predict import DRAWS_OF_A_FIT
 from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import ModelError, require_level
+from probjax.runtime.placement import placed
 from probjax.runtime.problems import warn
 
 _COLUMNS = ["estimate", "se", "lower", "upper"]
 
 
+@placed
 def contrast(
     result: Fitted,
     variable: str,

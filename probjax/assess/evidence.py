@@ -20,6 +20,7 @@ from probjax.modeling.target import Target
 from probjax.results.per_draw import Traced, per_draw
 from probjax.results.posterior import Posterior
 from probjax.runtime.errors import ModelError, list_some, require_count
+from probjax.runtime.placement import placed
 from probjax.runtime.problems import Problem, warn_of
 from probjax.runtime.results import Saved
 from probjax.transforms.summing.summed import exact_plan, sum_out
@@ -58,6 +59,7 @@ class Evidence(Saved):
         return f"Evidence by bridge sampling: log {self.log_evidence:.3f}, se {self.se:.2g}"
 
 
+@placed
 def evidence(post: Posterior, *, seed: int = 0) -> Evidence:
     """Estimate the marginal likelihood by bridge sampling.
 

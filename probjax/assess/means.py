@@ -29,11 +29,13 @@ from probjax.modeling.prediction.replay import Draw
 from probjax.modeling.structure import Structure
 from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import DataError, ModelError, list_rows, list_some, require_count
+from probjax.runtime.placement import placed
 from probjax.runtime.problems import warn
 
 _ROUNDING = 1e-12  # Relative, between two ways to the same mean.
 
 
+@placed
 def expected(
     result: Fitted,
     table: UserArray = None,

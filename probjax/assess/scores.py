@@ -42,6 +42,7 @@ from probjax.runtime.arrays import (
     unmasked,
 )
 from probjax.runtime.errors import DataError, ShapeError, list_rows, list_some
+from probjax.runtime.placement import placed
 from probjax.runtime.problems import warn
 
 __all__ = ["accuracy", "cross_entropy", "log_density", "mse", "r_squared"]
@@ -49,12 +50,14 @@ __all__ = ["accuracy", "cross_entropy", "log_density", "mse", "r_squared"]
 _LARGEST_SHARE = 0.2  # Of one draw in the density of a row.
 
 
+@placed
 def mse(result: Any, X: Any, y: Any = None) -> float:
     """The mean squared error of the predicted means."""
     predicted, actual, weights = _means(result, X, y)
     return float(np.average((actual - predicted) ** 2, weights=weights))
 
 
+@placed
 def r_squared(result: Any, X: Any, y: Any = None) -> float:
     """One less the ratio of the squared error to that of these rows' own mean."""
     predicted, actual, weights = _means(result, X, y)
@@ -64,6 +67,7 @@ def r_squared(result: Any, X: Any, y: Any = None) -> float:
     return float(1 - np.average((actual - predicted) ** 2, weights=weights) / spread)
 
 
+@placed
 def accuracy(result: Any, X: Any, y: Any = None) -> float:
     """The share of rows whose most probable class is the right one."""
     if _has_model(result):
@@ -114,6 +118,7 @@ def _warn_of_rare_values(result: Any, logs: np.ndarray) -> None:
         )
 
 
+@placed
 def log_density(result: Any, X: Any, y: Any = None) -> float:
     """The mean log predictive density, or probability, of a row."""
     if _has_model(result):
@@ -146,6 +151,7 @@ def log_density(result: Any, X: Any, y: Any = None) -> float:
     return float(np.sum(predicted.log_prob(actual)) / len(actual))
 
 
+@placed
 def _weights_of(score: Callable[..., Any], result: Any, X: Any, y: Any) -> np.ndarray | None:
     """The weights with which a score averages over these rows; None if the result has none."""
     if not _has_model(result) or result.model is None:

@@ -13,6 +13,7 @@ from probjax.assess.folds import assign_folds, count_rows, take_rows
 from probjax.modeling.groups import Groups
 from probjax.runtime.arrays import as_series
 from probjax.runtime.errors import DataError, ModelError, suggest
+from probjax.runtime.placement import placed
 from probjax.runtime.problems import Problem, warn_of
 from probjax.runtime.results import Saved
 
@@ -65,6 +66,7 @@ def brief(figures: Any) -> str:
     return np.array2string(np.asarray(figures), formatter={"float_kind": "{:.4g}".format})
 
 
+@placed
 def cross_validate(
     learner: Callable[..., Any],
     X: Any,

@@ -15,6 +15,7 @@ from probjax.modeling.model import Model
 from probjax.modeling.observations import Observations, observations_of
 from probjax.modeling.record import ModelRecord
 from probjax.runtime.errors import ModelError
+from probjax.runtime.placement import placed
 from probjax.runtime.problems import Problem, warn
 from probjax.runtime.saving import Content
 
@@ -92,6 +93,7 @@ class FitRecord(ModelResult):
         has_errors = self._covariance is not None and not np.isnan(self._covariance).any()
         return has_errors and all(p.kind in NOT_OF_THE_OPTIMUM for p in self.problems)
 
+    @placed
     def _what_was_fitted(self) -> Likelihood | None:
         """None for a fit that has no model, and whose file did not record this."""
         if self._likelihood is not None or self.model is None:
@@ -119,6 +121,10 @@ class FitRecord(ModelResult):
         with contextlib.suppress(ModelError):  # A function that has changed must not stop a save.
             content["likelihood"] = self._what_was_fitted()
         return content
+
+    @classmethod
+    def _place_in(cls, content: Content) -> str:
+        return content["settings"]["device"]
 
     @classmethod
     def _from_content(cls, content: Content, model: ModelRecord | None) -> Self:

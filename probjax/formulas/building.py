@@ -22,10 +22,12 @@ from probjax.modeling.model import Model
 from probjax.processes.maps import Adjacency
 from probjax.runtime.arrays import UserArray, as_series, table_columns
 from probjax.runtime.errors import DataError, ModelError, suggest
+from probjax.runtime.placement import placed
 
 _ROLES = ("trials", "weights", "censored")
 
 
+@placed
 def formula(
     formula: str,
     table: UserArray,

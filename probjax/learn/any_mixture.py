@@ -22,6 +22,7 @@ from probjax.program.core import Program, trace
 from probjax.runtime.arrays import as_finite
 from probjax.runtime.compiling import call
 from probjax.runtime.errors import DataError, list_rows
+from probjax.runtime.placement import placed
 
 _POSITIVE = ("scale", "rate", "alpha", "beta", "df", "mean", "concentration")
 _SUPPORTS = dict.fromkeys(_POSITIVE, d.positive) | {"p": d.unit_interval}
@@ -45,6 +46,7 @@ class FamilyMixture(MixtureFit):
         """Each component's weight and parameters."""
         return pd.DataFrame({name: x.tolist() for name, x in self.params.items()})
 
+    @placed
     def _logs(self, X: np.ndarray) -> np.ndarray:
         params = {name: x for name, x in self.params.items() if name != "weights"}
         return call(
@@ -85,6 +87,7 @@ def _family_model(m: Any, X: Any, family: Any, start: Any, supports: Any) -> Non
     m.observe("y", d.Mixture(weights, components), y)
 
 
+@placed
 def mixture(
     y: Any,
     family: Callable[..., Any],

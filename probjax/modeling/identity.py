@@ -22,8 +22,9 @@ from probjax.modeling.record import ModelRecord
 from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target
 from probjax.runtime.compiling import call
+from probjax.runtime.devices import current_place
 from probjax.runtime.errors import ModelError, list_some
-from probjax.runtime.placement import Resident
+from probjax.runtime.placement import Resident, placed
 from probjax.runtime.problems import Problem
 from probjax.runtime.results import Saved
 from probjax.runtime.saving import Content
@@ -54,7 +55,7 @@ class Fitted(Protocol):
         """The stored values, each of shape (draw, ...). A fit has one draw."""
 
 
-class Origin:
+class Origin(Resident):
     """A result's `model`, with its structure, its fingerprint or both. Each is made only once."""
 
     def __init__(
@@ -68,8 +69,9 @@ class Origin:
         self._fingerprint = known
         self._structure = structure
         self._point = point or {}
-        # The precision of the traced code, once there is any.
-        self.is_double_precision = None if structure is None else is_double_precision()
+        # Where the structure was traced, and in what precision.
+        self._place = str(current_place())
+        self._is_double = None if structure is None else is_double_precision()
 
     @classmethod
     def of(cls, model: ModelRecord, structure: Structure, values: Mapping[str, Any]) -> "Origin":
@@ -94,16 +96,27 @@ class Origin:
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self  # Like its model, it cannot change. A copy thus keeps the model as fitted.
 
+    def _place_text(self) -> str:
+        return self._place
+
+    def _is_double_precision(self) -> bool | None:
+        return self._is_double
+
     def fingerprint(self) -> Fingerprint | None:
         if self._fingerprint is None and self._structure is not None:
-            self._fingerprint = fingerprint(self._structure, self._point)
+            self._fingerprint = self._take_fingerprint(self._structure)
         return self._fingerprint
+
+    @placed
+    def _take_fingerprint(self, structure: Structure) -> Fingerprint:
+        return fingerprint(structure, self._point)
 
     def structure(self) -> Structure:
         """The model as it was fitted."""
         if self._structure is None:
             self._structure = self.require_unchanged()
-            self.is_double_precision = is_double_precision()
+            self._place = str(current_place())
+            self._is_double = is_double_precision()
         elif not self._structure.is_self_contained:
             self.require_unchanged()
         return self._structure
@@ -132,7 +145,7 @@ class ModelResult(Saved, Resident):
 
     def _is_double_precision(self) -> bool | None:
         origin: Origin | None = getattr(self, "_origin", None)
-        return None if origin is None else origin.is_double_precision
+        return None if origin is None else origin._is_double_precision()
 
     def _parts(self) -> tuple[str, pd.DataFrame | None, list[str]]:
         """A formula's result prints its coefficients and scales, and not its many effects."""

@@ -21,6 +21,7 @@ from probjax.modeling.statements import Recorder
 from probjax.modeling.terms import as_array
 from probjax.runtime.arrays import table_columns
 from probjax.runtime.errors import DataError, ModelError, ShapeError, require_known, suggest
+from probjax.runtime.placement import placed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +42,7 @@ class Model(ModelRecord):
         """
         return sum(self.terms(params).values())
 
+    @placed
     def terms(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Each prior's and each likelihood term's total contribution to `log_density`.
 
@@ -54,6 +56,7 @@ class Model(ModelRecord):
         vars(self)["_is_checked"] = True  # The data cannot change, and their checks are not free.
         return densities.terms(structure, params)
 
+    @placed
     def fix(self, /, **values: Any) -> "Model":
         """The model with some parameters held, and their priors dropped.
 
@@ -69,6 +72,7 @@ class Model(ModelRecord):
         held = {name: bind(name, as_array(value, name) * 1.0) for name, value in values.items()}
         return replace(self, fixed={**self.fixed, **held})
 
+    @placed
     def simulate(
         self, draws: int = 1000, *, params: Mapping[str, Any] | None = None, seed: int = 0
     ) -> dict[str, np.ndarray]:
@@ -84,6 +88,7 @@ class Model(ModelRecord):
         """
         return simulate(analyse(self), draws, params or {}, seed)
 
+    @placed
     def graph(self) -> Graph:
         """The model's `Graph`, read from what its function computes from what."""
         return graph_of(analyse(self))

@@ -15,6 +15,7 @@ from probjax.nn.networks import Residual, Sequential
 from probjax.runtime.checkpoint import is_odd, plain_array, restore_leaf
 from probjax.runtime.errors import ShapeError
 from probjax.runtime.saving import Content
+from probjax.runtime.settings import is_double_precision
 
 # A file names its layers and their attributes, so neither may be renamed.
 _WITH_ARRAYS = (BatchNorm, Conv, Dense, Embedding)
@@ -37,7 +38,10 @@ def network_content(network: Network) -> Content:
 def network_from(saved: Content, template: Network) -> Network:
     """The reverse of `network_content`. `template` gives what the file cannot hold."""
     if "layers" in saved:
-        return _rebuild(saved["layers"])
+        layer = _rebuild(saved["layers"])
+        has_doubles = any(leaf.dtype == np.float64 for leaf in jax.tree.leaves(layer))
+        # On the device, as after training, unless JAX would then drop digits.
+        return layer if has_doubles and not is_double_precision() else jax.device_put(layer)
     leaves, structure = jax.tree.flatten(as_layer(template))
     ours = [np.shape(array) for array in saved["arrays"]]
     theirs = [plain_array(leaf).shape for leaf in leaves]

@@ -18,6 +18,7 @@ from probjax.nn.rows import in_batches
 from probjax.nn.trained import Trained
 from probjax.nn.training import train
 from probjax.runtime.errors import DataError, require_count, suggest
+from probjax.runtime.placement import Resident, placed
 from probjax.runtime.saving import Content, Storable
 
 END, UNKNOWN = 0, 1
@@ -69,7 +70,7 @@ def vocabulary(texts: Texts, unit: str = "characters", min_count: int = 1) -> Vo
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LanguageModel(Storable):
+class LanguageModel(Storable, Resident):
     """`trained` maps windows of `context` codes from `vocabulary` to the next code."""
 
     kind = Trained.kind
@@ -88,6 +89,7 @@ class LanguageModel(Storable):
         """The mean loss a token, in nats. Its exponential is the perplexity."""
         return float(self._losses(texts).mean(dtype=float))
 
+    @placed
     def generate(
         self, prompt: str = "", length: int = 200, *, temperature: float = 1.0, seed: int = 0
     ) -> str:
@@ -118,6 +120,10 @@ class LanguageModel(Storable):
         return trained._to_content() | {"language": language}
 
     @classmethod
+    def _place_in(cls, content: Content) -> str:
+        return content["device"]
+
+    @classmethod
     def _from_content(cls, content: Content, model: Any) -> Self:
         content = dict(content)
         language = content.pop("language")
@@ -128,6 +134,13 @@ class LanguageModel(Storable):
         known = f"{len(self.vocabulary):,} {self.vocabulary.unit}"
         return f"LanguageModel({known}, context {self.context})\n{self.trained!r}"
 
+    def _place_text(self) -> str:
+        return self.trained.device
+
+    def _is_double_precision(self) -> bool | None:
+        return self.trained._is_double_precision()
+
+    @placed
     def _losses(self, texts: Texts) -> np.ndarray:
         arguments = self.trained.network, *self.vocabulary.windows(texts, self.context)
         losses = in_batches(lambda net, X, y: row_losses("categorical", net(X), y), *arguments)

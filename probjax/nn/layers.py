@@ -13,7 +13,9 @@ from probjax.modeling.networks import Network, apply_to_rows, is_weight, only_we
 from probjax.nn.activations import find_lambdas, name_lambdas
 from probjax.nn.forward import current_pass
 from probjax.nn.rows import as_batch, in_batches
+from probjax.runtime.devices import Place
 from probjax.runtime.errors import DataError, ModelError, ShapeError, list_rows, require_count
+from probjax.runtime.placement import Resident, placed, settle_place
 from probjax.runtime.pytree import Pytree
 
 
@@ -50,7 +52,31 @@ class Layer(Pytree):
             return method(self, jnp.asarray(x))
         x = as_batch(x, "X")
         self._check(x)
-        return in_batches(method, self, x)(self, x)
+        arrays = [leaf for leaf in jax.tree.leaves(self) if isinstance(leaf, jax.Array)]
+        return _in_place(method, self, x, _Weights(arrays) if arrays else None)
+
+
+class _Weights(Resident):
+    """A layer's JAX arrays, which are on the device where it was trained."""
+
+    def __init__(self, arrays: list[Array]) -> None:
+        self._arrays = arrays
+
+    def _place_text(self) -> str:
+        devices = sorted(self._arrays[0].devices(), key=lambda device: device.id)
+        return str(Place(tuple(devices)))
+
+    def _is_double_precision(self) -> bool | None:
+        return any(array.dtype == np.float64 for array in self._arrays) or None
+
+
+@placed
+def _in_place(
+    method: Callable[[Any, Array], Any], layer: Layer, x: np.ndarray, weights: _Weights | None
+) -> Any:
+    """It runs where the `weights` are. With NumPy's arrays, it goes by its size."""
+    settle_place(lambda: len(x) * layer.weight_count)
+    return in_batches(method, layer, x)(layer, x)
 
 
 def _count_weights(tree: object) -> int:

@@ -16,12 +16,14 @@ from probjax.nn.layers import as_layer
 from probjax.nn.likelihoods import Labels, Likelihood, distribution, most_probable
 from probjax.nn.rows import as_batch
 from probjax.runtime.errors import ModelError
+from probjax.runtime.keys import is_key
+from probjax.runtime.placement import Resident, placed
 from probjax.runtime.problems import Problem
 from probjax.runtime.saving import Content, Storable
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Trained(Storable):
+class Trained(Storable, Resident):
     """What `train` returns: `network` has the weights of epoch number `epoch`."""
 
     kind = "network"
@@ -49,6 +51,7 @@ class Trained(Storable):
         """The type of float that the weights were trained in; of several, the widest."""
         return jnp.result_type(*split_weights(self.network)[0])
 
+    @placed
     def predict(self, X: Any) -> Distribution:
         """The distribution of each row's response.
 
@@ -58,6 +61,7 @@ class Trained(Storable):
         """
         return distribution(self.likelihood, self._outputs(X), self._scalar, self.scale)
 
+    @placed
     def classify(self, X: Any) -> np.ndarray:
         """Each row's most probable label.
 
@@ -68,6 +72,10 @@ class Trained(Storable):
             raise ValueError("classify needs the categorical or Bernoulli likelihood; use predict.")
         codes = most_probable(self.likelihood, self._outputs(X), self._scalar).astype(int)
         return codes if self.labels is None else pd.Index(self.labels).to_numpy()[codes]
+
+    def _is_double_precision(self) -> bool | None:
+        weights = split_weights(self.network)[0]
+        return any(isinstance(x, jax.Array) and x.dtype == np.float64 for x in weights) or None
 
     def _outputs(self, X: Any) -> np.ndarray:
         layer = as_layer(self.network)
@@ -83,10 +91,17 @@ class Trained(Storable):
         return "\n".join([f"{title}{figures})", *map(str, self.problems)])
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"network": name_lambdas(self.network)}
+        def packed(leaf: object) -> object:
+            is_plain = isinstance(leaf, jax.Array) and not is_key(leaf)
+            return _PackedArray(np.asarray(leaf), self.device) if is_plain else leaf
+
+        return vars(self) | {"network": name_lambdas(jax.tree.map(packed, self.network))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, network=find_lambdas(state["network"]))
+        def unpacked(leaf: object) -> object:
+            return leaf.on_device() if isinstance(leaf, _PackedArray) else leaf
+
+        vars(self).update(state, network=jax.tree.map(unpacked, find_lambdas(state["network"])))
 
     def _to_content(self) -> Content:
         content = super()._to_content()
@@ -96,6 +111,10 @@ class Trained(Storable):
             "likelihood": None if callable(self.likelihood) else self.likelihood,
             "history": {name: column.to_numpy() for name, column in self.history.items()},
         }
+
+    @classmethod
+    def _place_in(cls, content: Content) -> str:
+        return content["device"]
 
     @classmethod
     def _from_content(cls, content: Content, model: Any) -> Self:
@@ -114,6 +133,21 @@ class Trained(Storable):
         }
         content["scalar"] = content.pop("_scalar")
         return super()._from_content(content, model)
+
+
+@dataclass(frozen=True)
+class _PackedArray(Resident):
+    """A JAX array in a pickle. Left to itself, it would come back on JAX's default device."""
+
+    values: np.ndarray
+    device: str
+
+    def _is_double_precision(self) -> bool | None:
+        return self.values.dtype == np.float64 or None
+
+    @placed
+    def on_device(self) -> jax.Array:
+        return jax.device_put(self.values)
 
 
 def history_table(curves: dict[str, Any]) -> pd.DataFrame:

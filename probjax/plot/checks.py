@@ -16,10 +16,12 @@ from probjax.plot.canvas import ALERT, MAIN, MUTED, legend, literal, new_axes
 from probjax.plot.draws import labelled_rows, panels
 from probjax.plot.overlay import overlay
 from probjax.runtime.errors import require_known, require_level
+from probjax.runtime.placement import placed
 
 _DRAWS = 1000
 
 
+@placed
 def predictive_check(
     check: Any, *, term: str | None = None, draws: int = 50, seed: int = 0, ax: Any = None
 ) -> Any:
@@ -58,6 +60,7 @@ def predictive_check(
     return ax
 
 
+@placed
 def residuals(result: Any, term: str | None = None, *, x: str | None = None, ax: Any = None) -> Any:
     """Observed less fitted means, against those means or the argument `x`."""
     if hasattr(result, "sigma"):  # A regression or a spline from pj.learn.

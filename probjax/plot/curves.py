@@ -26,6 +26,7 @@ from probjax.modeling.structure import Structure
 from probjax.plot.canvas import COLORS, MAIN, MUTED, legend, literal, new_axes
 from probjax.plot.draws import labelled_rows
 from probjax.runtime.errors import ModelError, require_known, require_level
+from probjax.runtime.placement import placed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,6 +36,7 @@ _POINTS = 100
 _MOST_CONTRASTS = 400
 
 
+@placed
 def curve(
     result: Any,
     x: str,

@@ -11,6 +11,7 @@ from probjax.plot.canvas import ALERT, COLORS, MAIN, MUTED, legend, literal, new
 from probjax.program.core import Program, trace
 from probjax.runtime.compiling import call
 from probjax.runtime.errors import DataError
+from probjax.runtime.placement import placed
 
 
 def validation_curve(selection: Any, *, ax: Any = None) -> Any:
@@ -100,6 +101,7 @@ def component_images(fit: Any, shape: tuple[int, int], *, count: int = 8) -> np.
     return axes
 
 
+@placed
 def optimizer_path(optimum: Any, function: Callable[[Any], Any], *, ax: Any = None) -> Any:
     """The steps of `pj.optimize`, on the curve or contours of its function of 1 or 2 numbers."""
     from jax.flatten_util import ravel_pytree

@@ -23,6 +23,7 @@ from probjax.processes.dates import as_timestamp
 from probjax.processes.spline import SplineAboutLine
 from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import DataError, ModelError, list_some, require_known, require_level
+from probjax.runtime.placement import placed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,6 +34,7 @@ _MOST_POINTS = 2000  # Of a longer series, this many are drawn, evenly spread.
 _MOST_NAMED_AREAS = 40
 
 
+@placed
 def process(
     result: Fitted,
     name: str,

@@ -161,6 +161,10 @@ class Posterior(PosteriorRecord):
         return content
 
     @classmethod
+    def _place_in(cls, content: Content) -> str:
+        return content["info"]["device"]
+
+    @classmethod
     def _from_content(cls, content: Content, model: ModelRecord | None) -> Self:
         content = dict(content)
         diagnostics = content.pop("diagnostics")

@@ -5,7 +5,7 @@ Every public function that may reach JAX is `@placed`. Its place is the first of
 1. its `device=`;
 2. that of the job which calls it;
 3. that of the result which it is given;
-4. the default device, if the user has set one;
+4. JAX's default device, if the user has set one, or calls from their own `jit`, `grad` or `vmap`;
 5. the CPU, unless `settle_place` then finds the job worth a GPU.
 """
 
@@ -17,6 +17,7 @@ from contextvars import ContextVar
 from typing import ParamSpec, TypeVar
 
 import jax
+from jax.extend.core import get_opaque_trace_state
 
 from probjax.runtime.devices import (
     Place,
@@ -40,9 +41,16 @@ _WORTH_A_GPU = 1e6
 # The place of a job that is on the CPU only because nothing has yet said where it should be.
 _PROVISIONAL: ContextVar[Place | None] = ContextVar("provisional", default=None)
 
+with jax.ensure_compile_time_eval():
+    _UNTRANSFORMED = get_opaque_trace_state()
+
 
 class Resident:
-    """A result that has a `device`, where whatever follows from it runs."""
+    """A result of a job. Whatever follows from it runs where the job did, in its precision."""
+
+    def _place_text(self) -> str:
+        """The job's `Place`, as text."""
+        return self.device  # type: ignore[attr-defined]
 
     def _is_double_precision(self) -> bool | None:
         """Whether it holds code or arrays that need JAX's 64-bit mode on, or off. None: neither."""
@@ -104,9 +112,10 @@ def _given_place(device: object, result: Resident | None) -> Place | None:
     if callers is not None and callers is not _PROVISIONAL.get():
         return Place((callers.local,))
     if result is not None:
-        return place_after(result.device)  # type: ignore[attr-defined]
-    is_users_choice = callers is None and jax.config.jax_default_device is not None  # type: ignore[attr-defined]
-    return default_place() if is_users_choice else None
+        return place_after(result._place_text())
+    has_default = jax.config.jax_default_device is not None  # type: ignore[attr-defined]
+    is_transformed = get_opaque_trace_state() != _UNTRANSFORMED
+    return default_place() if callers is None and (has_default or is_transformed) else None
 
 
 @contextlib.contextmanager

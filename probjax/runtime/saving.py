@@ -10,7 +10,7 @@ import dataclasses
 from typing import Any, ClassVar, Self
 
 from probjax.runtime import storage
-from probjax.runtime.placement import placed
+from probjax.runtime.placement import Resident, placed
 from probjax.runtime.problems import Problem
 
 Content = dict[str, Any]  # By the fields' names, less any leading underscore.
@@ -57,6 +57,11 @@ class Storable:
         return cls(**{names[key]: value for key, value in content.items()})
 
     @classmethod
+    def _place_in(cls, content: Content) -> str:
+        """The `device` of the result with this content. It is rebuilt there."""
+        return "cpu:0"
+
+    @classmethod
     def _names_by_key(cls) -> dict[str, str]:
         fields = dataclasses.fields(cls)
         return {field.name.removeprefix("_"): field.name for field in fields if field.init}
@@ -68,4 +73,20 @@ def restore(path: storage.PathLike, kind: str, model: object) -> Storable:
     records = [record for cls in classes for record in cls._records]
     content = storage.read(path, kind, [Problem, *records])
     marked = (cls for cls in classes if cls._marker is not None and cls._marker in content)
-    return next(marked, classes[0])._from_content(content, model)
+    cls = next(marked, classes[0])
+    return _rebuilt(_File(cls, content, model))
+
+
+@dataclasses.dataclass(frozen=True)
+class _File(Resident):
+    cls: type[Storable]
+    content: Content
+    model: object
+
+    def _place_text(self) -> str:
+        return self.cls._place_in(self.content)
+
+
+@placed
+def _rebuilt(file: _File) -> Storable:
+    return file.cls._from_content(file.content, file.model)
