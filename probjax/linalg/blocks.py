@@ -29,7 +29,7 @@ def eliminate(band: Array, columns: Array) -> tuple[Blocks, Array]:
         pending: tuple[Array, Array], block: tuple[Array, Array, Array]
     ) -> tuple[tuple[Array, Array], tuple[Blocks, Array]]:
         diagonals, own, is_filler = block
-        square, beside = jnp.split(_as_rows(diagonals), 2, axis=1)
+        square, beside = jnp.split(as_rows(diagonals), 2, axis=1)
         square = jnp.where(is_upper, square, square.T) + jnp.diag(is_filler) - pending[0]
         lower = lax.linalg.cholesky(square.T, symmetrize_input=False)
         beside = solve_triangular(lower, beside, lower=True)
@@ -88,9 +88,26 @@ def invert(upper: Blocks, size: int) -> Array:
 
         product = block.beside @ later
         square = divided(divided(jnp.eye(width) + product @ block.beside.T).T)
-        return square, _as_diagonals(jnp.hstack([square, -divided(product)]))
+        return square, as_diagonals(jnp.hstack([square, -divided(product)]))
 
     return _joined(lax.scan(step, jnp.zeros((width, width)), upper, reverse=True)[1], size)
+
+
+def as_rows(diagonals: Array) -> Array:
+    """Two blocks side by side, from their band. Any axes before the last two are a stack's.
+
+    Read as rows that are one shorter, each row moves one further on.
+    """
+    *stack, _, width = diagonals.shape
+    padded = jnp.pad(diagonals.mT, [*[(0, 0)] * len(stack), (0, 0), (0, width)])
+    return padded.reshape(*stack, -1)[..., :-width].reshape(*stack, width, 2 * width)
+
+
+def as_diagonals(rows: Array) -> Array:
+    """The reverse of `as_rows`."""
+    *stack, width, _ = rows.shape
+    padded = jnp.pad(rows.reshape(*stack, -1), [*[(0, 0)] * len(stack), (0, width)])
+    return padded.reshape(*stack, width, -1)[..., : width + 1].mT
 
 
 def _in_blocks(array: Array, width: int) -> Array:
@@ -103,16 +120,3 @@ def _in_blocks(array: Array, width: int) -> Array:
 def _joined(blocks: Array, size: int) -> Array:
     """The reverse of `_in_blocks`."""
     return lax.collapse(jnp.moveaxis(blocks, 0, -2), blocks.ndim - 2)[..., :size]
-
-
-def _as_rows(diagonals: Array) -> Array:
-    """Two blocks side by side. Read as rows that are one shorter, each row moves one further on."""
-    width = diagonals.shape[1]
-    padded = jnp.pad(diagonals.T, ((0, 0), (0, width)))
-    return padded.ravel()[:-width].reshape(width, 2 * width)
-
-
-def _as_diagonals(rows: Array) -> Array:
-    """The reverse of `_as_rows`."""
-    width = len(rows)
-    return jnp.pad(rows.ravel(), (0, width)).reshape(width, -1)[:, : width + 1].T

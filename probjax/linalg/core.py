@@ -6,12 +6,14 @@ Their entries, and those of their selected inverse, are one vector, as in a `Pat
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.linalg import band, blocks, square
+from probjax.linalg import band, blocks, cyclic, square
 from probjax.linalg.band import Band
 from probjax.linalg.blocks import Blocks
+from probjax.linalg.cyclic import Reduction
 from probjax.linalg.pattern import Pattern
 
-Core = Band | Blocks  # These rows' part of Lᵀ. A square's is an array, as a band's may be.
+# These rows' part of Lᵀ. A square's is an array, as a band's may be.
+Core = Band | Blocks | Reduction
 
 
 def eliminate(pattern: Pattern, entries: Array, columns: Array) -> tuple[Core, Array]:
@@ -19,6 +21,8 @@ def eliminate(pattern: Pattern, entries: Array, columns: Array) -> tuple[Core, A
     matrix = entries.reshape(-1, pattern.core)
     if pattern.square:
         return square.eliminate(square.mirrored(matrix), columns)
+    if pattern.is_cyclic:
+        return cyclic.eliminate(matrix, columns)
     if pattern.bandwidth >= blocks.LEAST_WIDTH:
         return blocks.eliminate(matrix, columns)
     return band.eliminate(matrix, columns)
@@ -26,6 +30,8 @@ def eliminate(pattern: Pattern, entries: Array, columns: Array) -> tuple[Core, A
 
 def pivots(pattern: Pattern, upper: Core) -> Array:
     """Numbers whose product is that of L's diagonal."""
+    if isinstance(upper, Reduction):
+        return cyclic.pivots(upper)
     if isinstance(upper, Blocks):
         return blocks.pivots(upper)
     return jnp.diagonal(jnp.asarray(upper)) if pattern.square else upper[0]
@@ -33,6 +39,8 @@ def pivots(pattern: Pattern, upper: Core) -> Array:
 
 def substitute(pattern: Pattern, upper: Core, vector: Array) -> Array:
     """L⁻ᵀ times a vector."""
+    if isinstance(upper, Reduction):
+        return cyclic.substitute(upper, vector)
     if isinstance(upper, Blocks):
         return blocks.substitute(upper, vector)
     if pattern.square:
@@ -42,6 +50,8 @@ def substitute(pattern: Pattern, upper: Core, vector: Array) -> Array:
 
 def substitute_forwards(pattern: Pattern, upper: Core, vector: Array) -> Array:
     """L⁻¹ times a vector."""
+    if isinstance(upper, Reduction):
+        return cyclic.substitute_forwards(upper, vector)
     if isinstance(upper, Blocks):
         return blocks.substitute_forwards(upper, vector)
     if pattern.square:
@@ -51,6 +61,8 @@ def substitute_forwards(pattern: Pattern, upper: Core, vector: Array) -> Array:
 
 def invert(pattern: Pattern, upper: Core) -> Array:
     """The selected inverse."""
+    if isinstance(upper, Reduction):
+        return cyclic.invert(upper, pattern.band).ravel()
     if isinstance(upper, Blocks):
         return blocks.invert(upper, pattern.band).ravel()
     if pattern.square:

@@ -7,6 +7,7 @@ from probjax.linalg.indexing import as_index
 from probjax.linalg.leaves import Stage
 from probjax.linalg.ordering import Ordering, links_of_leaves
 from probjax.linalg.ragged import RaggedStage
+from probjax.runtime.devices import current_place
 from probjax.runtime.pytree import Pytree
 
 
@@ -28,6 +29,8 @@ class Pattern(Pytree):
         self.position = as_index(np.argsort(self.order))
         self.band = len(ordering.band)
         self.bandwidth = ordering.bandwidth
+        # It decides which factor a band has, so it stays the same wherever the pattern is used.
+        self.is_cyclic = not current_place().is_cpu
         self.square = ordering.square
         self.border = len(ordering.border) - ordering.square
         leaves = links_of_leaves(links, ordering.stages, self.order[: self.inner])

@@ -1,13 +1,16 @@
 """Cholesky's method on a dense square.
 
-A small one is factorised by a loop. LAPACK would be no quicker, and a call of it stops XLA from
-compiling a sampler's whole loop as one function.
+On a CPU a small one is factorised by a loop. LAPACK would be no quicker, and a call of it stops XLA
+from compiling a sampler's whole loop as one function.
 """
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
+
+from probjax.linalg import stacks
+from probjax.runtime.devices import current_place
 
 MOST_WITHOUT_LAPACK = 24 if jax.__version_info__ >= (0, 11) else 3  # Before, it never did that.
 _MOST_INVERTED_WHOLE = 320
@@ -21,6 +24,9 @@ def mirrored(square: Array) -> Array:
 def eliminate(square: Array, columns: Array) -> tuple[Array, Array]:
     """Lᵀ, for a symmetric `square` that is L Lᵀ; and L⁻¹ times `columns` of shape (column, row)."""
     size = len(square)
+    if not current_place().is_cpu:
+        lower = stacks.cholesky(square)
+        return lower.T, stacks.solve(lower, columns.T).T
     if size > MOST_WITHOUT_LAPACK:
         lower = lax.linalg.cholesky(square, symmetrize_input=False)
         return lower.T, solve_triangular(lower, columns.T, lower=True).T
@@ -37,6 +43,8 @@ def eliminate(square: Array, columns: Array) -> tuple[Array, Array]:
 def substitute(upper: Array, vector: Array) -> Array:
     """L⁻ᵀ times a vector. Below its diagonal, Lᵀ may hold rounding errors."""
     size = len(upper)
+    if not current_place().is_cpu:
+        return stacks.solve(upper.T, vector[:, None], transposed=True)[:, 0]
     if size > MOST_WITHOUT_LAPACK:
         return solve_triangular(upper.T, vector, trans=1, lower=True)
 

@@ -7,6 +7,7 @@ from jax import Array
 from probjax.modeling.target import Evaluation, Target
 from probjax.program.flow import Flow, Step
 from probjax.program.running import Run, apply_scan
+from probjax.runtime.devices import current_place
 from probjax.transforms.rewriting import Blocks, Rerun, rewrite
 
 # That a block's turns work out, any of which the gradient may have to store.
@@ -15,7 +16,9 @@ _LEAST_TURNS = 16  # Larger turns than these dwarf the cost of dispatching them.
 
 
 def block_scans(target: Target) -> Target:
-    """The same density, from loops that XLA can compile whole."""
+    """The same density, from loops that XLA can compile whole. It does that only for a CPU."""
+    if not current_place().is_cpu:
+        return target
     program, flow = target.program, target.program.flow
     scans = (s for s in flow.steps if s.name == "scan" and not program.varying.isdisjoint(s.inputs))
     turns = {step: _NUMBERS_A_BLOCK // max(_numbers_a_turn(flow, step), 1) for step in scans}
