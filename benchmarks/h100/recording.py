@@ -56,10 +56,7 @@ def trace(
 ) -> Recorded:
     """`function(*arguments, **static)`, whose arguments have a shape for each array."""
     shapes, structure = jax.tree.flatten(arguments)
-
-    def flat(*leaves: jax.Array) -> Any:
-        return function(*jax.tree.unflatten(structure, leaves), **static)
-
+    flat = compiling._flat(function, structure, static, options, is_spread=False)
     jaxpr = jax.make_jaxpr(flat)(*shapes)
     return Recorded(function.__name__, arguments, jaxpr, options, jax.config.jax_enable_x64)
 

@@ -13,7 +13,7 @@ from jax import Array
 
 from probjax.linalg import core, square
 from probjax.linalg.core import Core
-from probjax.linalg.indexing import take
+from probjax.linalg.indexing import Index, take
 from probjax.linalg.pattern import Pattern
 from probjax.runtime.joining import join, split
 
@@ -35,7 +35,7 @@ class Precision(NamedTuple):
         pattern = self.pattern
         *parts, in_sides, in_corner = pattern.lengths
         rest, beside, corner = split(self.entries, [sum(parts), in_sides, in_corner])
-        shift, last = split(take(shift, pattern.order), [pattern.inner, pattern.border])
+        shift, last = split(_permuted(shift, pattern.order), [pattern.inner, pattern.border])
         # The border's columns and the shift are solved for in the pass that makes the factor.
         columns = join([beside, shift]).reshape(pattern.border + 1, pattern.inner)
         stages, solved = [], [columns[:, :0]]
@@ -106,7 +106,7 @@ class Factor(NamedTuple):
         Args:
             noise: Of shape (row,).
         """
-        return self._substitute(self.centre + take(noise, self.pattern.order))
+        return self._substitute(self.centre + _permuted(noise, self.pattern.order))
 
     def deviation(self, noise: Array) -> Array:
         """L⁻ᵀ times the noise: a draw less the mean. `jax.vmap` makes many.
@@ -114,7 +114,7 @@ class Factor(NamedTuple):
         Args:
             noise: Standard normals, of shape (row,).
         """
-        return self._substitute(take(noise, self.pattern.order))
+        return self._substitute(_permuted(noise, self.pattern.order))
 
     def solve(self, vector: Array) -> Array:
         """P⁻¹ times a vector. `jax.vmap` solves for many.
@@ -151,7 +151,7 @@ class Factor(NamedTuple):
     def _substitute_forwards(self, vector: Array) -> Array:
         """L⁻¹ times a vector, in the order of elimination."""
         pattern = self.pattern
-        later, last = split(take(vector, pattern.order), [pattern.inner, pattern.border])
+        later, last = split(_permuted(vector, pattern.order), [pattern.inner, pattern.border])
         solved = []
         for stage, upper in zip(pattern.stages, self.stages, strict=True):
             own, later = stage.substitute_forwards(upper, later)
@@ -170,7 +170,7 @@ class Factor(NamedTuple):
         if self.corner is not None:
             last = square.substitute(self.corner, last)
             vector -= last @ self.sides
-        return take(join([self._substitute_inner(vector), last]), pattern.position)
+        return _permuted(join([self._substitute_inner(vector), last]), pattern.position)
 
     def _substitute_inner(self, vector: Array) -> Array:
         pattern = self.pattern
@@ -196,6 +196,10 @@ def _log_determinant_jvp(
     (precision,), (tangent,) = primals, tangents
     factor = precision.factor(jnp.zeros(precision.pattern.size))
     return factor.log_determinant, jnp.sum(factor.log_determinant_gradient() * tangent.entries)
+
+
+def _permuted(vector: Array, order: Index) -> Array:
+    return take(vector, order, distinct=True)
 
 
 def _gram(pattern: Pattern, vectors: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
+from probjax.runtime.determinism import FIXED_ORDER, gpu_options, in_fixed_order
 from probjax.runtime.devices import Place, current_place
 from probjax.runtime.disk_cache import disk_cache
 from probjax.runtime.settings import trace_settings
@@ -77,10 +78,15 @@ def compiled(
     # An argument that is committed to a device takes the program there.
     held = (device for t in types if t.sharding for device in t.sharding.device_set)
     is_for_cpu = place.is_cpu and Place((next(held, place.devices[0]),)).is_cpu
-    options = _cpu_options(large_arrays, hot_loop, one_core, unoptimised) if is_for_cpu else {}
+    options = (
+        _cpu_options(large_arrays, hot_loop, one_core, unoptimised) if is_for_cpu else gpu_options()
+    )
     settings = (tuple(static.items()), tuple(options.items()), (place, trace_settings()))
     program = _compile(function, structure, types, *settings)
-    return lambda *args: program(*jax.tree.leaves(args))
+    if is_for_cpu or place.distributed:  # Processes would compare each array that they were sent.
+        return lambda *args: program(*jax.tree.leaves(args))
+    whole = _whole(types)
+    return lambda *args: program(*_sent(jax.tree.leaves(args), whole))
 
 
 def call(function: Callable[..., Any], *args: Any, **static: Any) -> Any:
@@ -88,6 +94,13 @@ def call(function: Callable[..., Any], *args: Any, **static: Any) -> Any:
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
         return function(*args, **static)  # The caller's own jit, grad or vmap is in charge.
     return jax.device_get(compiled(function, *args, **static)(*args))
+
+
+def to_host(results: Any) -> Any:
+    """`jax.device_get`, for a loop. A CPU has nothing to transfer, and is quicker without it."""
+    if current_place().is_cpu:
+        return jax.tree.map(np.asarray, results)
+    return jax.device_get(results)
 
 
 def as_one_kernel(loop: Callable[..., Any], operations: Iterable[Operation]) -> Callable[..., Any]:
@@ -132,18 +145,43 @@ def _type_of(leaf: Any) -> _Type:
     return _Type(kind.shape, kind.dtype, sharding)
 
 
+def _whole(types: Iterable[_Type]) -> NamedSharding | None:
+    """A copy on each device, if any argument is on several."""
+    spread = (t.sharding for t in types if t.sharding and t.sharding.num_devices > 1)
+    first: Any = next(spread, None)
+    return None if first is None else NamedSharding(first.mesh, PartitionSpec())
+
+
+def _sent(leaves: list[Any], whole: NamedSharding | None) -> list[Any]:
+    """The arguments, with those on the host sent explicitly, as `jax.transfer_guard` asks."""
+    on_host = {i: leaf for i, leaf in enumerate(leaves) if not isinstance(leaf, jax.Array)}
+    sent = jax.device_put(on_host, whole)
+    return [sent.get(i, leaf) for i, leaf in enumerate(leaves)]
+
+
+def _flat(
+    function: Any, structure: Any, static: Any, options: Any, is_spread: bool
+) -> Callable[..., Any]:
+    """The function of the arguments' leaves that is compiled."""
+
+    def as_written(*leaves: Any) -> Any:
+        return function(*jax.tree.unflatten(structure, leaves), **dict(static))
+
+    def ordered(*leaves: Any) -> Any:
+        return in_fixed_order(as_written, *leaves, is_spread=is_spread)
+
+    program = ordered if FIXED_ORDER in dict(options) else as_written
+    program.__name__ = function.__name__
+    return program
+
+
 @functools.lru_cache(maxsize=_MOST_PROGRAMS)
 def _compile(
     function: Any, structure: Any, types: Any, static: Any, options: Any, context: Any
 ) -> Any:
-    def program(*leaves: Any) -> Any:
-        return function(*jax.tree.unflatten(structure, leaves), **dict(static))
-
-    program.__name__ = function.__name__
-    whole = None
-    if spread := [t.sharding for t in types if t.sharding and t.sharding.num_devices > 1]:
-        # Every process gives the other arguments whole, and reads the whole result.
-        whole = NamedSharding(spread[0].mesh, PartitionSpec())
+    # Every process gives the other arguments whole, and reads the whole result.
+    whole = _whole(types)
+    program = _flat(function, structure, static, options, is_spread=whole is not None)
     shapes = [jax.ShapeDtypeStruct(t.shape, t.dtype, sharding=t.sharding or whole) for t in types]
     with _tracing:
         lowered = jax.jit(program, out_shardings=whole).lower(*shapes)
