@@ -18,6 +18,10 @@ from probjax.linalg.blocks import as_diagonals, as_rows
 from probjax.linalg.stacks import cholesky, product, solve
 
 
+# After each round. Or XLA would work earlier rounds out again inside the kernels of later ones.
+_settled = lax.optimization_barrier
+
+
 class Round(NamedTuple):
     """The odd blocks' part of the factor, each in the shape (block, row, column)."""
 
@@ -45,9 +49,10 @@ def eliminate(band: Array, columns: Array) -> tuple[Reduction, Array]:
         squares, own = _even_and_odd(squares)
         to_odd, from_odd = _even_and_odd(links)
         lower = cholesky(own)
-        before = solve(lower, to_odd[: len(own)].mT)
-        after = solve(lower, from_odd)
-        rounds.append(Round(lower, before, after))
+        found = Round(lower, solve(lower, to_odd[: len(own)].mT), solve(lower, from_odd))
+        squares, found = _settled((squares, found))
+        rounds.append(found)
+        _, before, after = found
         squares = _less(squares, product(before.mT, before), product(after.mT, after))
         links = _padded(-product(before.mT, after), 0, len(squares))
     factor = Reduction(tuple(rounds), cholesky(squares))
@@ -73,7 +78,7 @@ def substitute(factor: Reduction, vector: Array) -> Array:
     for (lower, before, after), own in zip(factor.rounds[::-1], parts, strict=True):
         earlier, later = _neighbours(solved, len(own))
         own -= product(before, earlier) + product(after, later)
-        solved = _interleaved(solved, solve(lower, own, transposed=True))
+        solved = _settled(_interleaved(solved, solve(lower, own, transposed=True)))
     return _joined(solved, len(vector))[0]
 
 
@@ -91,6 +96,7 @@ def invert(factor: Reduction, size: int) -> Array:
         explained = product(with_earlier, on_earlier.mT) + product(with_later, on_later.mT)
         links = _interleaved(_padded(with_earlier.mT, 0, len(squares)), with_later)
         squares = _interleaved(squares, _inverse(lower) + explained)
+        squares, links = _settled((squares, links))
     return _joined(as_diagonals(jnp.concatenate([squares, links], axis=-1)).mT, size)
 
 
@@ -100,7 +106,7 @@ def _forwards(factor: Reduction, columns: Array) -> Array:
     parts = []
     for lower, before, after in factor.rounds:
         rest, own = _even_and_odd(rest)
-        own = solve(lower, own)
+        rest, own = _settled((rest, solve(lower, own)))
         parts.append(own)
         rest = _less(rest, product(before.mT, own), product(after.mT, own))
     return _joined(jnp.concatenate([solve(factor.last, rest), *parts[::-1]]), columns.shape[1])
