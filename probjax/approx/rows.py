@@ -17,7 +17,7 @@ from probjax.modeling.starts import Region
 from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target, total
 from probjax.optimize.minibatch import device_room
-from probjax.runtime.compiling import compiled
+from probjax.runtime.compiling import compiled, to_host
 from probjax.runtime.devices import current_place
 from probjax.runtime.errors import ModelError
 from probjax.runtime.threads import on_all_cores
@@ -78,7 +78,7 @@ class Rows(Space):
 
         def arguments(first: int) -> tuple[object, ...]:
             start = min(first, rows - size)  # The last chunk is filled up with rows that are done.
-            batch = {number: column[start : start + size] for number, column in columns.items()}
+            batch = _chunk(columns, start, size)
             return self._part, batch, np.array([first - start, weight, first == 0], float)
 
         program = compiled(job, *arguments(0), groups[0], large_arrays=True, one_core=True)
@@ -87,7 +87,7 @@ class Rows(Space):
             sums = np.zeros(())
             for first in firsts:
                 chunk = arguments(first)
-                sums = sums + np.vstack([program(*chunk, group) for group in groups])
+                sums = sums + np.vstack(to_host([program(*chunk, group) for group in groups]))
             return sums
 
         firsts = np.arange(0, rows, size)
@@ -119,6 +119,18 @@ def log_likelihood(batches: RowBatches, batch: Batch, x: Array) -> Array:
 def log_prior(part: Target, x: Array) -> Array:
     """With the Jacobians."""
     return part.log_prior(part.evaluate(x))
+
+
+def _chunk(columns: Batch, start: int, size: int) -> Batch:
+    """These rows, cut out where the columns are kept."""
+    if all(isinstance(column, np.ndarray) for column in columns.values()):
+        return {number: column[start : start + size] for number, column in columns.items()}
+    first = np.int64(start)
+    return compiled(_slices, columns, first, size=size)(columns, first)
+
+
+def _slices(columns: Batch, start: Array, size: int) -> Batch:
+    return jax.tree.map(lambda column: jax.lax.dynamic_slice_in_dim(column, start, size), columns)
 
 
 def _require_rows_apart(whole: Target, batches: RowBatches, region: Region) -> None:

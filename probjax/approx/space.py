@@ -15,6 +15,7 @@ from probjax.distributions.supports import Real
 from probjax.modeling.layout import Layout
 from probjax.modeling.starts import Region
 from probjax.modeling.target import Target
+from probjax.runtime.compiling import to_host
 from probjax.runtime.devices import current_place
 from probjax.runtime.machine import core_count
 from probjax.runtime.problems import Problem
@@ -148,12 +149,13 @@ class Mapped:
         size = target.layout.size
         outputs = sum(quantity.size for quantity in target.layout.quantities)
         self._on_cpu = current_place().is_cpu
-        widest = _MOST_IN_A_CALL
+        rows = min(_NUMBERS_A_CALL // max(size, outputs), _MOST_IN_A_CALL)
+        # A whole group goes to a GPU and back, though a step of L-BFGS has only a few points.
+        widest = max(rows, _WIDEST_ON_A_CPU)
         if self._on_cpu:
             operations = {operation.name for operation in target.program.operations()}
             widest = _WIDEST_ON_A_CPU if operations.isdisjoint(_ONE_AT_A_TIME) else 1
         width = int(np.clip(_NUMBERS_A_GROUP // target.program.largest_array, 1, widest))
-        rows = min(_NUMBERS_A_CALL // max(size, outputs), _MOST_IN_A_CALL)
         self._shape = (max(rows // width, 1), width, size)
         self._program = meanwhile(
             _map,
@@ -173,7 +175,7 @@ class Mapped:
             padded = np.zeros((groups * width, size))
             padded[: len(some)] = some
             count = np.int32(-(-len(some) // width))
-            results = np.asarray(self._program(padded.reshape(self._shape), count))
+            results = to_host(self._program(padded.reshape(self._shape), count))
             return results.reshape(groups * width, -1)[: len(some)]
 
         firsts = range(0, max(len(points), 1), groups * width)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from probjax.optimize.function import Function, Product, Traceable
-from probjax.runtime.compiling import compiled
+from probjax.runtime.compiling import compiled, to_host
 from probjax.runtime.devices import current_place
 
 Job = Callable[..., Any]  # Takes the loss and arrays, and returns a pytree of arrays.
@@ -51,7 +51,7 @@ class Compiled(Function):
         if job not in self._programs:
             self._programs[job] = compiled(job, self.loss, *args, large_arrays=self._large)
         result = self._programs[job](self.loss, *args)
-        return jax.tree.map(lambda y: np.asarray(y, float), result)
+        return jax.tree.map(lambda y: np.asarray(y, float), to_host(result))
 
     def in_batches(self, job: Job, *args: object) -> Product:
         """The product that `job(loss, *args, rows)` computes for a few vectors at a time."""

@@ -10,7 +10,7 @@ from jax import Array
 from probjax.optimize.function import Function, Point, Traceable, precision
 from probjax.optimize.minibatch import begin
 from probjax.program.core import Program, trace
-from probjax.runtime.compiling import compiled
+from probjax.runtime.compiling import compiled, to_host
 
 if TYPE_CHECKING:
     from optax import GradientTransformation, OptState
@@ -50,8 +50,8 @@ def run_optax(
     while len(path) <= steps:
         count = min(_BLOCK, steps + 1 - len(path))
         state, positions, values = run_block(step, state, count)
-        positions = np.asarray(positions, float)
-        values = np.asarray(values, float)[:count]
+        positions = np.asarray(to_host(positions), float)
+        values = np.asarray(to_host(values), float)[:count]
         usable = int(np.cumprod(np.isfinite(values)).sum())
         for x, value in zip(positions[:usable], values[:usable], strict=True):
             path.append(Point(x, value, point.gradient))

@@ -13,7 +13,7 @@ from jax.sharding import Sharding
 
 from probjax.program.core import Program, trace
 from probjax.runtime.cluster import Shares
-from probjax.runtime.compiling import call, compiled
+from probjax.runtime.compiling import call, compiled, to_host
 from probjax.runtime.devices import current_place
 from probjax.runtime.errors import require_count
 from probjax.runtime.machine import memory_size
@@ -117,6 +117,8 @@ def descend(
     length = math.ceil(steps / math.ceil(steps / most))
     state, structure = jax.tree.flatten(start.state)
     step = stage_step(loss, penalty, optimizer, start, batch)
+    if not place.is_cpu:  # Or whatever the loss closes over would be sent again for each block.
+        step = place.put(step)
     split = place.sharding(split=True) if len(place) > 1 else None
     settings: dict[str, Any] = {"split": split, "checked": _must_be_finite(start)}
     state = place.put(state)
@@ -142,7 +144,8 @@ def descend(
             )
             state, losses, finite = run(*arguments, np.int32(wanted))
             upcoming = next(blocks, ())  # Gathered while the device works.
-            losses = np.asarray(losses)[:wanted]
+            losses, finite = to_host((losses, finite))
+            losses = losses[:wanted]
             passed = int(np.cumprod(np.isfinite(losses)).sum())
             if passed:
                 good = arguments, passed - 1

@@ -18,6 +18,7 @@ from probjax.program.core import Program
 from probjax.program.flow import CUSTOM_CALLS, Flow, Shape, Slot, Step
 from probjax.program.monomials import Monomials
 from probjax.program.polynomial import MOST_SUMMANDS, NotPolynomial
+from probjax.runtime.compiling import to_host
 from probjax.transforms.assembly import (
     Assembler,
     Assembly,
@@ -73,10 +74,10 @@ class Declared(Hessian):
         self.moves_with = np.isin(integrand.free.owner_of_each, list(read)) | bool(form.curves)
 
     def read(self, x: np.ndarray, u: np.ndarray) -> tuple[Hessian, np.ndarray]:
-        return self, np.asarray(self._read(x, u))
+        return self, to_host(self._read(x, u))
 
     def pull_back(self, x: np.ndarray, u: np.ndarray, weights: np.ndarray) -> Gradient:
-        return Gradient(*map(np.asarray, self._pull_back(x, u, weights)))
+        return Gradient(*to_host(self._pull_back(x, u, weights)))
 
 
 def _form_of(integrand: Integrand) -> Form:

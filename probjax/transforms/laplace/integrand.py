@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from probjax.modeling.target import Evaluation, Target, total
+from probjax.runtime.compiling import to_host
+from probjax.runtime.devices import current_place
 from probjax.runtime.pytree import Pytree
 from probjax.transforms.laplace.compiling import meanwhile
 
@@ -109,10 +112,11 @@ class Derivatives:
 
     def at(self, x: np.ndarray, u: np.ndarray) -> Local:
         """The value and the gradient."""
-        gradient, terms = self._first(x, u) if self._first else self._second(x, u, *self._still)[0]
+        found = self._first(x, u) if self._first else self._second(x, u, *self._still)[0]
+        gradient, terms = to_host(found)
         # NumPy adds pairwise, which keeps digits that the compiled code's running sum would lose.
-        value = -sum(float(np.asarray(term).sum()) for term in terms)
-        return Local(value, Gradient(*map(np.asarray, gradient)))
+        value = -sum(float(term.sum()) for term in terms)
+        return Local(value, Gradient(*gradient))
 
     def along(
         self,
@@ -124,7 +128,7 @@ class Derivatives:
         """The gradient's change along a direction. A part that is not given is zero."""
         dx = self._still[0] if dx is None else dx
         du = self._still[1] if du is None else du
-        return Gradient(*map(np.asarray, self._second(x, u, dx, du)[1]))
+        return Gradient(*to_host(self._second(x, u, dx, du)[1]))
 
 
 Pair = tuple[Array, Array]
@@ -135,7 +139,8 @@ def _first_order(integrand: Integrand, x: Array, u: Array) -> tuple[Pair, list[A
 
     def with_terms(x: Array, u: Array) -> tuple[Array, list[Array]]:
         terms = integrand.log_densities(x, u)
-        return -total(terms), terms
+        # A GPU adds in a tree, which keeps the digits too, so its rows need not go to the host.
+        return -total(terms), terms if current_place().is_cpu else list(map(jnp.sum, terms))
 
     return jax.grad(with_terms, (0, 1), has_aux=True)(x, u)
 

@@ -15,6 +15,7 @@ from probjax.distributions.special import LOG_ROOT_2PI
 from probjax.linalg import Factor
 from probjax.linalg.indexing import take
 from probjax.optimize.function import SUFFICIENT_DECREASE
+from probjax.runtime.compiling import to_host
 from probjax.runtime.machine import core_count
 from probjax.runtime.threads import on_all_cores
 from probjax.transforms.laplace.approximation import MOST_NOISE, ROUNDING
@@ -129,7 +130,7 @@ class Many:
             parts = self._program(
                 *arrays, np.int32(count), np.float64(tolerance), np.bool_(in_full)
             )
-            found = Integrals(*(np.asarray(part)[:count] for part in parts))
+            found = Integrals(*(part[:count] for part in to_host(parts)))
             return found._replace(draws=found.draws[:, :0]) if noise is None else found
 
         calls = max(-(-len(x) // _POINTS_A_CALL), min(len(x), core_count()))

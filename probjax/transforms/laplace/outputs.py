@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from probjax.modeling.target import total
+from probjax.runtime.compiling import to_host
 from probjax.transforms.laplace.compiling import meanwhile
 from probjax.transforms.laplace.integrand import Integrand
 from probjax.transforms.laplace.scaling import original_blocks
@@ -54,7 +55,7 @@ class Outputs:
 
     def shifts(self, x: np.ndarray, u: np.ndarray, moves: np.ndarray) -> np.ndarray:
         """The change in the position with each of a batch of moves of the effects."""
-        return np.asarray(self._in_effects(x, u, moves, np.zeros((len(moves), self.size)))[0])
+        return to_host(self._in_effects(x, u, moves, np.zeros((len(moves), self.size)))[0])
 
     def products(
         self, x: np.ndarray, u: np.ndarray, probes: Iterable[np.ndarray]
@@ -64,7 +65,7 @@ class Outputs:
         while some := list(itertools.islice(probes, self.batch_size)):
             batch = np.zeros((self.batch_size, len(u) + self.size))
             batch[: len(some)] = some
-            _, changes, gradients = self._in_effects(x, u, *np.hsplit(batch, [len(u)]))
+            changes, gradients = to_host(self._in_effects(x, u, *np.hsplit(batch, [len(u)]))[1:])
             yield from np.hstack([gradients, changes])[: len(some)]
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
+from probjax.runtime.compiling import to_host
 from probjax.transforms.laplace.compiling import meanwhile
 from probjax.transforms.laplace.hessian import Hessian
 from probjax.transforms.laplace.integrand import Derivatives, Gradient, Integrand
@@ -80,7 +81,7 @@ class Probed(Hessian):
         batches = zip(self._batches(left), self._batches(self._colouring.probes()), strict=True)
         for (lefts, count), (rights, _) in batches:
             part = self._third_order(x, u, lefts, rights, count)
-            total = total.plus(Gradient(*map(np.asarray, part)))
+            total = total.plus(Gradient(*to_host(part)))
         return total
 
     def _adopt(self, sparsity: Sparsity) -> None:
@@ -113,7 +114,7 @@ class Probed(Hessian):
         self, x: np.ndarray, u: np.ndarray, probes: Iterable[np.ndarray]
     ) -> Iterator[np.ndarray]:
         for batch, count in self._batches(probes):
-            yield from np.asarray(self._times(x, u, batch, count))[:count]
+            yield from to_host(self._times(x, u, batch, count))[:count]
 
     def _batches(self, vectors: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, int]]:
         vectors = iter(vectors)

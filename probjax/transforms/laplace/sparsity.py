@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from probjax.linalg import Factor, Pattern, Precision
 from probjax.linalg.indexing import Index, add_at, as_index, take
 from probjax.linalg.ordering import find_ordering, links_of
-from probjax.runtime.compiling import call
+from probjax.runtime.compiling import call, to_host
 from probjax.runtime.errors import ModelError
 from probjax.transforms.laplace.compiling import meanwhile
 
@@ -141,17 +141,18 @@ class Algebra:
     def factorise(self, entries: np.ndarray, damping: float = 0.0) -> Cholesky | None:
         """None unless the matrix, with this damping, is positive definite."""
         factor, log_determinant = self._factorise(entries, np.array(damping))
+        log_determinant = to_host(log_determinant)
         if not math.isfinite(log_determinant):
             return None
         return Cholesky(entries, damping, float(log_determinant), factor)
 
     def solve(self, cholesky: Cholesky, vector: np.ndarray) -> np.ndarray:
         """The inverse times a vector."""
-        return np.asarray(self._solve(cholesky.factor, vector))
+        return to_host(self._solve(cholesky.factor, vector))
 
     def inverse_entries(self, cholesky: Cholesky) -> np.ndarray:
         """The inverse, at the places where the matrix has entries."""
-        return np.append(self._invert(cholesky.factor), 0.0)
+        return np.append(to_host(self._invert(cholesky.factor)), 0.0)
 
     def solve_each(self, cholesky: Cholesky, rows: np.ndarray) -> np.ndarray:
         """The inverse times each row."""
@@ -165,8 +166,9 @@ class Algebra:
 def factorise(plan: Plan, entries: Array, damping: Array) -> tuple[Factor, Array]:
     """The factor, less its pattern, and the log determinant."""
     sizes = jnp.abs(take(entries, plan.diagonal))
-    entries = add_at(entries[:-1], plan.diagonal, damping * jnp.where(sizes == 0, 1.0, sizes))
-    laid_out = add_at(jnp.zeros(sum(plan.pattern.lengths)), plan.places, entries)
+    added = damping * jnp.where(sizes == 0, 1.0, sizes)
+    entries = add_at(entries[:-1], plan.diagonal, added, distinct=True)
+    laid_out = add_at(jnp.zeros(sum(plan.pattern.lengths)), plan.places, entries, distinct=True)
     factor = Precision(plan.pattern, laid_out).factor(jnp.zeros(plan.pattern.size))
     # The pattern would be copied out in every call.
     return factor._replace(pattern=None), factor.log_determinant  # type: ignore[arg-type]

@@ -11,6 +11,7 @@ from jax import Array
 
 from probjax.modeling.target import total
 from probjax.program.degree import CONSTANT, CURVED
+from probjax.runtime.compiling import to_host
 from probjax.transforms.effects import degrees_in
 from probjax.transforms.laplace.compiling import meanwhile
 from probjax.transforms.laplace.integrand import Integrand
@@ -36,7 +37,7 @@ class Terms:
     def after(self, x: np.ndarray, u: np.ndarray, moves: list[np.ndarray]) -> np.ndarray:
         """A row for each of at most `batch_size` moves from `u`."""
         batch = np.vstack([*moves, self._moves[len(moves) :]])
-        return np.asarray(self._after(x, u, batch))[: len(moves)]
+        return to_host(self._after(x, u, batch))[: len(moves)]
 
 
 def _after(
