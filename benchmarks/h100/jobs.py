@@ -4,5 +4,6 @@ from collections.abc import Callable
 
 from benchmarks.h100.recording import Recorded
 from benchmarks.h100.sampling import SAMPLING
+from benchmarks.h100.structured import STRUCTURED
 
-JOBS: dict[str, Callable[[], list[Recorded]]] = {**SAMPLING}
+JOBS: dict[str, Callable[[], list[Recorded]]] = {**SAMPLING, **STRUCTURED}
