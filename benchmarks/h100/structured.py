@@ -27,7 +27,7 @@ _MODELS = {
 _EFFECTS = {"hierarchy": ["a"], "crossed": ["a", "b"], "walk": ["f"], "bym2": ["f"]}
 
 
-def _gradient(model: Callable[[], pj.Model]) -> list[Recorded]:
+def gradient_in_sampler(model: Callable[[], pj.Model]) -> list[Recorded]:
     """In the coordinates that the sampler chooses."""
     job = partial(pj.sample, model(), method="hmc", chains=_CHAINS, draws=10, progress=False)
     step = record(job, until="report")[-1]
@@ -59,7 +59,7 @@ def _training() -> list[Recorded]:
 
 
 STRUCTURED = {
-    **{f"gradient-{name}": partial(_gradient, model) for name, model in _MODELS.items()},
+    **{f"gradient-{name}": partial(gradient_in_sampler, model) for name, model in _MODELS.items()},
     **{f"laplace-{name}": partial(_laplace, name) for name in _EFFECTS},
     "approximate-laplace": partial(_approximation, "laplace", "_at_each"),
     "approximate-pathfinder": partial(_approximation, "pathfinder", "_map"),

@@ -17,7 +17,6 @@ from jax import Array, lax
 from probjax.linalg.blocks import as_diagonals, as_rows
 from probjax.linalg.stacks import cholesky, product, solve
 
-
 # After each round. Or XLA would work earlier rounds out again inside the kernels of later ones.
 _settled = lax.optimization_barrier
 

@@ -96,6 +96,8 @@ def open_journal(
     path: storage.PathLike | None, structure: Structure, settings: dict[str, Any], place: Place
 ) -> Journal:
     """The `Journal` of one of a place's processes, which must all resume from the same point."""
+    # A GPU factorises a band in another order, so its positions stand for other values.
+    settings = settings | {"the kind of device": place.is_cpu}
     with together(place):
         journal = Journal(path, structure, settings, place.writes_files)
     require_same_file(place, journal.checkpoint)

@@ -19,7 +19,7 @@ from probjax.modeling.discrete import discrete_names
 from probjax.modeling.layout import Layout, Quantity
 from probjax.modeling.target import Target
 from probjax.program.core import Program
-from probjax.runtime.compiling import compiled
+from probjax.runtime.compiling import compiled, to_host
 from probjax.runtime.devices import Place
 from probjax.runtime.threads import on_all_cores
 from probjax.transforms.coordinates import Coordinates, Quadratics
@@ -157,7 +157,7 @@ class Sampler:
         )
 
         def run(batch: np.ndarray) -> Any:
-            return jax.tree.map(np.asarray, program(density, batch))
+            return to_host(program(density, batch))
 
         results = on_all_cores(run, batches) if threaded else list(map(run, batches))
 

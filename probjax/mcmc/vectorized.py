@@ -91,7 +91,7 @@ class VectorizedEngine:
         batches = np.resize(points, (-(-count // self.batch), self.batch, size))
         identity = (np.ones(size),)
         program = compiled(probe_points, density, identity, batches[0], kernel=self.kernel)
-        found = [np.asarray(program(density, identity, batch)) for batch in batches]
+        found = [jax.device_get(program(density, identity, batch)) for batch in batches]
         return np.concatenate(found)[:count]
 
     def tasks(self, order: Order) -> list[Task]:

@@ -1,6 +1,7 @@
 """Run a flow's steps on demand: as they are, with some values replaced, or at other sizes."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ from jax import lax
 
 from probjax.program.flow import CUSTOM_CALLS, Body, Flow, Shape, Slot, Step
 from probjax.program.host import in_numpy
+from probjax.runtime.devices import current_place, host_place, running_on
 from probjax.runtime.scanning import scan_in_blocks
 
 Rule = Callable[[Step, list[Any]], Sequence[Any]]
@@ -90,7 +92,7 @@ def apply(
     changes = _new_sizes(flow, step, shape_of) if shape_of else {}
     results = in_numpy(step.name, {**step.params, **changes}, arrays)
     if results is None:
-        with jax.core.eval_context():
+        with jax.core.eval_context(), _on_the_host():
             results = _apply_in_jax(flow, step, arrays, shape_of)
     with np.errstate(all="ignore"):
         return [np.asarray(x).astype(t, copy=False) for x, t in zip(results, dtypes, strict=True)]
@@ -99,6 +101,14 @@ def apply(
 def scanned(flow: Flow, outer: Iterable[Slot], inner: Iterable[Slot]) -> list[bool]:
     """Which of a scan's inputs, or outputs, have an entry for each turn."""
     return [len(flow.shapes[a]) > len(flow.shapes[b]) for a, b in zip(outer, inner, strict=True)]
+
+
+@contextlib.contextmanager
+def _on_the_host() -> Iterator[None]:
+    """For a step from NumPy arrays to NumPy arrays, whose sums a GPU would add in any order."""
+    place = current_place()
+    with running_on(place if place.is_cpu else host_place()), jax.transfer_guard("allow"):
+        yield
 
 
 def _apply_in_jax(

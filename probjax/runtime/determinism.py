@@ -16,9 +16,9 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
-from probjax.runtime.scatters import has_one_index_a_batch, unordered_scatter
+from probjax.runtime.scatters import has_one_index_a_batch, shape_of, unordered_scatter
 from probjax.runtime.segments import Segments
 
 FIXED_ORDER = "xla_gpu_exclude_nondeterministic_ops"
@@ -37,6 +37,7 @@ Result = TypeVar("Result")
 Path = tuple[int, ...]  # The number of an equation, then of a function in it, and so on inwards.
 Sorted = dict[Path, Segments]
 Known = Array | None  # A value, if it can be had before the program's loops start.
+Traced = Jaxpr | ClosedJaxpr
 Function = Callable[..., list[Array]]
 
 
@@ -61,14 +62,14 @@ def in_fixed_order(function: Callable[..., Result], *args: Array, is_spread: boo
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
-def _sort_and_run(function: Jaxpr, args: Sequence[Array]) -> list[Array]:
+def _sort_and_run(function: Traced, args: Sequence[Array]) -> list[Array]:
     found: Sorted = {}
     if _has_scatters(function):
         _sort_early(function, args, found, ())
     return _run(function, args, found)
 
 
-def _sort_early(function: Jaxpr, args: Sequence[Known], found: Sorted, path: Path) -> list[Known]:
+def _sort_early(function: Traced, args: Sequence[Known], found: Sorted, path: Path) -> list[Known]:
     """Work out the integers that need no loop, and add the scatters that they index to `found`."""
     values = _Values(function, args)
     for number, equation in enumerate(values.jaxpr.eqns):
@@ -93,7 +94,7 @@ def _sort_early(function: Jaxpr, args: Sequence[Known], found: Sorted, path: Pat
 
 
 def _run(
-    function: Jaxpr, args: Sequence[Array], found: Sorted | None, path: Path = ()
+    function: Traced, args: Sequence[Array], found: Sorted | None, path: Path = ()
 ) -> list[Array]:
     """Its outputs. Where `found` is None, scatter-adds stay as they are."""
     values = _Values(function, args)
@@ -117,7 +118,7 @@ def _apply(
     if name == "shard_map":
         return _shard_map(equation, inputs)
 
-    def again(place: int, inner: Jaxpr) -> Function:
+    def again(place: int, inner: Traced) -> Function:
         return lambda *args: _run(inner, args, found, (*path, place))
 
     functions = [again(place, inner) for place, inner in enumerate(_functions(equation))]
@@ -149,7 +150,7 @@ def _while(equation: JaxprEqn, parts: Sequence[Function], inputs: Sequence[Array
 
     def turn(carry: list[Array]) -> list[Array]:
         after = parts[1](*for_body, *carry)
-        if not _opened(equation.params["cond_jaxpr"]).outvars[0].aval.shape:
+        if not shape_of(_opened(equation.params["cond_jaxpr"]).outvars[0]):
             return after
         # Under `vmap` the test has the leading axes of every carry, and each stops by itself.
         test = goes_on(carry)
@@ -182,7 +183,7 @@ def _shard_map(equation: JaxprEqn, inputs: Sequence[Array]) -> list[Array]:
     return list(jax.shard_map(on_one_device, **{n: equation.params[n] for n in names})(*inputs))
 
 
-def _functions(equation: JaxprEqn) -> Sequence[Jaxpr]:
+def _functions(equation: JaxprEqn) -> Sequence[Traced]:
     """Those inside it that can be traced again."""
     name, params = equation.primitive.name, equation.params
     if name == "cond":
@@ -208,13 +209,13 @@ def _scan_parts(equation: JaxprEqn) -> tuple[int, int]:
     body = _opened(equation.params["jaxpr"])
 
     def unscanned(outer: Sequence[Var | Literal], inner: Sequence[Var | Literal]) -> int:
-        return sum(a.aval.shape == b.aval.shape for a, b in zip(outer, inner, strict=True))
+        return sum(shape_of(a) == shape_of(b) for a, b in zip(outer, inner, strict=True))
 
     whole = unscanned(equation.invars, body.invars)
     return whole - unscanned(equation.outvars, body.outvars), whole
 
 
-def _has_scatters(function: Jaxpr) -> bool:
+def _has_scatters(function: Traced) -> bool:
     return any(
         equation.primitive.name.startswith("scatter")
         or any(map(_has_scatters, _functions(equation)))
@@ -236,15 +237,15 @@ def _bind(equation: JaxprEqn, inputs: Sequence[Known], **changes: bool) -> list[
     return result if primitive.multiple_results else [result]
 
 
-def _opened(function: Jaxpr) -> Jaxpr:
+def _opened(function: Traced) -> Jaxpr:
     """A jaxpr, whether or not it is a closed one."""
-    return getattr(function, "jaxpr", function)
+    return function if isinstance(function, Jaxpr) else function.jaxpr
 
 
 class _Values:
     """Those of a function's variables."""
 
-    def __init__(self, function: Jaxpr, args: Sequence[Known]) -> None:
+    def __init__(self, function: Traced, args: Sequence[Known]) -> None:
         self.jaxpr = _opened(function)
         self._values = dict(zip(self.jaxpr.invars, args, strict=True))
         self.write(self.jaxpr.constvars, getattr(function, "consts", ()))

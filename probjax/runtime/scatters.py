@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import JaxprEqn
+from jax.extend.core import JaxprEqn, Literal, Var
 
 from probjax.runtime.segments import Segments, add_by_key, segments_of
 
@@ -33,8 +33,7 @@ class Scatter(NamedTuple):
         return (*self.axes.operand_batching_dims, *self.axes.scatter_dims_to_operand_dims)
 
     @property
-    def count(self) -> int:
-        """The number of keys."""
+    def key_count(self) -> int:
         return math.prod(self.shape[axis] for axis in self.keyed)
 
     @property
@@ -52,7 +51,7 @@ class Scatter(NamedTuple):
             nearest = jnp.clip(index, 0, self.shape[axis] - 1)
             keys = keys * self.shape[axis] + nearest.astype(np.int32)
             is_inside &= (nearest == index) | self.clips
-        return segments_of(jnp.where(is_inside, keys, self.count).ravel(), self.count)
+        return segments_of(jnp.where(is_inside, keys, self.key_count).ravel(), self.key_count)
 
     def apply(self, operand: Array, segments: Segments, updates: Array) -> Array:
         """The scatter's result."""
@@ -60,7 +59,7 @@ class Scatter(NamedTuple):
         by_row = _moved(updates, [axis for axis in range(updates.ndim) if axis not in window])
         values = by_row.reshape(self.rows, -1)
         by_key = _moved(operand, self.keyed)
-        totals = by_key.reshape(self.count, -1)
+        totals = by_key.reshape(self.key_count, -1)
         totals = add_by_key(totals, segments, -values if self.subtracts else values)
         return jnp.moveaxis(totals.reshape(by_key.shape), range(len(self.keyed)), self.keyed)
 
@@ -69,21 +68,22 @@ def unordered_scatter(equation: JaxprEqn) -> Scatter | None:
     """None unless it adds floats at indices that may repeat, in windows that cannot overlap."""
     if equation.primitive.name not in _ADDING or equation.params["unique_indices"]:
         return None
-    operand, indices, updates = (atom.aval for atom in equation.invars)
-    if not jnp.issubdtype(operand.dtype, jnp.inexact) or not operand.size * updates.size:
+    operand, indices, updates = map(shape_of, equation.invars)
+    is_exact = not jnp.issubdtype(getattr(equation.invars[0].aval, "dtype", int), jnp.inexact)
+    if is_exact or 0 in (*operand, *indices, *updates):
         return None
     axes = equation.params["dimension_numbers"]
     clips = equation.params["mode"] == lax.GatherScatterMode.CLIP
     subtracts = equation.primitive.name == "scatter-sub"
-    scatter = Scatter(operand.shape, indices.shape, axes, clips, subtracts)
+    scatter = Scatter(operand, indices, axes, clips, subtracts)
     dropped = (*axes.inserted_window_dims, *axes.operand_batching_dims)
-    kept = [axis for axis in range(operand.ndim) if axis not in dropped]
-    window = {axis: updates.shape[i] for axis, i in zip(kept, axes.update_window_dims, strict=True)}
-    whole = (1 if axis in scatter.keyed else size for axis, size in enumerate(operand.shape))
+    kept = [axis for axis in range(len(operand)) if axis not in dropped]
+    window = {axis: updates[i] for axis, i in zip(kept, axes.update_window_dims, strict=True)}
+    whole = (1 if axis in scatter.keyed else size for axis, size in enumerate(operand))
     if any(window.get(axis, 1) != size for axis, size in enumerate(whole)):
         return None
-    fits = scatter.count + 2 * scatter.rows <= np.iinfo(np.int32).max
-    return scatter if fits and indices.size else None
+    fits = scatter.key_count + 2 * scatter.rows <= np.iinfo(np.int32).max
+    return scatter if fits else None
 
 
 def has_one_index_a_batch(equation: JaxprEqn) -> bool:
@@ -91,8 +91,13 @@ def has_one_index_a_batch(equation: JaxprEqn) -> bool:
     if not equation.primitive.name.startswith("scatter") or equation.params["unique_indices"]:
         return False
     batched = equation.params["dimension_numbers"].scatter_indices_batching_dims
-    sizes = equation.invars[1].aval.shape[:-1]
+    sizes = shape_of(equation.invars[1])[:-1]
     return all(size == 1 or axis in batched for axis, size in enumerate(sizes))
+
+
+def shape_of(atom: Var | Literal) -> tuple[int, ...]:
+    """That of a variable or a literal of a jaxpr."""
+    return getattr(atom.aval, "shape", ())
 
 
 def _moved(array: Array, first: Sequence[int]) -> Array:

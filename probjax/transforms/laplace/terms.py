@@ -12,6 +12,7 @@ from jax import Array
 from probjax.modeling.target import total
 from probjax.program.degree import CONSTANT, CURVED
 from probjax.runtime.compiling import to_host
+from probjax.runtime.devices import current_place
 from probjax.transforms.effects import degrees_in
 from probjax.transforms.laplace.compiling import meanwhile
 from probjax.transforms.laplace.integrand import Integrand
@@ -52,4 +53,4 @@ def _after(
         curved = [jnp.ravel(term) for term, degree in terms if degree == CURVED]
         return jnp.concatenate([*curved, move * jax.grad(quadratic)(u + move / 2)], dtype=float)
 
-    return jax.lax.map(after, moves)
+    return jax.lax.map(after, moves) if current_place().is_cpu else jax.vmap(after)(moves)
