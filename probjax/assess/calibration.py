@@ -96,6 +96,8 @@ def calibrate(
         require_count(simulations, "simulations", _LEAST_RUNS),
         require_level(level),
     )
+    if options.get("local_rows"):
+        raise ValueError("Calibration simulates all the rows itself. Leave local_rows out.")
     options |= {"device": device, "progress": False}
     structure = analyse(model)
     terms = structure.slots.observations

@@ -11,6 +11,7 @@ from probjax.fit.design import require_same_design
 from probjax.fit.rebuilding import revisit
 from probjax.fit.record import FitRecord
 from probjax.fit.reporting import joined
+from probjax.modeling.identity import has_all_rows
 from probjax.modeling.layout import select, selected_places
 from probjax.modeling.observations import require_same
 from probjax.runtime.arrays import UserArray, as_finite
@@ -107,8 +108,12 @@ def wald_test(fit: FitRecord, names: str | Sequence[str], value: UserArray) -> C
 
 
 def _require_same_likelihood(smaller: FitRecord, larger: FitRecord) -> None:
-    if smaller.info.get("local_rows") != larger.info.get("local_rows"):
-        raise DataError("The fits must be of the same data, but differ in their local_rows=.")
+    is_shared = not (has_all_rows(smaller) and has_all_rows(larger))
+    if is_shared and smaller.info.get("responses") != larger.info.get("responses"):
+        raise DataError(
+            "The fits must be of the same data. Under local_rows=, every process must give both "
+            "the same responses, in the same order, with the same where=, weights= and censoring."
+        )
     one, other = smaller._what_was_fitted(), larger._what_was_fitted()
     if one is not None and other is not None:
         names = ("the smaller model", "the larger")

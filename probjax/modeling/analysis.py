@@ -41,9 +41,9 @@ def analyse(
     return sparing_left_out_rows(structure)
 
 
-def checked_structure(model: ModelRecord) -> Structure:
+def checked_structure(model: ModelRecord, is_share: bool = False) -> Structure:
     """Trace a model that is to be fitted or sampled, and raise for any fault in its data."""
-    structure = analyse(model)
+    structure = replace(analyse(model), is_share=True) if is_share else analyse(model)
     check(structure, analyse)
     return structure
 

@@ -1,6 +1,6 @@
 """Find faults in the data before any long work, by reading the traced model in NumPy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import jax
@@ -174,8 +174,20 @@ def _check_row_options(structure: Structure, name: str) -> None:
         weights = structure.evaluate(term.weights)
         if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
             raise DataError(f"weights= of {name!r} cannot be negative; see {list_rows(wrong)}.")
+    if not structure.is_share:
+        require_rows(name, [has_rows(structure, name)])
+
+
+def has_rows(structure: Structure, name: str) -> bool:
+    """False if an observed term's `where=` leaves out every one."""
+    where = structure.slots.observations[name].where
     is_imputed = name in structure.imputed.values()
-    if structure.is_known(term.where) and not (structure.evaluate(term.where).any() or is_imputed):
+    return is_imputed or not structure.is_known(where) or bool(structure.evaluate(where).any())
+
+
+def require_rows(name: str, shares: Iterable[bool]) -> None:
+    """Refuse a term unless it `has_rows` in some share of its data."""
+    if not any(shares):
         raise DataError(f"{name!r} has no rows: where= leaves out every one.")
 
 

@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-import numpy as np
-
 from probjax.modeling.columns import columns_of, with_values
-from probjax.modeling.groups import groups, relabel
-from probjax.modeling.labels import Labels
+from probjax.modeling.groups import Groups, Order, relabel
+from probjax.modeling.labels import Labels, warn_of_lookalikes
 from probjax.modeling.record import ModelRecord
 from probjax.runtime.cluster import exchange
 from probjax.runtime.devices import Place
@@ -17,19 +15,23 @@ from probjax.runtime.errors import DataError, list_some
 AnyModel = TypeVar("AnyModel", bound=ModelRecord)
 
 
-def common_labels(model: ModelRecord, place: Place) -> dict[str, Labels]:
-    """For each column whose labels differ among the processes, all of them."""
-    columns = [column for column in columns_of(model.data) if column.is_labels]
-    own = {column.name: (column.value.labels, column.value._is_sorted) for column in columns}
+def common_labels(columns: Mapping[str, Groups], place: Place) -> dict[str, Labels]:
+    """For each of these columns whose labels differ among the processes, all of them."""
+    own = {name: (column.labels, column._order) for name, column in columns.items()}
     found = exchange(place, own)
     common = {}
     for name in dict.fromkeys(name for one in found for name in one):
         if not all(name in one for one in found):
             raise DataError(f"{name!r} holds labels in some processes, but not in others.")
-        lists, are_sorted = zip(*(one[name] for one in found), strict=True)
+        lists, orders = zip(*(one[name] for one in found), strict=True)
         if len(set(lists)) > 1:
-            common[name] = merged_labels(name, lists, all(are_sorted))
+            common[name] = merged_labels(name, lists, [o and Order(*o) for o in orders])
     return common
+
+
+def labelled_columns(model: ModelRecord) -> dict[str, Groups]:
+    """The `Groups` in a model's data, by name."""
+    return {column.name: column.value for column in columns_of(model.data) if column.is_labels}
 
 
 def with_labels(model: AnyModel, labels: Mapping[str, Labels]) -> AnyModel:
@@ -39,25 +41,29 @@ def with_labels(model: AnyModel, labels: Mapping[str, Labels]) -> AnyModel:
     return replace(model, data=with_values(model.data, recoded)) if recoded else model
 
 
-def merged_labels(name: str, lists: Sequence[Labels], are_sorted: bool) -> Labels:
-    """The order may matter to the model, so one that the user chose is never guessed at."""
+def merged_labels(name: str, lists: Sequence[Labels], orders: Sequence[Order | None]) -> Labels:
+    """The order may matter to the model, so it is never guessed at."""
     longest = max(lists, key=len)
     if all(_is_subsequence(labels, longest) for labels in lists):
         return longest
-    everything = np.fromiter((label for labels in lists for label in labels), object)
-    kinds = {tuple(sorted({isinstance(label, str) for label in labels})) for labels in lists}
-    if len(kinds) > 1:
-        firsts = list_some(repr(labels[0]) for labels in lists)
-        raise DataError(
-            f"{name!r} holds text in only some of the processes, whose first labels are {firsts}. "
-            "Read the column with the same type in each."
-        )
-    if not are_sorted:
+    known = [order for order in orders if order is not None]
+    if len(known) < len(orders) or len({order.rule for order in known}) > 1:
         raise DataError(
             f"{name!r} has other labels in each process, in an order of their own, so the order of "
             "them all is unknown. In each process, give them all: pj.groups(column, labels=...)."
         )
-    return groups(everything, name=name).labels
+    pairs = zip(lists, known, strict=True)
+    keys = {label: key for own, order in pairs for label, key in zip(own, order.keys, strict=True)}
+    try:
+        merged = tuple(sorted(keys, key=keys.__getitem__))
+    except TypeError:
+        firsts = list_some(repr(labels[0]) for labels in lists)
+        raise DataError(
+            f"The processes hold labels of different types in {name!r}, such as {firsts}. Read the "
+            "column with the same type in each."
+        ) from None
+    warn_of_lookalikes(name, merged)
+    return merged
 
 
 def _is_subsequence(labels: Labels, among: Labels) -> bool:

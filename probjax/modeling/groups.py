@@ -4,7 +4,7 @@ import datetime
 import functools
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,18 @@ from probjax.runtime.errors import DataError, ShapeError, list_rows, list_some
 from probjax.runtime.problems import warn
 
 
+class Order(NamedTuple):
+    """Why labels stand as they do, which says where those of further rows would go among them.
+
+    Attributes:
+        rule: A categorical's categories, None for plain sorting, or those of combined columns.
+        keys: One for each label. Those of columns with the same rule can be sorted together.
+    """
+
+    rule: Hashable
+    keys: tuple[Any, ...]
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
 class Groups:
@@ -37,7 +49,7 @@ class Groups:
     labels: tuple[Any, ...] = field(metadata={"static": True})
     name: str = field(default="groups", metadata={"static": True})
 
-    _is_sorted = False  # Whether the labels are known to be in no order of the user's choosing.
+    _order: ClassVar[Order | None] = None  # An `Order`, unless the labels were listed one by one.
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -207,7 +219,12 @@ def _combine(parts: list[Groups], name: str | None) -> Groups:
         ":".join(str(part.labels[code]) for part, code in zip(parts, combination, strict=True))
         for combination in combinations
     )
-    return Groups(_read_only(codes.ravel()), labels, name or ":".join(p.name for p in parts))
+    combined = Groups(_read_only(codes.ravel()), labels, name or ":".join(p.name for p in parts))
+    orders = [order for part in parts if (order := part._order) is not None]
+    if len(orders) < len(parts):
+        return combined
+    keys = ([o.keys[code] for code in own] for o, own in zip(orders, combinations.T, strict=True))
+    return _marked(combined, Order(tuple(o.rule for o in orders), tuple(zip(*keys, strict=True))))
 
 
 def _as_labels(labels: Any, name: str) -> Labels:
@@ -230,7 +247,7 @@ def _from_column(column: Any, name: str | None) -> Groups:
             column = Groups(_read_only(codes), column.labels, column.name)
         if name is None:
             return column
-        return _marked(Groups(column.codes, column.labels, name), column._is_sorted)
+        return _marked(Groups(column.codes, column.labels, name), column._order)
     name = name or str(getattr(column, "name", None) or "groups")
     column = unmasked(column)
     if np.ndim(column) != 1:
@@ -249,11 +266,14 @@ def _from_column(column: Any, name: str | None) -> Groups:
         labels = [int(label) for label in labels]
     warn_of_lookalikes(name, labels)
     found = Groups(_read_only(categories.codes), tuple(labels), name)
-    return _marked(found, declared.categories.is_monotonic_increasing)
+    if declared.categories.is_monotonic_increasing:
+        return _marked(found, Order(None, found.labels))
+    ranks = declared.categories.get_indexer(categories.categories)
+    return _marked(found, Order(tuple(declared.categories.tolist()), tuple(ranks.tolist())))
 
 
-def _marked(column: Groups, is_sorted: bool) -> Groups:
-    object.__setattr__(column, "_is_sorted", is_sorted)
+def _marked(column: Groups, order: Order | None) -> Groups:
+    object.__setattr__(column, "_order", order)
     return column
 
 

@@ -41,6 +41,8 @@ class Pooling(TypedDict, total=False):
 
     local_rows: dict[str, tuple[int, ...]]
     """For each such term, how many rows each process held."""
+    responses: str
+    """A digest of all the processes' observed values, and of how each counts."""
     common_labels: dict[str, Labels]
     """For each column whose labels differed among the processes, all of them."""
 

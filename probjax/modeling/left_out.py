@@ -32,7 +32,7 @@ def left_out_rows(structure: Structure) -> dict[str, np.ndarray]:
         if slots and name not in structure.unobserved and all(map(structure.is_known, slots)):
             zeros = [np.transpose(value == 0) for value in structure.evaluate(slots)]
             mask = np.transpose(functools.reduce(np.logical_or, zeros))
-            if mask.any() and not mask.all():
+            if mask.any() and (structure.is_share or not mask.all()):
                 masks[name] = mask
     return masks
 

@@ -4,31 +4,32 @@ The likelihood of all the rows is the product of the processes' own only if ever
 Then, too, each process's model is a true model of its own rows, and can predict.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, NoReturn
 
-import jax
 import numpy as np
 
+from probjax.distributions.base import is_built_in
 from probjax.modeling.analysis import with_other_rows
 from probjax.modeling.columns import Column
 from probjax.modeling.discrete import discrete_names
 from probjax.modeling.encoded import Encoded
 from probjax.modeling.sites import Role
 from probjax.modeling.structure import Structure, names_of
-from probjax.program.axes import Axis
+from probjax.program.axes import Axes, Axis
+from probjax.program.digest import describe
+from probjax.program.flow import Shape, Step
 from probjax.runtime.errors import DataError, ModelError, list_some, require_known
 
 LocalRows = bool | str | Sequence[str]
 
-_LEAST_ROWS = 2  # An axis of one entry cannot be told from one that broadcasts.
-_ROWS_COMPARED = 1000
-_ROUNDING = 1000  # In units of the last place: a matrix product depends on its size by less.
+LEAST_ROWS = 2  # An axis of one entry cannot be told from one that broadcasts.
 
 
 class Table(NamedTuple):
     """Columns whose rows go together, and the likelihood terms that have those rows."""
 
+    axis: Axis
     terms: tuple[str, ...]
     columns: tuple[Column, ...]
 
@@ -47,7 +48,12 @@ def local_tables(structure: Structure, local_rows: LocalRows) -> list[Table]:
     for axis in dict.fromkeys(axes[name] for name in _named_terms(structure, local_rows)):
         terms = tuple(name for name in axes if axes[name] == axis)
         tables.append(_table_along(structure, axis, terms))
-    _require_same_in_any_company(structure, tables)
+    longer = {
+        column: blank((table.rows + 1, *column.shape[1:]), column.array.dtype)
+        for table in tables
+        for column in table.columns
+    }
+    at_other_size(structure, tables, longer)
     return tables
 
 
@@ -73,7 +79,8 @@ def _named_terms(structure: Structure, local_rows: LocalRows) -> list[str]:
     densities = structure.slots.log_likelihoods
     with_rows = [name for name, slot in densities.items() if structure.program.shape(slot)]
     if isinstance(local_rows, bool | np.bool_):
-        names = with_rows
+        # A term that reads no data is a penalty, which counts once.
+        names = [name for name in with_rows if structure.columns_behind(densities[name])]
     else:
         names = [local_rows] if isinstance(local_rows, str) else list(local_rows)
         require_known(names, densities, "local_rows")
@@ -87,75 +94,108 @@ def _named_terms(structure: Structure, local_rows: LocalRows) -> list[str]:
 
 def _table_along(structure: Structure, axis: Axis, terms: tuple[str, ...]) -> Table:
     graph = structure.axes.graph
-    if graph.size(axis) < _LEAST_ROWS:
-        raise DataError(f"Each process needs {_LEAST_ROWS} rows of {terms[0]!r} or more.")
+    if graph.size(axis) < LEAST_ROWS:
+        raise DataError(f"Each process needs {LEAST_ROWS} rows of {terms[0]!r} or more.")
     for site in structure.having(Role.PARAMETER, Role.FIXED, Role.DERIVED):
         if axis in graph.of(structure.slot(site.name)):
             _refuse(
                 f"{site.name!r} has a value for each row of {terms[0]!r}, and every process holds "
                 "every parameter and derived quantity whole",
-                "Index a parameter by a column of labels, or leave m.derive out",
+                "Index a parameter by a column of labels, and derive nothing by row. If these are "
+                "not rows of data, name only the other terms in local_rows=",
             )
     columns = tuple(column for column in structure.columns if axis in structure.axes.of(column))
     for column in columns:
         if axis in structure.axes.of(column)[1:]:
             _refuse(f"{column.name!r} has the rows on a later axis", "Put them on its first")
-    for step in structure.flow.steps:
-        if axis in graph.crossing(step).read and not structure.relevant.isdisjoint(step.outputs):
-            read = list_some(names_of(structure.columns_behind(step.inputs)))
-            _refuse_tied_rows(f"reads across the rows of {read or repr(terms[0])} ({step.name})")
+    _require_row_by_row(structure, axis, terms)
     if not columns:
         _refuse_tied_rows(f"does not take the rows of {terms[0]!r} one by one from its arguments")
-    return Table(terms, columns)
+    return Table(axis, terms, columns)
 
 
-def _require_same_in_any_company(structure: Structure, tables: Sequence[Table]) -> None:
-    """`len(x)` and a row's position leave no mark in the program, so the model is run on less."""
-    samples = {table: _spaced(table.rows) for table in tables}
-    halves = {table: rows[len(rows) // 2 :] for table, rows in samples.items()}
+def _require_row_by_row(structure: Structure, axis: Axis, terms: tuple[str, ...]) -> None:
+    """No step may read across the rows, or make values that depend on a row's position."""
+    graph, run = structure.axes.graph, structure.slots
+    observed = (name for name in terms if name in run.observations)
+    of_users = [name for name in observed if not is_built_in(run.observations[name].distribution)]
+    slots = structure.relevant | structure.flow.upstream(run.log_likelihoods[n] for n in of_users)
+    for step in (step for step in structure.flow.steps if not slots.isdisjoint(step.outputs)):
+        if axis in graph.crossing(step).read:
+            read = list_some(names_of(structure.columns_behind(step.inputs)))
+            _refuse_tied_rows(f"reads across the rows of {read or repr(terms[0])} ({step.name})")
+        for inner in step.nested():
+            if (
+                not inner.bodies
+                and axis in graph.crossing(inner).made
+                and _counts(inner, graph, axis)
+            ):
+                _refuse_tied_rows(f"gives each row of {terms[0]!r} a value by its position")
+
+
+def _counts(step: Step, graph: Axes, axis: Axis) -> bool:
+    """Whether a step that lays out this axis may give its entries different values."""
+    if step.name == "iota":
+        return graph.of(step.outputs[0])[step.params["dimension"]] == axis
+    return step.name != "broadcast_in_dim"
+
+
+def at_other_size(
+    structure: Structure, tables: Sequence[Table], arrays: Mapping[Column, np.ndarray]
+) -> Structure:
+    """Trace the model with other numbers of rows. Raises if anything but those then changes.
+
+    Only so does `len(y)` show, which Python has worked out before the program begins.
+    """
     try:
-        of_samples, of_halves = (_what_it_computes(structure, rows) for rows in (samples, halves))
+        other = with_other_rows(structure, arrays)
     except (DataError, ModelError, TypeError, IndexError) as error:
         _refuse_tied_rows(f"works for only one number of rows ({error})")
-    local = {name for table in tables for name in table.terms}
-    for name, arrays in of_samples.items():
-        others = of_halves.get(name, [])
-        pairs = zip(arrays, others, strict=False)
-        if len(arrays) != len(others) or not all(_agree(*pair, name in local) for pair in pairs):
-            _refuse_tied_rows(f"gives {name!r} other values when it has fewer rows")
+    if not _differ_only_along({table.axis for table in tables}, structure, other):
+        _refuse_tied_rows("computes something else for another number of rows")
+    return other
 
 
-def _spaced(rows: int) -> np.ndarray:
-    return np.linspace(0, rows - 1, min(rows, _ROWS_COMPARED)).astype(int)
+def blank(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """An array to trace with, which takes no memory."""
+    return np.broadcast_to(np.zeros((), dtype), shape)
 
 
-def _what_it_computes(
-    structure: Structure, rows: Mapping[Table, np.ndarray]
-) -> dict[str, list[np.ndarray]]:
-    """By statement, on these rows. A density may be infinite, so its arguments are included."""
-    cut = {column: column.array[kept] for table, kept in rows.items() for column in table.columns}
-    target = with_other_rows(structure, cut).target
-    run, layout = target.program.outputs, target.layout
-    parts = (run.values, run.log_priors, run.log_likelihoods, run.observations)
-    slots = {site.name: jax.tree.leaves([p.get(site.name) for p in parts]) for site in target.sites}
-    point = np.sin(1.0 + np.arange(layout.size)) / 4
-    found: dict[str, list[np.ndarray]] = target.program.evaluate(slots, layout.split(point))
-    return found
+def _differ_only_along(axes: Collection[Axis], structure: Structure, other: Structure) -> bool:
+    flow, graph = structure.flow, structure.axes.graph
+    steps = [
+        [inner.name for step in s.flow.steps for inner in step.nested()] for s in (structure, other)
+    ]
+    if steps[0] != steps[1] or len(flow.shapes) != len(other.flow.shapes):
+        return False
+    # A column that the model ignores may have any size.
+    inner = [slot for step in flow.steps for part in step.nested() for slot in part.outputs]
+    for slot in inner:
+        sizes = zip(graph.of(slot), flow.shapes[slot], other.flow.shapes[slot], strict=False)
+        if any(one != another and axis not in axes for axis, one, another in sizes):
+            return False
+    ours, theirs = structure.program.known, other.program.known
+    constants = ours.keys() - structure.program.bound_slots
+    return all(_are_alike(ours[slot], theirs.get(slot)) for slot in constants)
 
 
-def _agree(of_more: np.ndarray, of_fewer: np.ndarray, has_rows: bool) -> bool:
-    if has_rows and of_more.ndim == of_fewer.ndim > 0:
-        of_more = of_more[len(of_more) - len(of_fewer) :]
-    slack = _ROUNDING * np.finfo(jax.dtypes.canonicalize_dtype(float)).eps
-    is_alike = of_more.shape == of_fewer.shape
-    return is_alike and np.allclose(of_more, of_fewer, slack, slack, equal_nan=True)
+def _are_alike(one: np.ndarray, other: np.ndarray | None) -> bool:
+    """Equal; or, as `np.ones(len(y))` is, the same all along each axis that has changed."""
+    if other is None or np.ndim(one) != np.ndim(other):
+        return False
+    if np.shape(one) == np.shape(other):
+        return describe(one) == describe(other)
+    sizes = zip(np.shape(one), np.shape(other), strict=True)
+    first = one[tuple(slice(None if size == then else 1) for size, then in sizes)]
+    return bool(np.all(one == first) and np.all(other == first))
 
 
 def _refuse_tied_rows(fault: str) -> NoReturn:
     _refuse(
         f"each row must stand alone, but the model {fault}, as it does if it uses x.mean(), "
         "len(y), a row's number or a lag",
-        "Work such values out beforehand, from all the rows, and pass them as data",
+        "Work such values out beforehand, from all the rows, and pass them as data. To pick an "
+        "entry from each row, use jnp.take_along_axis",
     )
 
 

@@ -36,6 +36,7 @@ class Structure:
         is_traced: Whether the target's first bound arguments are the columns too.
         unobserved: The terms whose value is None.
         placings: Of the processes.
+        is_share: Whether these are only some of a job's rows, so that none of them need count.
     """
 
     model: ModelRecord
@@ -45,6 +46,7 @@ class Structure:
     is_traced: bool
     unobserved: tuple[str, ...]
     placings: Mapping[str, Placing]
+    is_share: bool = False
 
     @functools.cached_property
     def sites(self) -> dict[str, Site]:

@@ -163,6 +163,11 @@ def language_model(
 
     `validation` is other text, or a share of the windows. The other `settings` go to `train`.
     """
+    if settings.get("local_rows"):
+        raise ValueError(
+            "A language model takes its vocabulary from its texts, so every process needs them "
+            "all. Leave local_rows out."
+        )
     texts, context = _as_texts(texts), require_count(context, "context")
     known = vocabulary(texts, unit, min_count)
     head = mlp((context, embedding), hidden, len(known), seed=seed)

@@ -63,23 +63,31 @@ def as_responses(
 
     `labels` fixes the coding, and `columns` the order of a table of several responses.
     """
-    if has_columns(y):
-        if len(table_columns(y)) != 1:
-            return as_batch(y, name, columns), None
-        [y] = table_columns(y).values()
-    y = unmasked(y)
-    if likelihood == "categorical" and np.shape(y)[1:] == (1,):
-        y = np.asarray(y)[:, 0]
-    if labels is not None and not isinstance(y, Groups):
-        y = as_series(y).astype("category")
-    if np.ndim(y.codes if isinstance(y, Groups) else y) == 1:
-        y = bind(name, list(y) if isinstance(y, tuple) else y)
+    if has_columns(y) and len(table_columns(y)) != 1:
+        return as_batch(y, name, columns), None
+    y = as_column(name, y, likelihood, has_labels=labels is not None)
     if not isinstance(y, Groups) or likelihood == "normal":
         return as_batch(y, name), None
     codes = {label: code for code, label in enumerate(labels or y.labels)}
     if unseen := [repr(label) for label in y.labels if label not in codes]:
         raise DataError(f"{name} has labels that the training data lack: {list_some(unseen)}.")
     return np.array([codes[label] for label in y.labels])[y.codes], tuple(codes)
+
+
+def as_column(name: str, y: UserArray, likelihood: Likelihood, has_labels: bool) -> UserArray:
+    """One response a row as a model would get it, so `Groups` for text. Others stay as they are."""
+    if has_columns(y):
+        if len(table_columns(y)) != 1:
+            return y
+        [y] = table_columns(y).values()
+    y = unmasked(y)
+    if likelihood == "categorical" and np.shape(y)[1:] == (1,):
+        y = np.asarray(y)[:, 0]
+    if has_labels and not isinstance(y, Groups):
+        y = as_series(y).astype("category")
+    if np.ndim(y.codes if isinstance(y, Groups) else y) == 1:
+        y = bind(name, list(y) if isinstance(y, tuple) else y)
+    return y
 
 
 def check_responses(

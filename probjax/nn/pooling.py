@@ -4,12 +4,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from probjax.modeling.common_labels import merged_labels
-from probjax.nn.likelihoods import Labels, Likelihood, as_responses, require_likelihood
+from probjax.modeling.common_labels import common_labels
+from probjax.nn.likelihoods import Labels, Likelihood, as_column, as_responses, require_likelihood
 from probjax.runtime.arrays import UserArray
 from probjax.runtime.cluster import exchange, require_other_processes, together
 from probjax.runtime.devices import Place
-from probjax.runtime.errors import DataError
 
 
 class Part(NamedTuple):
@@ -31,12 +30,11 @@ class Part(NamedTuple):
         """That of a process which has these responses."""
         require_other_processes(place)
         with together(place):
-            own, labels = as_responses("y", y, require_likelihood(likelihood), None, None)
-        counts, lists = zip(*exchange(place, (len(own), labels)), strict=True)
-        if None in lists and any(lists):
-            raise DataError("y holds text or categories in some processes, and numbers in others.")
-        # The result says which class each output stands for, so any one order will do.
-        labels = labels and merged_labels("y", lists, are_sorted=True)
+            likelihood = require_likelihood(likelihood)
+            own, labels = as_responses("y", y, likelihood, None, None)
+            classes = {"y": as_column("y", y, likelihood, has_labels=False)} if labels else {}
+        counts = exchange(place, len(own))
+        labels = common_labels(classes, place).get("y", labels)
         return cls(place, sum(counts[: place.rank]), sum(counts[place.rank + 1 :]), labels)
 
     def mean(self, values: np.ndarray, axis: int | None = None) -> np.ndarray:

@@ -67,6 +67,12 @@ class Task:
         other.weights = weights
         return other
 
+    def with_training(self, rows: Rows) -> Self:
+        """The same task, with the same training rows in wider types."""
+        other = copy.copy(self)
+        other.training = rows
+        return other
+
     def validator(self) -> Callable[[Fitted], dict[str, float]]:
         """The function that gives the mean scores on the validation rows."""
 
@@ -148,7 +154,12 @@ def _hold_out(data: Rows, share: Any, seed: int, part: Part) -> tuple[Rows, Rows
     rows = part.before + len(X) + part.after
     count = round(share * rows) if isinstance(share, float | np.floating) else 0
     held = np.random.default_rng(seed).permutation(rows)[part.before :][: len(X)] < count
-    if held.all() or not held.any():
+    if 0 < count < rows and (held.all() or not held.any()):
+        raise DataError(
+            f"validation={share} leaves all {len(X)} rows of one process on one side. Share the "
+            "rows more evenly, or give each process a pair (X, y)."
+        )
+    if not 0 < count < rows:
         raise ValueError(
             "validation must be a pair (X, y), or a share such as 0.2 that leaves some of the "
             f"{len(X)} rows on each side, not {share!r:.60}."

@@ -21,6 +21,7 @@ from probjax.optimize import minibatch
 from probjax.runtime.checkpoint import Checkpoint
 from probjax.runtime.cluster import (
     Shares,
+    common_type,
     differing,
     distinct_digests,
     require_same_call,
@@ -122,6 +123,8 @@ def train(
     data: object = (task.training, task.validation)
     rows, shares = len(task.training[0]), None
     if local_rows:
+        X, y = (own.astype(common_type(place, own), copy=False) for own in task.training)
+        task = task.with_training((X, y))
         data, shares = _digests_of_all(task, place), Shares.among(place, rows)
         rows = sum(shares.counts)
     run = Run(first, [], Best(0, task.weights, task.layer_state))
@@ -176,12 +179,12 @@ def _digests_of_all(task: Task, place: Place) -> list[str]:
     """Those of each process's rows. Raises unless they are other rows of the same kind."""
     X, y = task.training
     kinds = {
-        "X": (task.columns, X.shape[1:], X.dtype.str),
-        "y": (task.response_columns, y.shape[1:], y.dtype.str),
+        "X": (task.columns, X.shape[1:]),
+        "y": (task.response_columns, y.shape[1:]),
     }
     if names := differing(place, kinds):
         raise DataError(
-            f"The processes differ in the columns, the shape of a row or the type of "
+            f"The processes differ in the columns, or the shape of a row, of "
             f"{list_some(names)}. Give each the same, in the same order."
         )
     rows = (task.training, task.validation)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from probjax.optimize.agreement import require_same_steps
 from probjax.optimize.function import Function, Point, Traceable, precision
 from probjax.optimize.minibatch import begin
 from probjax.program.core import Program, trace
@@ -45,6 +46,7 @@ def run_optax(
 
     state = _State(point.x, begin(point.x, optimizer).optimizer_state)
     step = trace(advance, function.loss, state, bound=1)
+    require_same_steps(step, state)
     run_block = compiled(_run_block, step, state, 0)
     path: list[Point] = []
     while len(path) <= steps:

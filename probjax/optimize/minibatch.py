@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Sharding
 
+from probjax.optimize.agreement import require_same_steps
 from probjax.program.core import Program, trace
 from probjax.runtime.cluster import Shares
 from probjax.runtime.compiling import call, compiled, to_host
@@ -117,6 +118,7 @@ def descend(
     length = math.ceil(steps / math.ceil(steps / most))
     state, structure = jax.tree.flatten(start.state)
     step = stage_step(loss, penalty, optimizer, start, batch)
+    require_same_steps(step, state)
     if not place.is_cpu:  # Or whatever the loss closes over would be sent again for each block.
         step = place.put(step)
     split = place.sharding(split=True) if len(place) > 1 else None

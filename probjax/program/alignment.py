@@ -27,8 +27,8 @@ class Alignment(NamedTuple):
 _ELEMENTWISE = """abs acos acosh add add_any and asin asinh atan atan2 atanh bessel_i0e bessel_i1e
 cbrt ceil clamp complex conj convert_element_type copy cos cosh device_put digamma div eq eq_to erf
 erf_inv erfc exp exp2 expm1 floor ge gt igamma igamma_grad_a igammac imag integer_pow is_finite le
-le_to lgamma log log1p log2 logistic lt lt_to max min mul name ne neg nextafter not or polygamma pow
-real reduce_precision regularized_incomplete_beta rem round rsqrt select_n shift_left
+le_to lgamma log log1p log2 logistic lt lt_to max min mul name ne neg nextafter not or polygamma
+polynomial pow real reduce_precision regularized_incomplete_beta rem round rsqrt select_n shift_left
 shift_right_arithmetic shift_right_logical sign sin sinh sqrt square stop_gradient sub tan tanh xor
 zeta"""
 ELEMENTWISE = frozenset(_ELEMENTWISE.split())

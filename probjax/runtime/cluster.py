@@ -12,6 +12,7 @@ from typing import Self, TypeVar
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from probjax.runtime import storage
 from probjax.runtime.checkpoint import Checkpoint
@@ -66,8 +67,13 @@ def require_same_call(place: Place, arguments: Mapping[str, object]) -> None:
     if names := differing(place, arguments):
         raise ValueError(
             f"The processes differ in {list_some(names)}. They work on one job, so each must make "
-            "the same call, with the same seed."
+            "the same call, with the same seed, and with nothing worked out from its own rows."
         )
+
+
+def common_type(place: Place, own: ArrayLike) -> np.dtype:
+    """That of all the processes' rows joined. Some may happen to hold only whole numbers."""
+    return np.result_type(*exchange(place, np.asarray(own).dtype.name))
 
 
 def distinct_digests(place: Place, own: object, what: str, cure: str) -> list[str]:

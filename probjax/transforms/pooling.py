@@ -8,17 +8,26 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
 from probjax.modeling.analysis import checked_structure, with_other_rows
+from probjax.modeling.checks import has_rows, require_rows
 from probjax.modeling.columns import Column
-from probjax.modeling.common_labels import common_labels, with_labels
+from probjax.modeling.common_labels import common_labels, labelled_columns, with_labels
 from probjax.modeling.data import Matrix
 from probjax.modeling.identity import Pooling
 from probjax.modeling.left_out import sparing_left_out_rows, terms_to_spare
-from probjax.modeling.local_rows import LocalRows, Table, local_tables
+from probjax.modeling.local_rows import (
+    LEAST_ROWS,
+    LocalRows,
+    Table,
+    at_other_size,
+    blank,
+    local_tables,
+)
 from probjax.modeling.model import Model
 from probjax.modeling.starts import NoStartFound, Region, require_finite_terms
 from probjax.modeling.structure import Structure, names_of
@@ -26,6 +35,7 @@ from probjax.modeling.target import Evaluation, Target
 from probjax.modeling.terms import Observation
 from probjax.runtime.cluster import (
     Shares,
+    common_type,
     differing,
     distinct_digests,
     exchange,
@@ -33,6 +43,7 @@ from probjax.runtime.cluster import (
     together,
 )
 from probjax.runtime.devices import Place
+from probjax.runtime.digests import digest_of_leaves
 from probjax.runtime.errors import DataError, ModelError, list_some
 from probjax.transforms.rewriting import Blocks, Rerun, rewrite
 
@@ -59,16 +70,21 @@ def pool_rows(model: Model, local_rows: LocalRows, place: Place) -> Pooled:
             structure = checked_structure(model)
         return Pooled(model, structure, structure.target, {})
     require_other_processes(place)
-    labels = common_labels(model, place) if isinstance(model, Model) else {}
+    labels = common_labels(labelled_columns(model) if isinstance(model, Model) else {}, place)
     with together(place):
         model = with_labels(model, labels) if labels else model
-        structure = checked_structure(model)
+        structure = checked_structure(model, is_share=True)
         tables = local_tables(structure, local_rows)
-    _require_same_but_for(tables, structure, place)
+    idle = _require_same_but_for(tables, structure, place)
+    for name in structure.slots.observations:
+        require_rows(name, exchange(place, has_rows(structure, name)))
     digests = [_digests_of(table, place) for table in tables]
     shares = {table: Shares.among(place, table.rows) for table in tables}
-    target = _target_of_all(structure, shares, place)
-    info = Pooling(local_rows={name: shares[t].counts for t in tables for name in t.terms})
+    target = _target_of_all(structure, shares, idle, place)
+    info = Pooling(
+        local_rows={name: shares[table].counts for table in tables for name in table.terms},
+        responses=digest_of_leaves(exchange(place, _digest_of_responses(structure))),
+    )
     if labels:
         info["common_labels"] = labels
     return Pooled(model, structure, target, info, tuple(d for one in digests for d in one))
@@ -86,9 +102,16 @@ def naming_faulty_rows(pooled: Pooled, region: Region, place: Place) -> Iterator
         raise
 
 
-def _require_same_but_for(tables: Sequence[Table], structure: Structure, place: Place) -> None:
-    """Whatever is not one of the tables' rows counts once, so all processes must agree on it."""
+def _require_same_but_for(
+    tables: Sequence[Table], structure: Structure, place: Place
+) -> list[Column]:
+    """Whatever is not one of the tables' rows counts once, so all processes must agree on it.
+
+    Returns:
+        The columns that differ all the same, but that the model never reads.
+    """
     names = [[table.terms, names_of(table.columns)] for table in tables]
+    names += [[list(structure.sites), names_of(structure.columns)]]
     if differing(place, {"tables": names}):
         raise ModelError("The processes differ in their model functions, or in local_rows=.")
     local = {column for table in tables for column in table.columns}
@@ -99,12 +122,22 @@ def _require_same_but_for(tables: Sequence[Table], structure: Structure, place: 
             parts[f"the columns of {column.name!r}"] = (column.shape[1:], heads)
         else:
             parts[repr(column.name)] = (column.shape, heads, np.asarray(column.array, float))
-    if others := differing(place, parts):
+    different = differing(place, parts)
+    unread = [c for c in structure.columns if c not in local and not structure.axes.is_used(c)]
+    idle = {repr(column.name): column for column in unread if repr(column.name) in different}
+    if others := [name for name in different if name not in idle]:
         terms = list_some(repr(name) for table in tables for name in table.terms)
         raise DataError(
             f"The processes differ in {list_some(others)}, but only the rows of {terms} may be "
             "their own. Give every process the same values there, in the same order."
         )
+    return list(idle.values())
+
+
+def _digest_of_responses(structure: Structure) -> str:
+    slots = jax.tree.leaves([term.data for term in structure.slots.observations.values()])
+    known = (structure.evaluate(slot) for slot in slots if structure.is_known(slot))
+    return digest_of_leaves([digest_of_leaves(np.asarray(array, float)) for array in known])
 
 
 def _digests_of(table: Table, place: Place) -> list[str]:
@@ -113,16 +146,23 @@ def _digests_of(table: Table, place: Place) -> list[str]:
     return distinct_digests(place, arrays, repr(table.terms[0]), cure)
 
 
-def _target_of_all(structure: Structure, shares: Mapping[Table, Shares], place: Place) -> Target:
+def _target_of_all(
+    structure: Structure, shares: Mapping[Table, Shares], idle: Sequence[Column], place: Place
+) -> Target:
+    tables = list(shares)
     columns = {column: share for table, share in shares.items() for column in table.columns}
-    types = _common_types(list(columns), place)
+    types = {column: common_type(place, column.array) for column in [*columns, *idle]}
     spared = {name for own in exchange(place, terms_to_spare(structure)) for name in own}
+    blanks = {c: blank((share.length, *c.shape[1:]), types[c]) for c, share in columns.items()}
+    blanks |= {c: blank((LEAST_ROWS, *c.shape[1:])[: len(c.shape)], types[c]) for c in idle}
+    masks = [blank((share.length,), np.dtype(bool)) for share in shares.values()]
     with together(place):
-        # These have the whole's shapes, and take no memory.
-        blanks = {c: _blank((s.length, *c.shape[1:]), types[c]) for c, s in columns.items()}
-        whole = sparing_left_out_rows(with_other_rows(structure, blanks), sorted(spared)).target
-        masks = [_blank((share.length,), np.dtype(bool)) for share in shares.values()]
-        target = _without_copies(whole, list(shares), masks)
+        # In its own types, since others may change the program.
+        own_types = {c: blank(x.shape, np.result_type(c.array)) for c, x in blanks.items()}
+        whole = at_other_size(structure, tables, own_types)
+        if any(own_types[column].dtype != types[column] for column in blanks):
+            whole = with_other_rows(structure, blanks)
+        target = _without_copies(sparing_left_out_rows(whole, sorted(spared)).target, tables, masks)
     _require_same_program(target, structure, place)
     bound = list(target.program.bound)
     with together(place):
@@ -132,16 +172,6 @@ def _target_of_all(structure: Structure, shares: Mapping[Table, Shares], place: 
                 bound[number] = columns[column].spread(own)
         bound[-len(masks) :] = [share.real_rows() for share in shares.values()]
     return target.with_program(target.program.with_bound(bound))
-
-
-def _common_types(columns: Sequence[Column], place: Place) -> dict[Column, np.dtype]:
-    """A column may happen to hold only whole numbers in one process's file."""
-    found = exchange(place, [column.array.dtype.str for column in columns])
-    return {c: np.result_type(*types) for c, *types in zip(columns, *found, strict=True)}
-
-
-def _blank(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def _without_copies(whole: Target, tables: Sequence[Table], masks: list[np.ndarray]) -> Target:
@@ -170,8 +200,8 @@ def _require_same_program(target: Target, structure: Structure, place: Place) ->
     if not differing(place, {"program": (program.digest, program.constants, labels)}):
         return
     cure = (
-        f"The points of a process, such as {next(iter(structure.placings))!r}, come from the rows, "
-        "so every process of the job needs the same ones. Or pass a basis in as data."
+        f"m.process takes the points of {next(iter(structure.placings))!r} from the rows, so all "
+        "must have the same ones, and for a spline equally often. Or pass a basis in as data."
         if structure.placings
         else "Give each the same function, the same global variables and the same other arguments, "
         "such as the number of groups."

@@ -37,6 +37,13 @@ def two_tables(m, x, y, counts):
     m.observe("once", pj.Normal(rate, 1), 0.5)
 
 
+def curve(m, x, y):
+    beta = m.param("beta", shape=3)
+    design = jnp.column_stack([np.ones(len(x)), jax.nn.one_hot(jnp.int32(x > 0), 2)])
+    m.observe("y", pj.Normal(jnp.polyval(beta, x) + design @ beta, 1), y)
+    m.add("ridge", -(beta**2))
+
+
 def mixture(m, y):
     components = pj.Normal(m.param("loc", pj.Normal(0, 2), shape=2), 1)
     m.observe("y", pj.Mixture(m.param("w", pj.Dirichlet(np.ones(2))), components), y)
@@ -50,6 +57,7 @@ GAPPY = np.where(WEIGHTS[:, None] == 0, np.nan, X)
 MODELS = {
     "groups, weights and rows left out": pj.model(grouped)(GAPPY, GROUP, Y, WEIGHTS),
     "two tables and a lone value": pj.model(two_tables)(X[:, 0], Y, RNG.poisson(2, 5)),
+    "a design and a penalty": pj.model(curve)(X[:, 0], Y),
     "a mixture": pj.model(mixture)(Y),
     "a process": pj.model(smooth)(RNG.integers(2000, 2010, ROWS), Y),
 }
@@ -61,7 +69,7 @@ def test_the_density_is_the_models_own_and_no_device_gathers_the_rows(name):
     pooled = pool_rows(MODELS[name], True, place)
     x = np.linspace(-0.5, 0.5, pooled.target.layout.size)
     function = jax.jit(jax.value_and_grad(lambda x, target: target.log_density(x)))
-    target = place.put(pooled.target)
+    target = place.put(pooled.target, split_rows=True)
     program = function.lower(x, target).compile()
     for ours, plain in zip(program(x, target), function(x, pooled.structure.target), strict=True):
         np.testing.assert_allclose(ours, plain, rtol=1e-10)
@@ -94,15 +102,28 @@ def line(mean, prior=lambda x: pj.Normal(0, 1)):
     return pj.model(function)(np.tile([0.0, 1.0], 4), np.arange(8.0))
 
 
+class Walk(pj.Distribution):
+    support = pj.real
+
+    def __init__(self, drift):
+        self.drift = drift
+
+    def log_prob(self, value):
+        return -((jnp.cumsum(value) - self.drift) ** 2)
+
+
 CLOSED_OVER = np.arange(8.0)
 TABLE = pd.DataFrame({"x": X[:8, 0], "y": Y[:8]})
 REFUSED = [
     (line(lambda m, x: x - x.mean()), "reads across the rows of 'x'"),
     (line(lambda m, x: x - jnp.roll(x, 1)), "reads across the rows"),
     (line(lambda m, x: x, lambda x: pj.Normal(0, x.max())), "reads across the rows"),
-    (line(lambda m, x: x / len(x)), "other values when it has fewer rows"),
-    (line(lambda m, x: x, lambda x: pj.Normal(0, len(x))), "gives 'b' other values"),
-    (line(lambda m, x: x + jnp.arange(len(x))), "other values when it has fewer rows"),
+    (line(lambda m, x: x / len(x)), "something else for another number of rows"),
+    (line(lambda m, x: x, lambda x: pj.Normal(0, len(x))), "something else"),
+    (line(lambda m, x: x + jnp.arange(len(x)) % 2), "a value by its position"),
+    (line(lambda m, x: x + (np.arange(len(x)) >= 8)), "something else"),
+    (line(lambda m, x: x * jnp.ones(len(x)).sum()), "something else"),
+    (pj.model(lambda m, y: m.observe("y", Walk(m.param("mu")), y))(Y), "stand alone"),
     (line(lambda m, x: x + CLOSED_OVER), "only one number of rows"),
     (line(lambda m, x: np.sqrt(x)), "gives its data to NumPy"),
     (line(lambda m, x: m.param("z", pj.Normal(x, 1))), "'z' has a value for each row"),
@@ -130,7 +151,7 @@ def test_options_that_need_all_the_rows_are_refused():
 
 def merged(*columns):
     bound = [pj.model(lambda m, g: None)(column).data["g"] for column in columns]
-    return merged_labels("g", [g.labels for g in bound], all(g._is_sorted for g in bound))
+    return merged_labels("g", [g.labels for g in bound], [g._order for g in bound])
 
 
 def test_labels_come_in_the_order_that_one_process_would_give_them():
@@ -140,9 +161,12 @@ def test_labels_come_in_the_order_that_one_process_would_give_them():
     assert merged(["b", "d"], ["c", "a"]) == ("a", "b", "c", "d")
     assert merged(pj.groups([10, 2]), pj.groups([9.0, 2.0])) == (2, 9, 10)
     assert merged(graded("high"), graded("high", "low")) == ("low", "high")
+    assert merged(graded("low", "mid"), graded("high")) == ("low", "mid", "high")
+    pairs = pj.groups([10, 2], graded("low", "high")), pj.groups([2], graded("mid"))
+    assert merged(*pairs) == ("2:mid", "2:high", "10:low")
     with pytest.raises(pj.DataError, match="the order of them all is unknown"):
-        merged(graded("low", "mid"), graded("high"))
-    with pytest.raises(pj.DataError, match="text in only some"):
+        merged(graded("low", "mid"), ["high"])
+    with pytest.raises(pj.DataError, match="labels of different types"):
         merged(pj.groups([1, 2]), ["1", "x"])
     with pytest.warns(pj.InferenceWarning, match="differ only in case"):
         merged(["a", "b"], ["B ", "c"])

@@ -6,6 +6,7 @@ import warnings
 
 import jax
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 
@@ -132,6 +133,38 @@ def a_fault_in_one_process_stops_both():
         pj.fit_mle(regression(columns, rows), **OWN_ROWS)
 
 
+def nothing_may_be_worked_out_from_a_process_s_own_rows():
+    y = np.arange(4.0 + NUMBER)
+    settings = OWN_ROWS | {"optimizer": optax.sgd(0.1 / len(y))}
+    with pytest.raises(ValueError, match="differ in the optimizer"):
+        pj.fit_mle(normal(y), **settings)
+    with pytest.raises(ValueError, match="differ in the optimizer"):
+        pj.nn.train(pj.nn.mlp(1, [], 1), y[:, None], y, likelihood="normal", **settings)
+
+
+def fits_are_compared_by_the_rows_of_all():
+    @pj.model
+    def line(m, x, y, use, has_slope):
+        mean = m.param("mu") + (m.param("slope") * x if has_slope else 0)
+        m.observe("y", pj.Normal(mean, 1), y, where=use)
+
+    # The second process has no row that counts, and the smaller model ignores x.
+    x, y = [np.nan] * 2 if NUMBER else [-1.0, 0, 1], [1.0, 2, 6][NUMBER:]
+    use = np.isfinite(x)
+    smaller, larger = (pj.fit_mle(line(x, y, use, slope), **OWN_ROWS) for slope in (False, True))
+    assert pj.likelihood_ratio_test(smaller, larger).statistic == pytest.approx(12.5)
+    other = pj.fit_mle(line(x, y, use | NUMBER, False), **OWN_ROWS)
+    with pytest.raises(pj.DataError, match="must be of the same data"):
+        pj.likelihood_ratio_test(other, larger)
+
+
+def classes_keep_their_order_though_no_process_has_them_all():
+    y = pd.Categorical(["sick", "sick"] if NUMBER else ["well", "well"], ["well", "sick"])
+    X = np.array([[1], [2]]) if NUMBER else np.array([[-0.5], [-1.5]])
+    trained = pj.nn.train(pj.nn.mlp(1, [], 1), X, y, likelihood="bernoulli", epochs=1, **OWN_ROWS)
+    assert trained.labels == ("well", "sick")
+
+
 def processes_that_hold_all_the_rows_share_the_chains():
     post = pj.sample(normal([1.0, 3.0]), device="all", chains=3, progress=False)
     assert abs(post["mu"].mean() - 2) < 4 * pj.mcse(post["mu"]) and post["mu"].shape == (3, 1000)
@@ -140,4 +173,7 @@ def processes_that_hold_all_the_rows_share_the_chains():
 each_holds_about_half_of_the_data()
 a_result_never_takes_its_own_rows_for_all(*uneven_rows_with_other_labels_give_the_exact_posterior())
 a_fault_in_one_process_stops_both()
+nothing_may_be_worked_out_from_a_process_s_own_rows()
+fits_are_compared_by_the_rows_of_all()
+classes_keep_their_order_though_no_process_has_them_all()
 processes_that_hold_all_the_rows_share_the_chains()
