@@ -8,7 +8,8 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-def pytest_configure():
+def pytest_configure(config):
+    config.addinivalue_line("markers", "unoptimised: compiling takes far longer than running")
     # Scripts that the tests start find the checkout's packages, and open no window.
     os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
     os.environ["PROBJAX_CACHE_DIR"] = ""
@@ -22,6 +23,22 @@ def pytest_configure():
     jax.config.update("jax_include_full_tracebacks_in_locations", False)
     # Tracing makes objects by the million, which Python would search for cycles too often.
     gc.set_threshold(50_000, 20, 100)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """For a test marked `unoptimised`, and its fixtures, LLVM leaves the library's code as it is.
+
+    The operations are the same, and only the last digit can differ. The options are part of the
+    cache's key, so no other test gets that code.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        if item.get_closest_marker("unoptimised"):
+            from probjax.runtime import compiling
+
+            options = compiling._CPU_OPTIONS | {"xla_backend_optimization_level": 0}
+            patch.setattr(compiling, "_CPU_OPTIONS", options)
+        return (yield)
 
 
 @pytest.fixture(scope="session")

@@ -26,6 +26,7 @@ def elsewhere(tmp_path, monkeypatch):
     plt.close("all")
 
 
+@pytest.mark.unoptimised
 @pytest.mark.parametrize("page", [*filter(code_of, PAGES)], ids=lambda page: page.name)
 def test_a_page_runs_without_a_warning(page, elsewhere):
     namespace = {}

@@ -38,7 +38,7 @@ EXPECTED = {
 }
 
 
-def check(name, model):
+def expected_choice(name, model):
     written = target_of(model)
     shorter, _ = with_fewer_rows(written)
     start, layout = starting_region(written), written.layout
@@ -46,6 +46,13 @@ def check(name, model):
     names, collapses = EXPECTED.get(name, ("", False))
     assert set(chosen.coordinates.effects) == set(names.split())
     assert (chosen.target is not chosen.whole) == collapses
+    return written, start, chosen
+
+
+def check(name, model):
+    written, start, chosen = expected_choice(name, model)
+    names, collapses = EXPECTED.get(name, ("", False))
+    layout = written.layout
     if chosen.whole is written:
         return
     is_z = np.isin(layout.owner_of_each, chosen.coordinates.effects)
@@ -55,24 +62,29 @@ def check(name, model):
         values = chosen.whole.evaluate(y, lambda run: run.values)
         return layout.join(layout.split(y) | {name: values[name] for name in names.split()})
 
-    def effects(z, y):
-        return as_written(y.at[is_z].set(z))[is_z]
+    @quick
+    def mapped(y):
+        """The point as written, and the Jacobian of its effects."""
+
+        def effects(z):
+            x = as_written(y.at[is_z].set(z))
+            return x[is_z], x
+
+        return jax.jacfwd(effects, has_aux=True)(y[is_z]) if names else (jnp.eye(0), y)
 
     def expected(y):
-        jacobian = jax.jacfwd(effects)(y[is_z], y) if names else jnp.eye(1)
-        return written.log_density(as_written(y)), jacobian
+        jacobian, x = map(np.asarray, mapped(y))
+        value, slope = map(np.asarray, of_written(x))
+        return value + np.linalg.slogdet(jacobian)[1], slope[is_z] @ jacobian
 
-    def log_jacobian(y):
-        return np.linalg.slogdet(compiled(y)[0][1])[1]
-
-    compiled = quick(jax.value_and_grad(expected, has_aux=True))
-    (value, _), slope = compiled(y)
-    found, gradient = quick(jax.value_and_grad(chosen.whole.log_density))(y)
-    np.testing.assert_allclose(found, value + log_jacobian(y), rtol=1e-9)
-    np.testing.assert_allclose(gradient[is_z], slope[is_z], rtol=1e-6, atol=1e-6)
+    of_written = quick(jax.value_and_grad(written.log_density))
+    value, slope = expected(y)
+    found, gradient = map(np.asarray, quick(jax.value_and_grad(chosen.whole.log_density))(y))
+    np.testing.assert_allclose(found, value, rtol=1e-9)
+    np.testing.assert_allclose(gradient[is_z], slope, rtol=1e-6, atol=1e-6)
     step = 1e-4 * np.random.default_rng(1).normal(size=layout.size)
-    change = (log_jacobian(y + step) - log_jacobian(y - step)) / 2
-    np.testing.assert_allclose(gradient @ step, slope @ step + change, rtol=1e-5, atol=1e-7)
+    change = (expected(y + step)[0] - expected(y - step)[0]) / 2
+    np.testing.assert_allclose(gradient @ step, change, rtol=1e-5, atol=1e-7)
     if collapses:  # Then z is exactly a standard normal, and independent of the rest.
         z = y[is_z]
         marginal, own = quick(jax.value_and_grad(chosen.target.log_density))(y[~is_z])
@@ -103,4 +115,8 @@ def test_the_posteriors_of_posteriordb(name, reference_data):
 @pytest.mark.parametrize("name", structured_data.STRUCTURED[3:])
 def test_the_structured_eight(name, reference_data):
     """The first three are sampled in full, in tests/reference."""
-    check(name, structured.bind(name, structured_data.load_data(name)))
+    data = structured_data.load_data(name)
+    if name == "volatility":  # The dense Jacobian of all 2,780 days would take ten seconds.
+        expected_choice(name, structured.bind(name, data))
+        data = {"y": data["y"][:700]}
+    check(name, structured.bind(name, data))
