@@ -135,6 +135,8 @@ def a_fault_in_one_process_stops_both():
 
 def nothing_may_be_worked_out_from_a_process_s_own_rows():
     y = np.arange(4.0 + NUMBER)
+    fit = pj.fit_mle(normal(y), optimizer=optax.sgd(0.1), **OWN_ROWS)
+    assert fit.params["mu"] == pytest.approx(16 / 9)
     settings = OWN_ROWS | {"optimizer": optax.sgd(0.1 / len(y))}
     with pytest.raises(ValueError, match="differ in the optimizer"):
         pj.fit_mle(normal(y), **settings)
