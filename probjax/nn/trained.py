@@ -98,10 +98,7 @@ class Trained(Storable, Resident):
         return vars(self) | {"network": name_lambdas(jax.tree.map(packed, self.network))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        def unpacked(leaf: object) -> object:
-            return leaf.on_device() if isinstance(leaf, _PackedArray) else leaf
-
-        vars(self).update(state, network=jax.tree.map(unpacked, find_lambdas(state["network"])))
+        vars(self).update(state, network=find_lambdas(state["network"]))
 
     def _to_content(self) -> Content:
         content = super()._to_content()
@@ -145,9 +142,16 @@ class _PackedArray(Resident):
     def _is_double_precision(self) -> bool | None:
         return self.values.dtype == np.float64 or None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle_array, (self.values, self.device)
+
     @placed
     def on_device(self) -> jax.Array:
         return jax.device_put(self.values)
+
+
+def _unpickle_array(values: np.ndarray, device: str) -> jax.Array:
+    return _PackedArray(values, device).on_device()
 
 
 def history_table(curves: dict[str, Any]) -> pd.DataFrame:
