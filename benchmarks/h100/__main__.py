@@ -5,7 +5,8 @@ It needs `jax[cuda13]`. Each job runs on the CPU, taking the paths that it would
 bytes are counted (`counting.py`, which gives the rules). Nothing is run on a GPU, or timed.
 
 A step is a turn of the program's main loop, or the whole program if it has none. An inner loop adds
-all its turns if their number is known, and otherwise one. Below each line are the program's parts.
+all its turns if their number is known, and otherwise one. If a job says that a turn takes several
+steps, they share its cost. Below each line are the program's parts.
 """
 
 import argparse
@@ -18,7 +19,7 @@ _COLUMNS = "{:<44}{:>9}{:>12}{:>14}{:>12}{:>20}"
 _TITLES = ("", "kernels", "MB a step", "temporary MB", "host reads", "unordered scatters")
 
 
-def megabytes(size: int) -> str:
+def megabytes(size: float) -> str:
     return f"{size / 1e6:,.3f}"
 
 
@@ -55,9 +56,9 @@ def main() -> None:
                 options.save.mkdir(parents=True, exist_ok=True)
                 (options.save / f"{name}-{number}-{program.name}.txt").write_text(text)
             counts = count(text)
-            kernels, moved = counts.step.total()
+            kernels, moved = (total / program.steps_a_turn for total in counts.step.total())
             temporary = compiled.memory_analysis().temp_size_in_bytes
-            figures = (kernels, megabytes(moved), megabytes(temporary))
+            figures = (f"{kernels:g}", megabytes(moved), megabytes(temporary))
             faults = (counts.host_reads, counts.unordered_scatters)
             print(_COLUMNS.format(f"{name}: {program.name}", *figures, *faults), flush=True)
             print_parts(counts, options.kernels)

@@ -30,6 +30,8 @@ class Recorded:
     jaxpr: ClosedJaxpr
     options: dict[str, Any]  # Of the compiler.
     x64: bool
+    static: dict[str, Any]  # The library's other arguments.
+    steps_a_turn: int = 1  # Of its main loop, for a job to set.
 
     @property
     def shapes(self) -> list[jax.ShapeDtypeStruct]:
@@ -58,7 +60,7 @@ def trace(
     shapes, structure = jax.tree.flatten(arguments)
     flat = compiling._flat(function, structure, static, options, is_spread=False)
     jaxpr = jax.make_jaxpr(flat)(*shapes)
-    return Recorded(function.__name__, arguments, jaxpr, options, jax.config.jax_enable_x64)
+    return Recorded(function.__name__, arguments, jaxpr, options, jax.config.jax_enable_x64, static)
 
 
 def record(job: Callable[[], object], until: str | None = None) -> list[Recorded]:

@@ -1,6 +1,7 @@
 """The vectorised sampler's cases: a leapfrog step of all chains, and the model's part in it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -41,23 +42,20 @@ def _step(model: Callable[[], pj.Model], chains: int, method: str) -> list[Recor
     # With no change of coordinates, whose cost would be the model's and not the sampler's.
     settings = {"method": method, "chains": chains, "auto_center": False, "progress": False}
     job = partial(pj.sample, model(), draws=10, **settings)
-    return record(job, until="fill_pages")[-1:]
+    program = record(job, until="fill_pages")[-1]
+    return [replace(program, steps_a_turn=program.static["loop"].turns_a_round)]
 
 
-def gradients(density: Density, points: jax.Array, turns: jax.Array) -> object:
-    """Only the density and its gradient, in a loop so that what depends on data alone leaves it."""
-    evaluate = jax.vmap(jax.value_and_grad(density.log_density))
-    start = (points[:, 0], points)
-    return jax.lax.fori_loop(0, turns, lambda _, last: evaluate(last[1]), start)
+def gradients(density: Density, points: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return jax.vmap(jax.value_and_grad(density.log_density))(points)
 
 
 def _gradient(model: Callable[[], pj.Model], chains: int) -> list[Recorded]:
     (step,) = _step(model, chains, "hmc")
     density = step.arguments[0]
     points = jax.ShapeDtypeStruct((chains, density.target.layout.size), jnp.result_type(float))
-    turns = jax.ShapeDtypeStruct((), jnp.int32)
     with as_on_a_gpu():
-        return [trace(gradients, (density, points, turns), step.options)]
+        return [trace(gradients, (density, points), step.options)]
 
 
 def _cases(

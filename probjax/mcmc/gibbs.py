@@ -7,12 +7,12 @@ and the metric leaves them alone, so only a sweep moves them.
 import functools
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.mcmc.kernel import Kernel, Noise, Outcome, Point, Tuning, in_motion, select, unmoved
+from probjax.mcmc.kernel import Kernel, Noise, Outcome, Tuning, select, transition, unmoved
 from probjax.mcmc.programs import Whitened
+from probjax.mcmc.shelf import Held, Room, Shelf
 
 
 class Turn(NamedTuple):
@@ -25,22 +25,24 @@ class Turn(NamedTuple):
 @functools.cache  # A kernel is part of the key of compiled code.
 def with_sweeps(kernel: Kernel) -> Kernel:
     """The kernel that sweeps, and then makes one transition of this one."""
-    return Kernel(_begin, functools.partial(_advance, kernel), kernel.needs_gradient)
+    advance = functools.partial(_advance, kernel)
+    return Kernel(_begin, advance, Room(points=1, rows=0), kernel.needs_gradient)
 
 
-def _begin(point: Point, noise: Noise, tuning: Tuning) -> Turn:
-    return Turn(unmoved(in_motion(point, noise.normal)), jnp.bool_(False))
+def _begin(start: Held, seed: Array, tuning: Tuning) -> Turn:
+    return Turn(unmoved(start), jnp.bool_(False))
 
 
-def _advance(kernel: Kernel, turn: Turn, noise: Noise, tuning: Tuning, density: Whitened) -> Turn:
-    before = turn.outcome.draw.point
-    swept = density(density.swept(before.position, noise.seed))
+def _advance(
+    kernel: Kernel, turn: Turn, shelf: Shelf, seed: Array, tuning: Tuning, density: Whitened
+) -> tuple[Turn, Shelf]:
+    start = turn.outcome.draw
+    before = shelf.point(start)
+    swept = density(density.swept(before.position, seed))
     # A step of 0 only asks for the density where the chain is.
     point = select(tuning.step == 0, before, swept)
-    noise = noise._replace(normal=noise.normal * ~density.is_discrete)
-    outcome = jax.lax.while_loop(
-        lambda state: ~state.done,
-        lambda state: kernel.advance(state, noise, tuning, density),
-        kernel.begin(point, noise, tuning),
-    ).outcome
-    return Turn(outcome._replace(steps=outcome.steps + 1), jnp.bool_(True))
+    noise = Noise(shelf.row(start.momentum) * ~density.is_discrete, seed)
+    point, outcome = transition(kernel, point, noise, tuning, density, shelf.tests_a_turn)
+    draw = outcome.draw._replace(point=shelf.free_point([]))
+    outcome = outcome._replace(draw=draw, steps=outcome.steps + 1)
+    return Turn(outcome, jnp.bool_(True)), shelf.put(draw, point, [])

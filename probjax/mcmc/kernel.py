@@ -2,71 +2,25 @@
 
 A kernel works in whitened coordinates, so it knows of no metric. It is a small state machine:
 `begin` starts a transition, and `advance` spends one evaluation of the density, until the state
-is `done` and holds the `outcome`.
+is `done` and holds the `outcome`. The state is only numbers, and its vectors are on a `Shelf`.
 """
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from probjax.mcmc.shelf import Held, Point, Room, Shelf
+
 # An error in energy this large means that the integrator has left the posterior altogether.
 # The figure is Hoffman and Gelman's (2014), and Stan's.
 DIVERGENCE = 1000.0
+LANES = "lanes"  # The name of the axis along which chains are vectorized.
 
 Tree = TypeVar("Tree")
-
-
-class Point(NamedTuple):
-    """JAX arrays inside a kernel; on the host, NumPy arrays with a row for each chain."""
-
-    position: Any
-    gradient: Any
-    log_density: Any
-
-
-class Phase(NamedTuple):
-    """A point of phase space, and the Hamiltonian there."""
-
-    point: Point
-    momentum: Array
-    energy: Array
-
-
-class Held(NamedTuple):
-    """A phase whose vectors are in a row of a `Shelf`. Choosing between two then copies none."""
-
-    row: Array
-    energy: Array
-
-
-class Shelf(NamedTuple):
-    """The few phases that a trajectory holds on to, with a row to spare for the next."""
-
-    points: Point
-    momenta: Array
-
-    @classmethod
-    def holding(cls, start: Phase, most_held: int) -> tuple[Self, Held]:
-        rows = jax.tree.map(lambda x: jax.lax.broadcast(x, [most_held + 1]), start[:2])
-        return cls(*rows), Held(jnp.int32(0), start.energy)
-
-    def phase(self, held: Held) -> Phase:
-        point, momentum = jax.tree.map(lambda rows: row_of(rows, held.row), self)
-        return Phase(point, momentum, held.energy)
-
-    def put(self, phase: Phase, sparing: Sequence[Held]) -> tuple["Shelf", Held]:
-        """Keep a phase in the first row that none of these is in."""
-        taken = functools.reduce(jnp.bitwise_or, [1 << held.row for held in sparing])
-        row = jax.lax.population_count(taken & ~(taken + 1))  # Its trailing ones.
-        # Or XLA would copy the shelf, to read one row while it writes another.
-        new = Shelf(*jax.lax.optimization_barrier(phase[:2]))
-        shelf = jax.tree.map(lambda rows, x: with_row(rows, row, x), self, new)
-        return shelf, Held(row, phase.energy)
 
 
 class Noise(NamedTuple):
@@ -84,7 +38,7 @@ class Tuning(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    draw: Any  # A `Phase`; or, while a kernel has it on a shelf, a `Held`.
+    draw: Held
     acceptance: Array
     steps: Array  # Evaluations of the density.
     leaves: Array  # Whole steps, however they were split.
@@ -96,9 +50,40 @@ Evaluate = Callable[[Array], Point]
 
 
 class Kernel(NamedTuple):
-    begin: Callable[[Point, Noise, Tuning], Any]
-    advance: Callable[[Any, Noise, Tuning, Evaluate], Any]
+    """The array that each function takes is the transition's seed."""
+
+    begin: Callable[[Held, Array, Tuning], Any]
+    advance: Callable[[Any, Shelf, Array, Tuning, Any], tuple[Any, Shelf]]
+    room: Room
     needs_gradient: bool = True
+
+
+def transition(
+    kernel: Kernel,
+    point: Point,
+    noise: Noise,
+    tuning: Tuning,
+    evaluate: Evaluate,
+    tests_a_turn: int | None = None,
+) -> tuple[Point, Outcome]:
+    """One whole transition from `point`, on a shelf of its own: the draw, and how it went."""
+    shelf, row = Shelf.holding(point, noise.normal[None], kernel.room, 0, tests_a_turn)
+    energy = hamiltonian(kinetic_energy(noise.normal), point.log_density)
+    start = Held(row, jnp.int32(kernel.room.rows), point.log_density, energy)
+
+    # Were the condition each chain's own, `vmap` would select between two shelves at every turn.
+    # In lockstep they share it, and a chain that is done keeps its numbers, and so its draw.
+    def unfinished(carry: tuple[Any, Shelf]) -> Array:
+        going = ~carry[0].done
+        return jax.lax.pmax(going.astype(jnp.int32), LANES) > 0 if shelf.in_lockstep else going
+
+    def take_turn(carry: tuple[Any, Shelf]) -> tuple[Any, Shelf]:
+        state, written = kernel.advance(*carry, noise.seed, tuning, evaluate)
+        return select(carry[0].done, carry[0], state) if shelf.in_lockstep else state, written
+
+    first = kernel.begin(start, noise.seed, tuning)
+    state, shelf = jax.lax.while_loop(unfinished, take_turn, (first, shelf))
+    return shelf.point(state.outcome.draw), state.outcome
 
 
 def uniform(seed: Array, counter: Any) -> Array:
@@ -114,19 +99,26 @@ def uniform(seed: Array, counter: Any) -> Array:
     return (((bits ^ (bits >> 16)) >> 9).astype(float) + 0.5) * 2.0**-23
 
 
-def leapfrog(start: Phase, step: Array, evaluate: Evaluate) -> Phase:
-    half = start.momentum + 0.5 * step * start.point.gradient
-    point = evaluate(start.point.position + step * half)
-    return in_motion(point, half + 0.5 * step * point.gradient)
+def leapfrog(shelf: Shelf, start: Held, step: Array, evaluate: Evaluate) -> tuple[Point, Array]:
+    """The point that one step reaches, and the momentum there."""
+    before = shelf.point(start)
+    half = shelf.row(start.momentum) + 0.5 * step * before.gradient
+    point = evaluate(before.position + step * half)
+    position, half = shelf.apart((point.position, half))
+    return point._replace(position=position), half + 0.5 * step * point.gradient
 
 
-def in_motion(point: Point, momentum: Array) -> Phase:
-    """The energy is infinite wherever the density or its gradient is not finite."""
-    energy = 0.5 * jnp.sum(momentum * momentum) - point.log_density
-    return Phase(point, momentum, jnp.where(jnp.isfinite(energy), energy, jnp.inf))
+def kinetic_energy(momentum: Array) -> Array:
+    return 0.5 * jnp.sum(momentum * momentum, axis=-1)
 
 
-def unmoved(start: Phase | Held) -> Outcome:
+def hamiltonian(kinetic: Array | float, log_density: Array) -> Array:
+    """It is infinite wherever the density, or a gradient that gave the momentum, is not finite."""
+    energy = kinetic - log_density
+    return jnp.where(jnp.isfinite(energy), energy, jnp.inf)
+
+
+def unmoved(start: Held) -> Outcome:
     """The outcome of a transition before its first step."""
     none = jnp.int32(0)
     return Outcome(start, jnp.zeros(()), none, none, none, jnp.bool_(False))
@@ -135,11 +127,3 @@ def unmoved(start: Phase | Held) -> Outcome:
 def select(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
     """`where` over pytrees."""
     return jax.tree.map(lambda a, b: jax.lax.select(condition, a, b), chosen, otherwise)
-
-
-def row_of(rows: Array, index: Array) -> Array:
-    return jax.lax.dynamic_index_in_dim(rows, index, keepdims=False, allow_negative_indices=False)
-
-
-def with_row(rows: Array, index: Array, row: Array) -> Array:
-    return jax.lax.dynamic_update_index_in_dim(rows, row, index, 0, allow_negative_indices=False)

@@ -13,96 +13,114 @@ all three of Stan's tests for a U-turn. It departs from Stan's transition in the
 
 docs/sampling.md lists how warm-up departs from Stan's.
 
-The trajectory's leaves are numbered as they are made, the start being 0. Its binary tree is then
-a binary counter: a leaf closes one subtree for each trailing 1 in its number, and each subtree's
-left half waits at its level in `spans`. A doubling ends when the number is all 1s; the old
-trajectory is then simply the topmost left half.
+The start is leaf 0, and a doubling ends when a leaf's number is all 1s. If the next runs the other
+way, the old leaves count from the other end. `uturns.py` has the tests.
 """
 
+import functools
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from probjax.mcmc import uturns
 from probjax.mcmc.kernel import (
     DIVERGENCE,
     Evaluate,
-    Held,
     Kernel,
-    Noise,
     Outcome,
-    Point,
-    Shelf,
     Tuning,
-    in_motion,
-    row_of,
     select,
     uniform,
     unmoved,
-    with_row,
 )
-from probjax.mcmc.refinement import Division, refine, whole_step
+from probjax.mcmc.refinement import Division, Progress, refine, whole_step
+from probjax.mcmc.shelf import Held, Room, Shelf
 
 DEEPEST = 15
 # This cap prevents overflow. A chain in equilibrium reaches it once in e^70 steps.
 _LARGEST_LOG_WEIGHT = 70.0
-
-
-class Span(NamedTuple):
-    """The momenta of a run of leaves: its first, its last, and their sum."""
-
-    first: Array
-    last: Array
-    total: Array
+_POINTS = 5  # The two ends, the candidate, the draw and the next.
 
 
 class Tree(NamedTuple):
-    shelf: Shelf
     tip: Held  # The end that is growing.
     tail: Held
+    joint: Array  # The row of the momentum that the doubling in progress grew from.
     step: Array  # Negative while growing backwards in time.
     division: Division  # Of the step from the tip.
-    spans: Span  # One for each level.
+    turning: Array  # A bit for each level whose subtree in progress is known to turn.
+    tested: Array  # How many of the next leaf's spans have been.
     start_energy: Array
     weight: Array  # Of the finished doublings, relative to the start.
     new_weight: Array  # Of the doubling in progress.
     candidate: Held  # Drawn from the doubling in progress.
-    tally: Outcome  # So far.
+    outcome: Outcome  # So far.
     done: Array
 
-    @property
-    def outcome(self) -> Outcome:
-        return self.tally._replace(draw=self.shelf.phase(self.tally.draw))
+
+@functools.cache  # A kernel is part of the key of compiled code.
+def nuts_kernel(depth: int) -> Kernel:
+    """The kernel with room for `depth` doublings. `Tuning.most_steps` must allow no more."""
+    room = Room(_POINTS, uturns.rows_needed(depth))
+    return Kernel(_begin, functools.partial(_advance, depth), room)
 
 
-def begin(point: Point, noise: Noise, tuning: Tuning) -> Tree:
-    shelf, start = Shelf.holding(in_motion(point, noise.normal), most_held=4)
-    momenta = jnp.broadcast_to(noise.normal, (DEEPEST + 1, *noise.normal.shape))
+def _begin(start: Held, seed: Array, tuning: Tuning) -> Tree:
     return Tree(
-        shelf=shelf,
         tip=start,
         tail=start,
+        joint=start.momentum,
         step=tuning.step,
-        division=whole_step(start),
-        spans=Span(momenta, momenta, momenta),
+        division=whole_step(start, tuning.step),
+        turning=jnp.int32(0),
+        tested=jnp.int32(0),
         start_energy=start.energy,
         weight=jnp.ones(()),
         new_weight=jnp.zeros(()),
         candidate=start,
-        tally=unmoved(start),
+        outcome=unmoved(start),
         done=jnp.bool_(False),
     )
 
 
-def advance(tree: Tree, noise: Noise, tuning: Tuning, evaluate: Evaluate) -> Tree:
-    """One turn. Until a step is made, its leaf has no weight and cannot end the trajectory."""
-    others = [tree.tail, tree.candidate, tree.tally.draw]
+def _advance(
+    depth: int, tree: Tree, shelf: Shelf, seed: Array, tuning: Tuning, evaluate: Evaluate
+) -> tuple[Tree, Shelf]:
+    """One turn: a part of a step, and the tests of its leaf if that has been reached."""
+    leaf = tree.outcome.leaves + 1
+    earlier = uturns.Checkpoints(depth, tree.tail.momentum, tree.joint)
+    others = [tree.tail, tree.candidate, tree.outcome.draw]
+    row = earlier.row_for(leaf)
     progress = refine(
-        tree.shelf, others, tree.division, tree.tip, tree.step, tuning.most_halvings, evaluate
+        shelf, others, tree.division, tree.tip, row, tree.step, tuning.most_halvings, evaluate
     )
-    end = progress.end
-    leaf = tree.tally.leaves + 1
+    direction = jnp.where(tree.step < 0, -1.0, 1.0)
+    last = uturns.following(earlier.read(shelf, tree.tip.momentum), progress.momentum, direction)
+
+    def tested_on(shelf: Shelf) -> Tree:
+        found = uturns.turning_levels(
+            shelf, earlier, leaf, last, direction, tree.tested, progress.arrived
+        )
+        return tree._replace(turning=tree.turning | found)
+
+    if shelf.tests_a_turn is None:
+        # The tests come second, or XLA would copy the shelf for their loop to read.
+        shelf = shelf.put(progress.reached, progress.point, last)
+        return _grow(tested_on(shelf), progress, seed, tuning), shelf
+
+    # The rare leaf with more spans than a turn tests is made again, until all have been tested.
+    tree = tested_on(shelf)
+    waiting = tree._replace(tested=tree.tested + shelf.tests_a_turn)
+    again = progress.arrived & (waiting.tested < uturns.span_count(leaf))
+    shelf = shelf.put(progress.reached, progress.point, shelf.apart(last), unless=again)
+    return select(again, waiting, _grow(tree, progress, seed, tuning)), shelf
+
+
+def _grow(tree: Tree, progress: Progress, seed: Array, tuning: Tuning) -> Tree:
+    """Until a step is made, its leaf has no weight and cannot end the trajectory."""
+    end, before = progress.end, tree.outcome
+    leaf = before.leaves + 1
     divergent = progress.divergent | (progress.made & (end.energy - tree.start_energy > DIVERGENCE))
     made = progress.made & ~divergent
     blocked = divergent | progress.irreversible
@@ -110,81 +128,49 @@ def advance(tree: Tree, noise: Noise, tuning: Tuning, evaluate: Evaluate) -> Tre
     log_weight = jnp.minimum(tree.start_energy - end.energy, _LARGEST_LOG_WEIGHT)
     weight = jnp.where(made, jnp.exp(log_weight), 0.0)
     new_weight = tree.new_weight + weight
-    take_leaf = uniform(noise.seed, 3 * leaf) * new_weight < weight
+    take_leaf = uniform(seed, 3 * leaf) * new_weight < weight
     candidate = select(take_leaf, end, tree.candidate)
 
-    # Untested, a span goes to the free level that the finished leaf will overwrite.
-    least_steps = jnp.where(made, tuning.length / tuning.step, jnp.inf)
-    momentum = progress.shelf.phase(end).momentum
-    level, span, turned = _close_subtrees(tree.spans, leaf, momentum, least_steps)
+    # The lowest subtree that turns ends the trajectory. Those under the least length do not count;
+    # a rule that looks only at the level keeps the kernel reversible.
+    turning = tree.turning & uturns.closed_levels(leaf) & _levels_of(tuning.length / tuning.step)
     # A doubling counts if nothing inside it went wrong, even if the whole trajectory now turns.
-    doubled = made & (leaf >> level == 0)
-    accept = doubled & (uniform(noise.seed, 3 * leaf + 1) * tree.weight < new_weight)
-    draw = select(accept, candidate, tree.tally.draw)
+    doubled = made & uturns.ends_doubling(leaf) & (turning & (leaf >> 1) == 0)
+    accept = doubled & (uniform(seed, 3 * leaf + 1) * tree.weight < new_weight)
 
     # A split step counts as rejected, so that tuning finds a step that seldom needs splitting.
     acceptance = jnp.where(progress.refined, 0.0, jnp.minimum(weight, 1.0))
-    change = jnp.where(made | blocked, (acceptance - tree.tally.acceptance) / leaf, 0.0)
+    change = jnp.where(made | blocked, (acceptance - before.acceptance) / leaf, 0.0)
     outcome = Outcome(
-        draw=draw,
-        acceptance=tree.tally.acceptance + change,
-        steps=tree.tally.steps + 1,
-        leaves=tree.tally.leaves + (made | blocked),
-        refined=tree.tally.refined + progress.refined,
+        draw=select(accept, candidate, before.draw),
+        acceptance=before.acceptance + change,
+        steps=before.steps + 1,
+        leaves=before.leaves + (made | blocked),
+        refined=before.refined + progress.refined,
         divergent=divergent,
     )
 
-    reverse = doubled & (uniform(noise.seed, 3 * leaf + 2) < 0.5)
-    span = select(reverse, Span(span.last, span.first, span.total), span)
+    reverse = doubled & (uniform(seed, 3 * leaf + 2) < 0.5)
     tip = select(reverse, tree.tail, end)
+    step = jnp.where(reverse, -tree.step, tree.step)
     return Tree(
-        shelf=progress.shelf,
         tip=tip,
         tail=select(reverse, end, tree.tail),
-        step=jnp.where(reverse, -tree.step, tree.step),
-        division=select(made, whole_step(tip), progress.division),
-        spans=Span(*map(lambda rows, row: with_row(rows, level, row), tree.spans, span)),
+        joint=jnp.where(doubled, tip.momentum, tree.joint),
+        step=step,
+        division=select(made, whole_step(tip, step), progress.division),
+        turning=tree.turning,
+        tested=jnp.int32(0),
         start_energy=tree.start_energy,
         weight=jnp.where(doubled, tree.weight + new_weight, tree.weight),
         new_weight=jnp.where(doubled, 0.0, new_weight),
         candidate=candidate,
-        tally=outcome,
-        done=turned | blocked | (outcome.leaves >= tuning.most_steps),
+        outcome=outcome,
+        done=(made & (turning != 0)) | blocked | (outcome.leaves >= tuning.most_steps),
     )
 
 
-def _close_subtrees(
-    spans: Span, leaf: Array, momentum: Array, least_steps: Array
-) -> tuple[Array, Span, Array]:
-    """Merge a new leaf into each subtree that it closes, stopping at one that turns.
-
-    Spans under `least_steps` long go untested. A rule that looks only at the level keeps the
-    kernel reversible.
-    """
-    Merged = tuple[Array, Span, Array]
-
-    def unfinished(merged: Merged) -> Array:
-        level, _, turned = merged
-        return ((leaf >> level) & 1 == 1) & ~turned
-
-    def merge(merged: Merged) -> Merged:
-        level, right, _ = merged
-        left = Span(*(row_of(rows, level) for rows in spans))
-        whole = Span(left.first, right.last, left.total + right.total)
-        # The last two catch an orbit that has come full circle, as is common once whitened.
-        turned = (
-            _turns(whole)
-            | _turns(Span(left.first, right.first, left.total + right.first))
-            | _turns(Span(left.last, right.last, left.last + right.total))
-        )
-        return level + 1, whole, turned & ((2 << level) - 1 >= least_steps)
-
-    alone = Span(momentum, momentum, momentum)
-    return jax.lax.while_loop(unfinished, merge, (jnp.int32(0), alone, jnp.bool_(False)))
-
-
-def _turns(span: Span) -> Array:
-    return jnp.minimum(jnp.sum(span.first * span.total), jnp.sum(span.last * span.total)) <= 0
-
-
-NUTS_KERNEL = Kernel(begin, advance)
+def _levels_of(least_steps: Array) -> Array:
+    """A bit for each level l whose subtrees, of 2^(l+1) - 1 steps, have at least so many."""
+    steps = jnp.ceil(jnp.fmin(least_steps, 2.0**DEEPEST)).astype(jnp.int32)
+    return -1 << (31 - lax.clz(steps | 1))

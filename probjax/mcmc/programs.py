@@ -61,10 +61,12 @@ def blank_rows(shape: tuple[int, ...], size: int) -> np.ndarray:
     return np.zeros((*shape, 2 * size + len(COLUMNS)), jax.dtypes.canonicalize_dtype(float))
 
 
-def as_row(outcome: Outcome, next_step: Any) -> Array:
+def as_columns(outcome: Outcome, next_step: Array) -> list[Array]:
     draw, *figures = outcome
-    point = draw.point
-    columns = jnp.array([point.log_density, next_step, draw.energy, *figures], float)
+    return [x.astype(float) for x in (draw.log_density, next_step, draw.energy, *figures)]
+
+
+def as_row(point: Point, columns: Array) -> Array:
     return join([point.position, point.gradient, columns])
 
 

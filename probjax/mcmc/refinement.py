@@ -21,9 +21,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.mcmc.kernel import DIVERGENCE, Evaluate, Held, Shelf, leapfrog, select
+from probjax.mcmc.kernel import DIVERGENCE, Evaluate, hamiltonian, kinetic_energy, leapfrog, select
+from probjax.mcmc.shelf import Held, Point, Shelf
 
 MOST_HALVINGS = 6
+CHECKING_ROW = 0  # Of the shelf, for the momentum on the way backwards.
 _TOLERANCE = 2.0
 # If a part this small leads straight to a density of zero, there is a wall, which no split cures.
 _WALL_HALVINGS = 3
@@ -33,6 +35,7 @@ class Division(NamedTuple):
     """One attempt at a step, in 2^`halvings` parts."""
 
     reached: Held
+    part: Array  # Its length in time, which is negative for one that runs back in time.
     halvings: Array
     parts_done: Array
     least_energy: Array
@@ -41,10 +44,13 @@ class Division(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """What one turn came to."""
+    """What one turn came to. The kernel must put the `point` and `momentum` on the shelf."""
 
-    shelf: Shelf
+    point: Point
+    momentum: Array
+    reached: Held  # Where those belong.
     end: Held  # Of the trajectory. It counts only once the step is `made`.
+    arrived: Array  # This turn reached that end, which may yet have to be checked.
     made: Array
     divergent: Array
     irreversible: Array
@@ -52,10 +58,10 @@ class Progress(NamedTuple):
     division: Division  # To go on with, if the step is not over.
 
 
-def whole_step(start: Held) -> Division:
+def whole_step(start: Held, step: Array) -> Division:
     """The first attempt at a step from `start`."""
     none = jnp.int32(0)
-    return Division(start, none, none, start.energy, start.energy, none)
+    return Division(start, step, none, none, start.energy, start.energy, none)
 
 
 def refine(
@@ -63,19 +69,24 @@ def refine(
     others: Sequence[Held],
     division: Division,
     end: Held,
+    momentum_row: Array,
     step: Array,
     most_halvings: Array,
     evaluate: Evaluate,
 ) -> Progress:
     """Take the next part of a `step` from a trajectory's `end`. With no halvings, a leapfrog.
 
-    The `shelf` keeps that end, the `others`, and the point that is reached.
+    The point that is reached spares that end and the `others`. The step's momentum will be in
+    `momentum_row`, which must not be the end's.
     """
     checking = division.needed > 0
     parts = 1 << division.halvings
-    part = jnp.where(checking, -step, step) / parts
-    shelf, reached = shelf.put(
-        leapfrog(shelf.phase(division.reached), part, evaluate), [end, *others]
+    point, momentum = leapfrog(shelf, division.reached, division.part, evaluate)
+    reached = Held(
+        point=shelf.free_point([end, *others]),
+        momentum=jnp.where(checking, CHECKING_ROW, momentum_row),
+        log_density=point.log_density,
+        energy=hamiltonian(kinetic_energy(momentum), point.log_density),
     )
     least_energy = jnp.minimum(division.least_energy, reached.energy)
     most_energy = jnp.maximum(division.most_energy, reached.energy)
@@ -92,7 +103,7 @@ def refine(
 
     # A division that is over gives way to the next, from the end as it now stands.
     end = select(arrived, reached, end)
-    following = whole_step(end)._replace(
+    following = whole_step(end, jnp.where(arrived, -step, division.part / 2))._replace(
         halvings=jnp.where(arrived, 0, division.halvings + 1),
         needed=jnp.where(arrived, division.halvings, division.needed),
     )
@@ -103,8 +114,11 @@ def refine(
         most_energy=most_energy,
     )
     return Progress(
-        shelf=shelf,
+        point=point,
+        momentum=momentum,
+        reached=reached,
         end=end,
+        arrived=arrived,
         made=made,
         divergent=divergent,
         irreversible=irreversible,

@@ -1,10 +1,9 @@
 """The samplers that `pj.sample` offers, and their settings."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 from probjax.mcmc.kernel import Kernel
-from probjax.mcmc.nuts import DEEPEST, NUTS_KERNEL
+from probjax.mcmc.nuts import DEEPEST, nuts_kernel
 from probjax.mcmc.proposals import HMC_KERNEL, METROPOLIS_KERNEL
 from probjax.runtime.errors import require_count, suggest
 
@@ -17,7 +16,6 @@ class Method:
     `metric` is "diagonal", "dense", or "auto" to let warm-up choose, low rank included.
     """
 
-    kernel: ClassVar[Kernel]
     target_accept: float = 0.8
     step: float | None = None
     metric: str = "auto"
@@ -31,6 +29,10 @@ class Method:
             raise ValueError(f"There is no metric {self.metric!r}. {suggest(self.metric, known)}")
 
     @property
+    def kernel(self) -> Kernel:
+        raise NotImplementedError
+
+    @property
     def most_steps(self) -> int:
         """The most whole steps that one draw may take."""
         return 1
@@ -40,13 +42,16 @@ class Method:
 class NUTS(Method):
     """The No-U-Turn sampler. A trajectory doubles at most `max_depth` times."""
 
-    kernel = NUTS_KERNEL
     max_depth: int = 10
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if require_count(self.max_depth, "max_depth") > DEEPEST:
             raise ValueError(f"max_depth can be at most {DEEPEST}, not {self.max_depth}.")
+
+    @property
+    def kernel(self) -> Kernel:
+        return nuts_kernel(int(self.max_depth))
 
     @property
     def most_steps(self) -> int:
@@ -57,13 +62,16 @@ class NUTS(Method):
 class HMC(Method):
     """Hamiltonian Monte Carlo with a tuned, jittered length, or with `steps` leapfrog steps."""
 
-    kernel = HMC_KERNEL
     steps: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.steps is not None:
             require_count(self.steps, "steps")
+
+    @property
+    def kernel(self) -> Kernel:
+        return HMC_KERNEL
 
     @property
     def most_steps(self) -> int:
@@ -74,8 +82,11 @@ class HMC(Method):
 class Metropolis(Method):
     """Random-walk Metropolis with normal proposals. It needs no gradient."""
 
-    kernel = METROPOLIS_KERNEL
     target_accept: float = 0.3
+
+    @property
+    def kernel(self) -> Kernel:
+        return METROPOLIS_KERNEL
 
 
 def as_method(method: str | Method) -> Method:

@@ -17,13 +17,14 @@ from jax import Array
 
 from probjax.mcmc.centring import Density
 from probjax.mcmc.engine import Order, Rows, Task
-from probjax.mcmc.kernel import Kernel, Noise, Point
+from probjax.mcmc.kernel import Kernel, Noise, Point, transition
 from probjax.mcmc.metric import diagonal
 from probjax.mcmc.programs import (
     NEXT_STEP,
     STEPS,
     Controls,
     Whitened,
+    as_columns,
     as_point,
     as_row,
     blank_rows,
@@ -128,12 +129,9 @@ def fill_page(
         probing, nowhere = plan.probing > 0, Point(noise.normal, 0.0, -jnp.inf)
         point = jax.tree.map(lambda a, b: jnp.where(probing, a, b), nowhere, as_point(rows[0]))
         tuning = plan.tuning(jnp.where(probing, 0.0, rows[0, NEXT_STEP]))
-        outcome = jax.lax.while_loop(
-            lambda state: ~state.done,
-            lambda state: kernel.advance(state, noise, tuning, evaluate),
-            kernel.begin(point, noise, tuning),
-        ).outcome
-        record = as_row(outcome, plan.next_step(tuning.step, outcome.acceptance, rows[1, _GAIN]))
+        point, outcome = transition(kernel, point, noise, tuning, evaluate)
+        next_step = plan.next_step(tuning.step, outcome.acceptance, rows[1, _GAIN])
+        record = as_row(point, jnp.stack(as_columns(outcome, next_step)))
         page = jax.lax.dynamic_update_index_in_dim(page, record, row + 1, 0)
         return row + 1, spent + outcome.steps, page
 

@@ -1,13 +1,12 @@
 """All chains in one program: for a GPU, for several devices, and for hundreds of chains.
 
-In each turn of one loop every chain takes a leapfrog step. A chain that ends a trajectory begins
-its next in the same turn, so none waits for another's tree (Dance et al., arXiv:2503.17405).
-Random numbers are made on the device, and the host hears only of whole pages.
+This is the host's side of the loop in `lanes.py`. Random numbers are made on the device, and the
+host hears only of blocks of draws.
 """
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,16 +16,11 @@ from jax.sharding import Mesh, PartitionSpec
 
 from probjax.mcmc.centring import Density
 from probjax.mcmc.engine import Order, Rows, Task
-from probjax.mcmc.kernel import Kernel, Noise, in_motion, select, unmoved
-from probjax.mcmc.programs import (
-    LOG_DENSITY,
-    NEXT_STEP,
-    Controls,
-    Whitened,
-    as_point,
-    as_row,
-    blank_rows,
-)
+from probjax.mcmc.kernel import Kernel, hamiltonian, kinetic_energy
+from probjax.mcmc.lanes import Loop, Start, run_lanes
+from probjax.mcmc.ledger import Loose, Packed
+from probjax.mcmc.programs import COLUMNS, LOG_DENSITY, Whitened, as_row, blank_rows
+from probjax.modeling.discrete import discrete_names
 from probjax.modeling.target import Target
 from probjax.runtime.compiling import compiled
 from probjax.runtime.devices import AXIS, Place
@@ -38,24 +32,12 @@ _NUMBERS_A_BATCH = 2**24
 _LARGEST_BATCH = 2048
 _PROBES_A_CHAIN = 4
 
-
-class Start(NamedTuple):
-    """A chain at the start of a call: its latest `record`, and how many draws the page has."""
-
-    number: Any
-    origin: Any
-    record: Any
-    row: Any
-
-
-class Lane(NamedTuple):
-    """A chain inside the loop. Once it is not `active`, its moves no longer count."""
-
-    row: Array
-    active: Array
-    step: Array
-    state: Any
-    page: Array
+# On a GPU. Seven tests cover four levels of a tree, so one leaf in 32 needs a second turn. That
+# costs more than the tests for ten levels do, if the model has many numbers for each parameter.
+_FEW_TESTS, _MANY_TESTS = 7, 19
+_NUMBERS_WORTH_MANY_TESTS = 1000
+_TURNS_A_ROUND = 4  # A call wastes about half a round.
+_BLOCKS_A_PAGE = 10
 
 
 @dataclass(frozen=True)
@@ -63,6 +45,7 @@ class VectorizedEngine:
     """An `Engine` whose task moves as many chains as its program has `lanes`."""
 
     kernel: Kernel
+    loop: Loop
     lanes: int
     page_rows: int
     batch: int
@@ -79,6 +62,7 @@ class VectorizedEngine:
         split = f", with the {'chains' if split_chains else 'rows'} shared among the devices"
         return cls(
             kernel=kernel,
+            loop=_loop_for(place, target, page_rows),
             lanes=chains + (-chains % len(place) if split_chains else 0),
             page_rows=page_rows,
             batch=min(batch, _PROBES_A_CHAIN * chains),
@@ -96,7 +80,7 @@ class VectorizedEngine:
 
     def tasks(self, order: Order) -> list[Task]:
         key = np.random.SeedSequence(order.entropy).generate_state(2)
-        gains = np.pad(order.gains, (0, self.page_rows + 1 - len(order.gains)))
+        gains = np.pad(order.gains, (0, self.page_rows - len(order.gains)))
 
         def arguments(first: int, rows: Rows, budget: float) -> tuple[object, ...]:
             # Copies of the last chain fill the spare lanes.
@@ -112,19 +96,47 @@ class VectorizedEngine:
 
         example = arguments(0, [blank_rows((1,), order.origins.shape[1])], 0.0)
         program = compiled(
-            fill_pages, *example, large_arrays=True, kernel=self.kernel, mesh=self.mesh
+            fill_pages,
+            *example,
+            large_arrays=True,
+            kernel=self.kernel,
+            loop=self.loop,
+            mesh=self.mesh,
         )
 
         def advance(first: int, rows: Rows, budget: float) -> tuple[Rows, float]:
-            pages, reached, turns = jax.device_get(program(*arguments(first, rows, budget)))
-            after = [
-                np.concatenate([before, page[len(before) - 1 : last]])
-                for before, page, last in zip(rows, pages, reached, strict=False)
-            ]
-            return after, float(turns.max())
+            blocks, *counts = program(*arguments(first, rows, budget))
+            reached, turns = jax.device_get(counts)
+            return _extended(rows, blocks, reached), float(turns.max())
 
         firsts = range(0, len(order.origins), self.lanes)
         return [Task(slice(i, i + self.lanes), partial(advance, i)) for i in firsts]
+
+
+def _loop_for(place: Place, target: Target, page_rows: int) -> Loop:
+    if place.is_cpu:
+        return Loop(Loose, tests_a_turn=None, turns_a_round=1, rows_a_block=page_rows)
+    dear = target.program.largest_array >= _NUMBERS_WORTH_MANY_TESTS * target.layout.size
+    return Loop(
+        Packed,
+        tests_a_turn=_MANY_TESTS if dear else _FEW_TESTS,
+        # With Gibbs sweeps a turn is a whole transition, which is too much to waste.
+        turns_a_round=1 if discrete_names(target) else _TURNS_A_ROUND,
+        rows_a_block=-(-page_rows // _BLOCKS_A_PAGE),
+    )
+
+
+def _extended(rows: Rows, blocks: list[Array], reached: np.ndarray) -> Rows:
+    """Each chain's rows with its new draws. Only the blocks that hold some leave the device."""
+    size = blocks[0].shape[1]
+    first = (min(map(len, rows)) - 1) // size
+    fetched = jax.device_get(blocks[first : max(first, (reached.max() - 1) // size) + 1])
+    pages = fetched[0] if len(fetched) == 1 else np.concatenate(fetched, axis=1)
+    skipped = first * size
+    return [
+        np.concatenate([before, page[len(before) - 1 - skipped : last - skipped]])
+        for before, page, last in zip(rows, pages, reached, strict=False)
+    ]
 
 
 def probe_points(density: Density, factors: Any, points: Array, *, kernel: Kernel) -> Array:
@@ -132,17 +144,20 @@ def probe_points(density: Density, factors: Any, points: Array, *, kernel: Kerne
 
     def row_at(x: Array) -> Array:
         point = Whitened(density, factors, 0.0, kernel)(x)
-        still = in_motion(point, 0 * point.gradient)  # Its energy shows a gradient that failed.
-        return as_row(unmoved(still), 0.0).at[LOG_DENSITY].set(-still.energy)
+        # The energy at rest shows a gradient that failed.
+        energy = hamiltonian(kinetic_energy(0 * point.gradient), point.log_density)
+        return as_row(point, jnp.zeros(len(COLUMNS)).at[LOG_DENSITY].set(-energy))
 
     return jax.vmap(row_at)(points)
 
 
-def fill_pages(density: Density, *arguments: Any, kernel: Kernel, mesh: Mesh | None) -> Any:
-    """`_run_lanes`, with each device of a `mesh` running its own chains in its own loop."""
+def fill_pages(
+    density: Density, *arguments: Any, kernel: Kernel, loop: Loop, mesh: Mesh | None
+) -> Any:
+    """`run_lanes`, with each device of a `mesh` running its own chains in its own loop."""
 
     def run(*arguments: Any) -> Any:
-        return _run_lanes(*arguments, kernel=kernel)
+        return run_lanes(*arguments, kernel=kernel, loop=loop)
 
     if mesh is not None:
         whole, split = PartitionSpec(), PartitionSpec(AXIS)
@@ -151,54 +166,3 @@ def fill_pages(density: Density, *arguments: Any, kernel: Kernel, mesh: Mesh | N
             density, *arguments
         )
     return run(density, *arguments)
-
-
-def _run_lanes(
-    density: Density,
-    factors: Any,
-    controls: Array,
-    gains: Array,
-    key: Array,
-    starts: Start,
-    *,
-    kernel: Kernel,
-) -> tuple[Array, Array, Array]:
-    """Each chain's draws, how many of them are now done, and the turns that it all took."""
-    plan, rows = Controls(*controls), len(gains)
-
-    def noise_for(start: Start) -> Noise:
-        own = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), start.number)
-        first, second = jax.random.split(own)
-        normal = jax.random.normal(first, (rows, len(start.origin)))
-        return Noise(normal, jax.random.bits(second, (rows,), jnp.uint32))
-
-    def begin(record: Array, noises: Noise, row: Array) -> Any:
-        noise = Noise(*(part[row] for part in noises))
-        return kernel.begin(as_point(record), noise, plan.tuning(record[NEXT_STEP]))
-
-    def first_lane(start: Start, noises: Noise) -> Lane:
-        state, page = begin(start.record, noises, start.row), jnp.zeros((rows, len(start.record)))
-        return Lane(start.row, start.row < plan.last, start.record[NEXT_STEP], state, page)
-
-    def take_turn(lane: Lane, origin: Array, noises: Noise, turn: Array) -> Lane:
-        noise = Noise(*(part[lane.row] for part in noises))
-        evaluate = Whitened(density, factors, origin, kernel)
-        state = kernel.advance(lane.state, noise, plan.tuning(lane.step), evaluate)
-        step = plan.next_step(lane.step, state.outcome.acceptance, gains[lane.row])
-        record = as_row(state.outcome, step)
-        row = lane.row + (state.done & lane.active)
-        return Lane(
-            row=row,
-            active=lane.active & ~(state.done & ((row >= plan.last) | (turn >= plan.budget))),
-            step=jnp.where(state.done, step, lane.step),
-            state=select(state.done, begin(record, noises, row), state),
-            page=lane.page.at[lane.row].set(record),  # Rewritten until its draw is done.
-        )
-
-    noises, all_take_turn = jax.vmap(noise_for)(starts), jax.vmap(take_turn, (0, 0, 0, None))
-    lanes, turns = jax.lax.while_loop(
-        lambda carry: carry[0].active.any(),
-        lambda carry: (all_take_turn(carry[0], starts.origin, noises, carry[1]), carry[1] + 1),
-        (jax.vmap(first_lane)(starts, noises), jnp.int32(0)),
-    )
-    return lanes.page, lanes.row, jnp.full(len(lanes.row), turns)

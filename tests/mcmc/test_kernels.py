@@ -1,15 +1,21 @@
 """Each kernel leaves a known target invariant, and flat NUTS is the recursive algorithm."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
 
-from probjax.mcmc.kernel import Noise, Point, Tuning, uniform
-from probjax.mcmc.nuts import NUTS_KERNEL
+from probjax.mcmc import uturns
+from probjax.mcmc.kernel import LANES, Noise, Point, Tuning, transition, uniform
+from probjax.mcmc.nuts import DEEPEST, nuts_kernel
 from probjax.mcmc.proposals import HMC_KERNEL, METROPOLIS_KERNEL
 from probjax.mcmc.refinement import MOST_HALVINGS
+
+MAX_DEPTH = 6
+NUTS_KERNEL = nuts_kernel(MAX_DEPTH)
 
 
 def density_and_gradient(x, xp=np):
@@ -24,20 +30,22 @@ def exact_draws(rng, count):
     return np.stack([first, first + 0.5 * rng.normal(size=count)], axis=1)
 
 
-def transitions(kernel, tuning, density=density_and_gradient):
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def move_all(kernel, density, tests_a_turn, tuning, *rows):
     def evaluate(x):
         value, gradient = density(x, jnp)
         return Point(x, gradient, value)
 
-    def one(x, normal, seed):
-        noise = Noise(normal, seed)
-        return jax.lax.while_loop(
-            lambda state: ~state.done,
-            lambda state: kernel.advance(state, noise, tuning, evaluate),
-            kernel.begin(evaluate(x), noise, tuning),
-        ).outcome
+    def one(row):
+        x, *noise = row
+        return transition(kernel, evaluate(x), Noise(*noise), tuning, evaluate, tests_a_turn)
 
-    return jax.jit(lambda *rows: jax.lax.map(lambda row: one(*row), rows))
+    return jax.lax.map(one, rows) if tests_a_turn is None else jax.vmap(one, axis_name=LANES)(rows)
+
+
+def transitions(kernel, tuning, density=density_and_gradient, tests_a_turn=None):
+    """One chain after another; or with `tests_a_turn`, in lockstep as on a GPU."""
+    return partial(move_all, kernel, density, tests_a_turn, tuning)
 
 
 def noise_for(rng, count):
@@ -60,7 +68,7 @@ def test_exact_draws_stay_exact(kernel, step, most_steps, length):
     move = transitions(kernel, Tuning(jnp.array(step), most_steps, jnp.array(length), 0))
     x = start = exact_draws(rng, count)
     for _ in range(5):
-        x = np.asarray(move(x, *noise_for(rng, count)).draw.point.position)
+        x = np.asarray(move(x, *noise_for(rng, count))[0].position)
     assert np.mean(np.any(x != start, axis=1)) > 0.8
     assert stats.kstest(np.exp(x[:, 0]), stats.gamma(2).cdf).pvalue > 1e-3
     assert stats.kstest((x[:, 1] - x[:, 0]) / 0.5, "norm").pvalue > 1e-3
@@ -89,8 +97,8 @@ def test_split_steps_keep_exact_draws_of_a_funnel_exact(kernel, step, length, mo
     log_variance = 3 * rng.normal(size=count)
     x = np.stack([log_variance, np.exp(log_variance / 2) * rng.normal(size=count)], axis=1)
     for _ in range(10):
-        outcome = move(x, *noise_for(rng, count))
-        x = np.asarray(outcome.draw.point.position)
+        draw, outcome = move(x, *noise_for(rng, count))
+        x = np.asarray(draw.position)
     assert np.mean(outcome.refined > 0) > 0.3
     neck = log_variance < -4.5  # Whole steps are ten times too long here, and would never move.
     assert np.mean(x[neck, 0] != log_variance[neck]) > (0.9 if most_halvings > 2 else 0.02)
@@ -100,7 +108,7 @@ def test_split_steps_keep_exact_draws_of_a_funnel_exact(kernel, step, length, mo
         assert stats.binomtest(np.sum(x[:, 0] < -3 * sds), count, stats.norm.sf(sds)).pvalue > 1e-3
 
 
-def recursive_nuts(x, momentum, step, max_depth, uniforms):
+def recursive_nuts(x, momentum, step, least_steps, uniforms):
     """Hoffman and Gelman's tree as lists of leaves, with multinomial draws and Stan's tests."""
     start_energy = momentum @ momentum / 2 - density_and_gradient(x)[0]
     made = []
@@ -110,6 +118,8 @@ def recursive_nuts(x, momentum, step, max_depth, uniforms):
         return leaves[0][1] @ total <= 0 or leaves[-1][1] @ total <= 0
 
     def merge_turns(left, right):
+        if len(left + right) - 1 < least_steps:
+            return False
         return turns(left + right) or turns(left + right[:1]) or turns(left[-1:] + right)
 
     def build(leaf, step, depth):
@@ -126,7 +136,7 @@ def recursive_nuts(x, momentum, step, max_depth, uniforms):
         return left + right if right and not merge_turns(left, right) else None
 
     trajectory, chosen = [(x, momentum, 1.0)], x
-    for depth in range(max_depth):
+    for depth in range(MAX_DEPTH):
         new = build(trajectory[-1], step, depth)
         if new is None:
             break
@@ -144,19 +154,36 @@ def recursive_nuts(x, momentum, step, max_depth, uniforms):
     return chosen, len(made), np.mean(made)
 
 
-@pytest.mark.parametrize("step", [0.04, 0.3, 0.9])
-def test_flat_nuts_makes_the_same_draws_as_the_recursive_one(step):
-    rng, count, max_depth = np.random.default_rng(1), 150, 6
+@pytest.mark.parametrize("tests_a_turn", [None, 2])
+@pytest.mark.parametrize(("step", "length"), [(0.04, 0.0), (0.3, 0.0), (0.9, 0.0), (0.3, 2.0)])
+def test_flat_nuts_makes_the_same_draws_as_the_recursive_one(step, length, tests_a_turn):
+    rng, count = np.random.default_rng(1), 150
     x, (momenta, seeds) = exact_draws(rng, count), noise_for(rng, count)
-    tuning = Tuning(jnp.array(step), 2**max_depth - 1, jnp.zeros(()), 0)
-    flat = transitions(NUTS_KERNEL, tuning)(x, momenta, seeds)
-    uniforms = np.asarray(jax.jit(uniform)(seeds[:, None], np.arange(3 * 2**max_depth)))
-    plain = [recursive_nuts(x[i], momenta[i], step, max_depth, uniforms[i]) for i in range(count)]
+    tuning = Tuning(jnp.array(step), 2**MAX_DEPTH - 1, jnp.array(length), 0)
+    draw, flat = transitions(NUTS_KERNEL, tuning, tests_a_turn=tests_a_turn)(x, momenta, seeds)
+    uniforms = np.asarray(jax.jit(uniform)(seeds[:, None], np.arange(3 * 2**MAX_DEPTH)))
+    plain = [
+        recursive_nuts(x[i], momenta[i], step, length / step, uniforms[i]) for i in range(count)
+    ]
     positions, steps, acceptances = map(np.array, zip(*plain, strict=True))
-    assert len(set(steps)) > 3
+    assert len(set(steps)) > (1 if length else 3)
     np.testing.assert_array_equal(flat.steps, steps)
-    np.testing.assert_allclose(flat.draw.point.position, positions, atol=1e-9)
+    np.testing.assert_allclose(draw.position, positions, atol=1e-9)
     np.testing.assert_allclose(flat.acceptance, acceptances, atol=1e-9)
+
+
+def test_no_checkpoint_of_the_deepest_tree_is_written_over_while_a_span_needs_it():
+    leaves = np.arange(1, 2**DEEPEST, dtype=np.int32)
+    rows = np.asarray(jax.jit(uturns.Checkpoints(DEEPEST, -1, -1).row_for)(leaves))
+    assert rows.max() + 1 < uturns.rows_needed(DEEPEST)
+    kept = {}
+    for leaf, row in zip(leaves.tolist(), rows.tolist(), strict=True):
+        for half in (2**level for level in range(DEEPEST)):
+            closes, follows = (leaf + 1) % (2 * half) == 0, leaf % (2 * half) == half
+            firsts = [leaf + 1 - 2 * half] * closes + [leaf - half] * (closes or follows)
+            # Those that end a doubling are followed by their rows, not by their numbers.
+            assert all(kept[rows[first - 1]] == first for first in firsts if first & (first + 1))
+        kept[row] = leaf
 
 
 def test_the_stream_of_uniforms_is_uniform_and_uncorrelated():

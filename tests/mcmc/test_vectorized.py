@@ -1,14 +1,17 @@
 """The path that a GPU takes, run on the CPU: all chains in one loop, ChEES and nested R-hat."""
 
+from types import SimpleNamespace
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import signal, special, stats
 
 import probjax as pj
-from probjax.mcmc import runner, vectorized
+from probjax.mcmc import runner, sampler, vectorized
 from probjax.mcmc.chees import chees_factor
-from probjax.mcmc.programs import STEPS
+from probjax.mcmc.programs import Controls
+from probjax.mcmc.refinement import MOST_HALVINGS
 
 
 @pj.model
@@ -44,6 +47,11 @@ def test_where_the_calls_stop_does_not_change_the_draws(post, monkeypatch, tmp_p
         np.testing.assert_array_equal(again["x"], post["x"])
 
 
+def a_few_draws(step):
+    with pytest.warns(pj.InferenceWarning):
+        return pj.sample(funnel(), vectorize=True, method=pj.NUTS(step=step), warmup=0, draws=25)
+
+
 def test_no_chain_waits_for_the_tree_of_another(monkeypatch):
     calls, fetch = [], vectorized.jax.device_get
 
@@ -53,11 +61,28 @@ def test_no_chain_waits_for_the_tree_of_another(monkeypatch):
 
     monkeypatch.setattr(runner, "SECONDS_A_CALL", 1e3)
     monkeypatch.setattr(vectorized.jax, "device_get", record)
-    with pytest.warns(pj.InferenceWarning, match="few_draws"):
-        pj.sample(funnel(), vectorize=True, method=pj.NUTS(step=0.1), warmup=0, draws=25)
-    pages, reached, turns = calls[0]
-    steps = pages[:, : reached[0], STEPS]
-    assert turns[0] == steps.sum(axis=1).max() < steps.max(axis=0).sum()
+    steps = a_few_draws(0.1).stats["steps"]
+    reached, turns = calls[0]
+    assert np.all(reached == 25) and np.all(turns == steps.sum(axis=1))
+    assert turns.max() < steps.max(axis=0).sum()
+
+
+def test_the_loop_of_a_gpu_makes_the_same_draws(monkeypatch):
+    splitting = {"most_halvings": MOST_HALVINGS}  # Which a fixed step would turn off.
+    monkeypatch.setattr(sampler, "Controls", lambda **given: Controls(**given | splitting))
+    expected = [a_few_draws(step) for step in (0.05, 0.8)]
+    # Trees deeper than one turn tests, and split steps.
+    assert expected[0].stats["steps"].max() > 63 and expected[1].stats["refined"].any()
+
+    gpu = SimpleNamespace(is_cpu=False)
+    loop_for = vectorized._loop_for
+    monkeypatch.setattr(vectorized, "_loop_for", lambda place, *rest: loop_for(gpu, *rest))
+    monkeypatch.setattr(runner, "SECONDS_A_CALL", 1e-3)
+    for step, post in zip((0.05, 0.8), expected, strict=True):
+        again = a_few_draws(step)
+        np.testing.assert_allclose(again["x"], post["x"], rtol=1e-6)
+        for name, values in post.stats.items():
+            np.testing.assert_allclose(again.stats[name], values, rtol=1e-6)
 
 
 def test_many_short_chains_of_hmc():
