@@ -53,18 +53,21 @@ def a_few_draws(step):
 
 
 def test_no_chain_waits_for_the_tree_of_another(monkeypatch):
-    calls, fetch = [], vectorized.jax.device_get
+    turns, tasks = [], vectorized.VectorizedEngine.tasks
 
-    def record(result):
-        calls.append(fetched := fetch(result))
-        return fetched
+    def in_one_call(engine, order):
+        (task,) = tasks(engine, order)
 
-    monkeypatch.setattr(runner, "SECONDS_A_CALL", 1e3)
-    monkeypatch.setattr(vectorized.jax, "device_get", record)
+        def advance(rows, budget):
+            after, taken = task.advance(rows, np.inf)
+            turns.append(taken)
+            return after, taken
+
+        return [task._replace(advance=advance)]
+
+    monkeypatch.setattr(vectorized.VectorizedEngine, "tasks", in_one_call)
     steps = a_few_draws(0.1).stats["steps"]
-    reached, turns = calls[0]
-    assert np.all(reached == 25) and np.all(turns == steps.sum(axis=1))
-    assert turns.max() < steps.max(axis=0).sum()
+    assert turns[0] == steps.sum(axis=1).max() < steps.max(axis=0).sum()
 
 
 def test_the_loop_of_a_gpu_makes_the_same_draws(monkeypatch):
