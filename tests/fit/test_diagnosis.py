@@ -8,6 +8,8 @@ from scipy import optimize, stats
 import probjax as pj
 from models.hidden_states import gaussian_mixture
 
+pytestmark = pytest.mark.unoptimised
+
 
 def troubled(kind, fit_function, model, **settings):
     """A fit that warns once, of this kind alone, and that problem."""

@@ -11,6 +11,8 @@ from scipy import special, stats
 import probjax as pj
 from probjax.optimize import search
 
+pytestmark = pytest.mark.unoptimised
+
 FAMILIES = {
     "linear": lambda m, eta: pj.Normal(eta, m.param("sigma", pj.positive)),
     "logistic": lambda m, eta: pj.Bernoulli(logits=eta),

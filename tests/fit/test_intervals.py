@@ -8,6 +8,8 @@ from scipy import optimize, stats
 
 import probjax as pj
 
+pytestmark = pytest.mark.unoptimised
+
 Y = np.array([0.1, 1.1, 1, 0.6, 2.1, 2, 3, 5, 10, 9])
 N, MEAN, SD = len(Y), Y.mean(), Y.std()
 CUTOFF = stats.chi2.ppf(0.95, 1)

@@ -6,6 +6,8 @@ import pytest
 
 import probjax as pj
 
+pytestmark = pytest.mark.unoptimised
+
 rng = np.random.default_rng(2)
 BATCH = np.repeat(list("abcdef"), 5)
 X, Z = rng.normal(size=(2, 30))

@@ -7,6 +7,8 @@ import statsmodels.api as sm
 import probjax as pj
 from probjax.fit.coverage import coverage
 
+pytestmark = pytest.mark.unoptimised
+
 ROWS = 240
 
 

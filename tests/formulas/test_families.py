@@ -10,6 +10,8 @@ from scipy import special, stats
 import probjax as pj
 from tests.formulas.tables import survey
 
+pytestmark = pytest.mark.unoptimised
+
 T = survey(60)
 T["share"] = special.expit(T.y - 3)
 T["hits"] = np.minimum(T["count"], T.n)

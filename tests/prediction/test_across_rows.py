@@ -10,6 +10,8 @@ from scipy import special, stats
 import probjax as pj
 from tests.prediction.known import Known, sharp
 
+pytestmark = pytest.mark.unoptimised
+
 X = np.array([3.0, 1.0, 4.0, 1.5, 9.0, 2.5])
 NEW = np.array([7.0, 0.5, 2.0])
 

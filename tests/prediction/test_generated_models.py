@@ -11,6 +11,8 @@ import pytest
 import probjax as pj
 from tests.prediction.known import Known
 
+pytestmark = pytest.mark.unoptimised
+
 # Each takes the array module, the data, and a function that declares an effect for each group.
 TERMS = {
     "slope": lambda xp, d, effect: d["x"],

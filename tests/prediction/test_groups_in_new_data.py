@@ -11,6 +11,8 @@ from scipy import stats
 import probjax as pj
 from tests.prediction.known import Known, sharp
 
+pytestmark = pytest.mark.unoptimised
+
 U = np.array([1.0, 2.0, 3.0, 4.0])
 
 

@@ -9,6 +9,8 @@ from scipy import stats
 import probjax as pj
 from tests.prediction.known import Known, sharp
 
+pytestmark = pytest.mark.unoptimised
+
 EFFECTS = {"a": -10.0, "b": 0.0, "c": 10.0}
 TABLE = pd.DataFrame({"g": list("abc") * 2, "x": np.arange(6.0), "y": np.zeros(6)})
 VALUES = {"mu": 100.0, "alpha": list(EFFECTS.values()), "beta": 2.0}
