@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import probjax as pj
+from probjax.modeling.analysis import target_of
 from tests.prediction.known import Known
 
 pytestmark = pytest.mark.unoptimised
@@ -81,11 +82,20 @@ def generate(rng):
     return model, table
 
 
+def some_values(model, seed):
+    """Every prior is a standard normal. Most models draw in NumPy, which compiles nothing."""
+    if seed % 6 == 0:
+        return {name: draws[0] for name, draws in model.simulate(1, seed=seed).items()}
+    target, rng = target_of(model), np.random.default_rng([seed, 1])
+    blocks = {block.name: rng.normal(size=block.shape) for block in target.layout.blocks}
+    return target.program.evaluate(target.program.outputs.values, blocks)
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_fitted_rows_in_any_selection_get_their_fitted_means(seed):
     rng = np.random.default_rng(seed)
     model, table = generate(rng)
-    truth = {name: draws[0] for name, draws in model.simulate(1, seed=seed).items()}
+    truth = some_values(model, seed)
     result = Known(model, **truth)
     count = len(truth["mu"])
     for rows in (rng.permutation(count), rng.choice(count, rng.choice([1, 2, 4]))):
