@@ -207,7 +207,7 @@ def test_code_is_compiled_for_its_place_and_settings(pretend_gpu, monkeypatch):
     for device, digits in [(CPU, None), (CPU, None), (GPU, None), (CPU, "highest")]:
         with running_on(Place((device,))), jax.default_matmul_precision(digits):
             call(square, np.eye(2))
-    assert list(map(bool, options)) == [True, False, True]
+    assert [any("_cpu_" in name for name in own) for own in options] == [True, False, True]
 
 
 def test_workers_inherit_the_place_and_the_settings_and_then_forget_them():
