@@ -12,7 +12,8 @@ import probjax as pj
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLES = sorted(ROOT.glob("examples/*.py"))
+# tests/runtime/test_cluster.py runs the one for several hosts.
+EXAMPLES = sorted(path for path in ROOT.glob("examples/*.py") if path.name != "cluster.py")
 
 
 def code_of(page):

@@ -26,7 +26,7 @@ from probjax.modeling.model import Model
 from probjax.modeling.starts import starting_region
 from probjax.modeling.target import Target
 from probjax.results.posterior import Posterior
-from probjax.runtime.cluster import problems_of_all, require_same_call
+from probjax.runtime.cluster import exchange, problems_of_all, require_same_call, together
 from probjax.runtime.devices import Place, current_place
 from probjax.runtime.errors import ModelError, require_count, require_known
 from probjax.runtime.machine import memory_size, require_memory
@@ -138,7 +138,7 @@ def sample(
     place = settle_place(lambda: count * target.program.work)
     vectorize = _vectorizes(vectorize, place, count)
     scalars = sum(quantity.size for quantity in kept)
-    most_draws = _most_draws(draws, count * (scalars + len(STATS)))
+    most_draws = _most_draws(draws, count * (scalars + len(STATS)), place)
     usual = [starting_region(written, one) for one in starts]
     copies = 1 if each else superchains or count
     regions = [region.within(written.layout, target.layout) for region in usual] * copies
@@ -258,10 +258,11 @@ def _kept_quantities(
     return tuple(quantity for quantity in layout.quantities if quantity.name in wanted)
 
 
-def _most_draws(draws: int, numbers_a_draw: int) -> int:
+def _most_draws(draws: int, numbers_a_draw: int, place: Place) -> int:
     """How far `until_ess` may go. Refuses a request that memory cannot hold."""
     bytes_a_draw = 8 * numbers_a_draw
     cure = "Lower draws= and raise thin=, or use keep=."
-    require_memory(draws * bytes_a_draw, "These draws", cure, _MEMORY_ASKED_FOR)
-    room = memory_size() // bytes_a_draw
+    with together(place):
+        require_memory(draws * bytes_a_draw, "These draws", cure, _MEMORY_ASKED_FOR)
+    room = min(exchange(place, memory_size())) // bytes_a_draw
     return min(_MOST_DRAWS, int(_MEMORY_UNASKED * room))
