@@ -63,13 +63,14 @@ def trace(
     return Recorded(function.__name__, arguments, jaxpr, options, jax.config.jax_enable_x64, static)
 
 
-def record(job: Callable[[], object], until: str | None = None) -> list[Recorded]:
+def record(job: Callable[[], object], until: str | tuple[str, ...] = ()) -> list[Recorded]:
     """The distinct programs that `job()` compiles, in order.
 
-    The job is abandoned at the first program named `until`, which is recorded and not run. Its
-    shapes may then be far too large for a CPU.
+    The job is abandoned at the first program with a name in `until`, which is recorded and not run.
+    Its shapes may then be far too large for a CPU.
     """
     programs: list[Recorded] = []
+    last = {until} if isinstance(until, str) else set(until)
     compile_afresh = compiling._compile.__wrapped__  # The library's cache is left as it was.
 
     @functools.cache
@@ -79,7 +80,7 @@ def record(job: Callable[[], object], until: str | None = None) -> list[Recorded
         shapes = [jax.ShapeDtypeStruct(kind.shape, kind.dtype) for kind in types]
         arguments = jax.tree.unflatten(structure, shapes)
         programs.append(trace(function, arguments, dict(options), **dict(static)))
-        if function.__name__ == until:
+        if function.__name__ in last:
             raise _Found
         return compile_afresh(function, structure, types, static, options, *context)
 
@@ -90,7 +91,7 @@ def record(job: Callable[[], object], until: str | None = None) -> list[Recorded
         contextlib.suppress(_Found),
     ):
         job()
-    if until is not None and all(program.name != until for program in programs):
+    if last and last.isdisjoint(program.name for program in programs):
         names = sorted({program.name for program in programs})
         raise LookupError(f"The job compiled no {until!r}, only {names}.")
     return programs

@@ -30,7 +30,9 @@ _EFFECTS = {"hierarchy": ["a"], "crossed": ["a", "b"], "walk": ["f"], "bym2": ["
 def gradient_in_sampler(model: Callable[[], pj.Model]) -> list[Recorded]:
     """In the coordinates that the sampler chooses."""
     job = partial(pj.sample, model(), method="hmc", chains=_CHAINS, draws=10, progress=False)
-    step = record(job, until="report")[-1]
+    step = record(job, until=("probe_points", "report", "fill_pages"))[
+        -1
+    ]  # Each takes the density.
     density = step.arguments[0]
     points = jax.ShapeDtypeStruct((_CHAINS, density.target.layout.size), np.float64)
     turns = jax.ShapeDtypeStruct((), np.int32)

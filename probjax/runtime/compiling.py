@@ -83,9 +83,10 @@ def compiled(
     )
     settings = (tuple(static.items()), tuple(options.items()), (place, trace_settings()))
     program = _compile(function, structure, types, *settings)
-    if is_for_cpu or place.distributed:  # Processes would compare each array that they were sent.
+    whole = None if is_for_cpu else _whole(types)
+    # Across processes an explicit transfer would first compare their copies, in every call.
+    if is_for_cpu or (whole and not whole.is_fully_addressable):
         return lambda *args: program(*jax.tree.leaves(args))
-    whole = _whole(types)
     return lambda *args: program(*_sent(jax.tree.leaves(args), whole))
 
 
