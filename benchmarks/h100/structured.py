@@ -42,8 +42,9 @@ def gradient_in_sampler(model: Callable[[], pj.Model]) -> list[Recorded]:
 
 def _laplace(name: str) -> list[Recorded]:
     """Those of a Newton step for the effects, and of the selected inverse."""
-    programs = record(partial(pj.fit_map, _MODELS[name](), integrate=_EFFECTS[name]))
-    wanted = ("_first_order", "read_entries", "factorise", "_solve", "invert")
+    job = partial(pj.fit_map, _MODELS[name](), integrate=_EFFECTS[name], progress=False)
+    programs = record(job)
+    wanted = ("_second_order", "read_entries", "factorise", "_solve", "invert")
     return [next(each for each in programs if each.name == name) for name in wanted]
 
 
