@@ -10,6 +10,7 @@ import probjax as pj
 from benchmarks.h100 import models
 from benchmarks.h100.recording import Recorded, as_on_a_gpu, record, trace
 from benchmarks.h100.sampling import gradients
+from probjax.mcmc.centring import Density
 
 _CHAINS = 64
 _MODELS = {
@@ -27,6 +28,12 @@ _MODELS = {
 _EFFECTS = {"hierarchy": ["a"], "crossed": ["a", "b"], "walk": ["f"], "bym2": ["f"]}
 
 
+def in_a_loop(density: Density, points: jax.Array, turns: jax.Array) -> object:
+    """The chains' gradients, in a loop as in a sampler, so that indices are sorted outside it."""
+    start = (points[:, 0], points)
+    return jax.lax.fori_loop(0, turns, lambda _, last: gradients(density, last[1]), start)
+
+
 def gradient_in_sampler(model: Callable[[], pj.Model]) -> list[Recorded]:
     """In the coordinates that the sampler chooses."""
     job = partial(pj.sample, model(), method="hmc", chains=_CHAINS, draws=10, progress=False)
@@ -37,7 +44,7 @@ def gradient_in_sampler(model: Callable[[], pj.Model]) -> list[Recorded]:
     points = jax.ShapeDtypeStruct((_CHAINS, density.target.layout.size), np.float64)
     turns = jax.ShapeDtypeStruct((), np.int32)
     with as_on_a_gpu():
-        return [trace(gradients, (density, points, turns), step.options)]
+        return [trace(in_a_loop, (density, points, turns), step.options)]
 
 
 def _laplace(name: str) -> list[Recorded]:

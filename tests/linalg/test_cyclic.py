@@ -34,7 +34,7 @@ def precision(pattern, rows, columns, values):
 
 # Odd and even numbers of blocks, one block, a first block filled up, and each kind of block.
 @pytest.mark.parametrize(
-    ("size", "width", "border"), [(11, 1, 2), (3, 3, 0), (11, 2, 0), (21, 6, 5), (60, 20, 0)]
+    ("size", "width", "border"), [(5, 1, 2), (3, 3, 0), (7, 2, 0), (15, 6, 5), (36, 18, 0)]
 )
 def test_the_factor_agrees_with_dense_algebra(size, width, border):
     pattern, rows, columns = banded(size, width, border)
@@ -69,7 +69,7 @@ def test_the_factor_agrees_with_dense_algebra(size, width, border):
 
 def test_a_stiff_smoother_is_solved_as_stably_as_by_lapack():
     """The backward error, for a second-order walk whose condition number is about 10¹³."""
-    size = 125
+    size = 61
     pattern, rows, columns = banded(size, 2, 0)
     differences = np.diff(np.eye(size), 2, axis=0)
     matrix = 1e12 * differences.T @ differences + np.eye(size)

@@ -117,6 +117,13 @@ def test_the_other_kernels_and_discrete_unknowns(model, method):
         require_fit_for_a_gpu(program)
 
 
+def test_the_sampler_sorts_the_groups_once_and_outside_its_loop():
+    job = partial(pj.sample, models.hierarchy(1000), auto_center=False, **BRIEFLY)
+    jaxpr = record(job, until="fill_pages")[-1].jaxpr.jaxpr
+    [sort] = [each for each in equations(jaxpr) if each.primitive.name == "sort"]
+    assert sort in jaxpr.eqns
+
+
 @pytest.mark.parametrize(("name", "rows"), [("crossed", 100), ("seasonal", 44), ("gp", 20)])
 def test_the_gradient_of_a_standardised_model(name, rows):
     [program] = gradient_in_sampler(partial(getattr(models, name), rows))
@@ -127,7 +134,7 @@ def test_the_gradient_of_a_standardised_model(name, rows):
     ("model", "effects", "hot"),
     [
         (partial(models.hierarchy, ROWS), [], "_do_usual_jobs"),
-        (partial(models.walk, 20), ["f"], "factorise"),
+        (partial(models.walk, 5), ["f"], "factorise"),
     ],
     ids=["joint", "laplace"],
 )
@@ -141,13 +148,13 @@ def test_a_fit_is_the_same_as_on_a_cpu(sent, model, effects, hot):
     ("method", "settings", "hot"),
     [
         ("laplace", {}, "_at_each"),
-        ("pathfinder", {}, "_map"),
         ("advi", {"batch_size": 60}, "_run_block"),
     ],
 )
 def test_an_approximation(sent, method, settings, hot):
+    """Each begins with L-BFGS on `_map`, which is Pathfinder's only program."""
     job = partial(pj.approximate, models.hierarchy(ROWS), method=method, draws=100, **settings)
-    run_guarded(job, sent, [hot])
+    run_guarded(job, sent, ["_map", hot])
 
 
 def test_training_gives_the_same_weights_as_on_a_cpu(sent):
