@@ -24,12 +24,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::probjax.InferenceWarning")
 ROWS = 240
 MOST_TURNS = 16  # Of a loop over anything but rows.
 BRIEFLY = {"draws": 20, "warmup": 20, "chains": 2, "progress": False}
-QUICKLY = {"xla_backend_optimization_level": 0}
+QUICKLY = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 
 
 @pytest.fixture(autouse=True)
 def unoptimised(monkeypatch):
-    monkeypatch.setattr(compiling, "gpu_options", lambda own=compiling.gpu_options: own() | QUICKLY)
+    for name in ("gpu_options", "_cpu_options"):
+        own = getattr(compiling, name)
+        monkeypatch.setattr(compiling, name, lambda *args, own=own: own(*args) | QUICKLY)
 
 
 @pytest.fixture
