@@ -1,5 +1,6 @@
 """The objective of a model with nothing integrated out: its own negative log density."""
 
+import contextlib
 from typing import Any
 
 import jax
@@ -81,7 +82,9 @@ class Joint(Compiled, Objective):
 
     def jacobian(self, x: np.ndarray) -> np.ndarray:
         if self.has_forward_mode:
-            return self.in_batches(_report_rows, x)(np.eye(len(x)))
+            # A custom_vjp may allow Hessian products, which go through its rule, but not this.
+            with contextlib.suppress(TypeError, NotImplementedError):
+                return self.in_batches(_report_rows, x)(np.eye(len(x)))
         return self.run(_report_backwards, x)
 
 

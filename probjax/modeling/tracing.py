@@ -208,10 +208,12 @@ def _trace_in(form: Form, model: ModelRecord, domains: Domains, gaps: Gaps | Non
 
 def _as_seen(column: Column, form: Form, trail: Trail | None) -> Any:
     """A column's array as the function gets it, unless that is a tracer."""
-    followed = form is Form.FOLLOWED or (form is Form.CODES and column.is_labels)
-    if trail is None or not followed or not isinstance(column.array, np.ndarray):
+    if not isinstance(column.array, np.ndarray):
         return column.array
-    return Followed(column.array, trail)
+    # A new view, since JAX 0.12 gives an array the precision of any earlier trace that holds it.
+    array = column.array.view()
+    followed = form is Form.FOLLOWED or (form is Form.CODES and column.is_labels)
+    return Followed(array, trail) if followed and trail is not None else array
 
 
 def _from_the_data(program: Program, known: Sequence[Any], trail: Trail, blocks: Any) -> Program:

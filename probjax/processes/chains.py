@@ -19,13 +19,11 @@ from probjax.distributions.composed_supports import RealVector
 from probjax.distributions.declarations import LocationScale
 from probjax.distributions.fields import GaussianField, Sparse, normal_log_density
 from probjax.distributions.special import LOG_ROOT_2PI
-from probjax.linalg import Factor, Precision, stacks
+from probjax.linalg import Factor, Precision
 from probjax.processes.base import Process, Static, per_copy
 from probjax.processes.coordinates import Located
 from probjax.processes.patterns import pattern_of
 from probjax.runtime.devices import current_place
-
-_MOST_COMPOSED = 3  # Lags. The memory for composing a chain's steps grows with their square.
 
 
 class Steps(NamedTuple):
@@ -256,22 +254,21 @@ def onward(process: Markov, last: Array, gaps: np.ndarray | None, noise: Array) 
         return jnp.concatenate([window[..., 1:], value[..., None]], axis=-1), value
 
     inputs = (jnp.moveaxis(weights, -2, 0), jnp.moveaxis(innovations, -1, 0))
-    if current_place().is_cpu or len(coefficients) > _MOST_COMPOSED:
+    # With more lags, products of the steps' matrices lose every digit if roots repeat near 1.
+    if current_place().is_cpu or len(coefficients) > 1:
         return jnp.moveaxis(jax.lax.scan(step, last, inputs)[1], 0, -1)
-    return jnp.moveaxis(_composed(last, *inputs), 0, -1)
+    return _composed(last, weights[..., 0], innovations)
 
 
 def _composed(last: Array, weights: Array, innovations: Array) -> Array:
-    """The same values in log₂ n rounds, by a prefix scan of the steps' maps (Blelloch, 1990).
+    """The values of one lag in log₂ n rounds, by a prefix scan of affine maps (Blelloch, 1990)."""
 
-    A step multiplies the window of values, with a 1 after it, by a companion matrix.
-    """
-    order = last.shape[-1]
-    newest = jnp.concatenate([weights, innovations[..., None]], axis=-1)[..., None, :]
-    moves = np.eye(order + 1)[[*range(1, order + 1), order]]
-    steps = jnp.where(np.arange(order + 1)[:, None] == order - 1, newest, moves)
-    maps = jax.lax.associative_scan(lambda first, then: stacks.product(then, first), steps)
-    return jnp.sum(maps[..., -2, :-1] * last, axis=-1) + maps[..., -2, -1]
+    def compose(first: tuple[Array, Array], then: tuple[Array, Array]) -> tuple[Array, Array]:
+        return then[0] * first[0], then[0] * first[1] + then[1]
+
+    steps = tuple(jnp.broadcast_arrays(weights, innovations))
+    slopes, shifts = jax.lax.associative_scan(compose, steps, axis=steps[0].ndim - 1)
+    return slopes * last + shifts
 
 
 def _conditional(timeline: Timeline, rows: Array, means: Array, centred: Array) -> Factor:

@@ -1,5 +1,6 @@
 """Estimates and the three kinds of standard error, against statsmodels and closed forms."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -187,3 +188,11 @@ def test_progress_shows_the_best_log_likelihood_so_far(capsys):
     assert f"log likelihood {fit.log_likelihood:.8g}" in capsys.readouterr().err
     pj.fit_mle(model, progress=False)
     assert not capsys.readouterr().err
+
+
+def test_a_function_with_only_a_reverse_derivative_has_errors():
+    sinh = jax.custom_vjp(jnp.sinh)
+    sinh.defvjp(lambda a: (jnp.sinh(a), a), lambda a, slope: (slope * jnp.cosh(a),))
+    fit = pj.fit_mle(pj.model(lambda m: m.observe("y", pj.Normal(sinh(m.param("a")), 1), 1.0))())
+    assert fit.params["a"] == pytest.approx(np.arcsinh(1))
+    assert fit.se["a"] == pytest.approx(0.5**0.5, rel=1e-5)

@@ -172,8 +172,9 @@ def test_training_gives_the_same_weights_as_on_a_cpu(sent):
 @pytest.mark.parametrize(
     "process",
     [
-        pj.RandomWalk(0.5, order=2, initial=pj.Normal(1, 2)),
-        pj.AR(partial=np.array([0.99, -0.9, 0.5]), scale=0.5, loc=3.0),
+        pj.RandomWalk(0.5, initial=pj.Normal(1, 2)),
+        pj.AR(-0.99, scale=0.5, loc=3.0),
+        pj.RandomWalk(0.01, order=3, initial=pj.Normal(0, 1)),  # Ill-conditioned, so done in turn.
     ],
 )
 def test_a_long_series_is_simulated_as_on_a_cpu(process):
@@ -181,10 +182,10 @@ def test_a_long_series_is_simulated_as_on_a_cpu(process):
     def series(m, t, y=None):
         m.observe("y", pj.Normal(m.process("f", process, at=t), 1), y)
 
-    job, found = partial(series(np.arange(40)).simulate, 3), []
+    job, found = partial(series(np.arange(3000)).simulate, 3), []
     for program in record(lambda: found.append(job())):
-        require_fit_for_a_gpu(program)
-    np.testing.assert_allclose(found[0]["f"], job()["f"], rtol=1e-9)
+        require_fit_for_a_gpu(program, MOST_TURNS if process._order == 1 else 3000)
+    np.testing.assert_allclose(found[0]["f"], job()["f"], rtol=1e-9, atol=1e-12)
 
 
 def test_a_checkpoint_does_not_resume_on_another_kind_of_device(tmp_path):

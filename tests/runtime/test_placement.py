@@ -260,3 +260,12 @@ def test_a_place_is_found_from_its_text_in_any_process(monkeypatch):
     assert devices.place_after("gpu:0, gpu:1, gpu:2, gpu:3") == Place((gpus[2],))
     with pytest.raises(ValueError, match="this process's own"):
         find_place(gpus[0])
+
+
+def test_a_model_that_has_predicted_can_be_fitted_in_another_precision():
+    line = pj.model(lambda m, x, y: m.observe("y", pj.Normal(m.param("b") * x, 1), y))
+    model = line([1.0, 2.0], [1.0, 3.0])
+    fit = pj.fit_mle(model)
+    fit.predict(draws=1)
+    with jax.enable_x64(False):
+        assert pj.fit_mle(model).params["b"] == pytest.approx(7 / 5, rel=1e-4)
