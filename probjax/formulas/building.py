@@ -27,7 +27,6 @@ from probjax.runtime.placement import placed
 _ROLES = ("trials", "weights", "censored")
 
 
-@placed
 def formula(
     formula: str,
     table: UserArray,
@@ -105,6 +104,7 @@ def _check_parts(family: str, parts: Collection[str]) -> None:
         )
 
 
+@placed
 def _build(
     texts: Mapping[str, str],
     columns: dict[str, UserArray],

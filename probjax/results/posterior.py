@@ -160,9 +160,12 @@ class Posterior(PosteriorRecord):
         content["diagnostics"] = dict(zip(_DIAGNOSTICS, content.pop("mixing"), strict=True))
         return content
 
+    def _place_text(self) -> str:
+        return self._place_in({"info": self.info})
+
     @classmethod
     def _place_in(cls, content: Content) -> str:
-        return content["info"]["device"]
+        return content["info"].get("device", "cpu:0")  # Draws made elsewhere name none.
 
     @classmethod
     def _from_content(cls, content: Content, model: ModelRecord | None) -> Self:

@@ -1,8 +1,9 @@
 """Checks that `test_cluster.py` runs in each of two processes, which must both pass."""
 
-import resource
+import re
 import sys
 import warnings
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -45,7 +46,8 @@ def each_holds_about_half_of_the_data():
             np.random.default_rng(half).random(out=part)
         X = X.reshape(-1, 20)
         fit = pj.fit_mle(regression(X, X[:, 0] + X[:, 1] ** 2), **options)
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, fit
+        # `getrusage` would start from the peak of the process that started this one.
+        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]), fit
 
     idle, _ = peak_after([NUMBER], 100, **OWN_ROWS)
     half, shared = peak_after([NUMBER], 400_000, **OWN_ROWS)
