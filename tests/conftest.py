@@ -15,10 +15,9 @@ def pytest_configure(config):
     os.environ["PROBJAX_CACHE_DIR"] = ""
     os.environ["MPLBACKEND"] = "Agg"
     jax.config.update("jax_num_cpu_devices", 3)
-    # Most of the tests' time goes on compiling. These save a tenth of it, and change no number.
-    os.environ["XLA_FLAGS"] = " ".join(
-        [os.environ.get("XLA_FLAGS", ""), "--xla_cpu_parallel_codegen_split_count=1"]
-    ).strip()
+    # Most of the tests' time goes on compiling, of which these save a fifth.
+    flags = "--xla_cpu_parallel_codegen_split_count=1 --xla_llvm_disable_expensive_passes=true"
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {flags}".strip()
     jax.config.update("jax_traceback_in_locations_limit", 0)
     jax.config.update("jax_include_full_tracebacks_in_locations", False)
     # Tracing makes objects by the million, which Python would search for cycles too often.
