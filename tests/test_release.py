@@ -15,9 +15,9 @@ import pytest
 import probjax as pj
 
 RECORD = Path(__file__).with_name("release_1.txt")
-PACKAGES = ("conjugate", "distributions", "learn", "nn", "optimize", "plot", "scores")
+PACKAGES = ("conjugate", "distributions", "kernels", "learn", "nn", "optimize", "plot", "scores")
 OPERATORS = ("__call__", "__contains__", "__getitem__", "__iter__", "__len__")
-STATEMENTS = ("param", "observe", "add", "derive", "network")
+STATEMENTS = ("param", "observe", "add", "derive", "network", "process")
 SUPPORT_METHODS = ("contains", "constrain", "unconstrain", "log_jacobian")
 # These pass other keywords on to the model, so a new one would capture a model's argument.
 CLOSED = ("pj.Fit.predict", "pj.Posterior.predict")
