@@ -10,7 +10,10 @@ from probjax.runtime import saving, storage
 
 
 def load(path: storage.PathLike, model: Any = None) -> Any:
-    """The result that `.save(path)` wrote. Reading a file runs no code from it.
+    """Read a result that its `save` method wrote.
+
+    Reading a file runs no code from it, and a file from any earlier release opens. A file holds
+    numbers and labels but no model, so pass the model again if you want to predict.
 
     Args:
         path: The file.
@@ -19,7 +22,20 @@ def load(path: storage.PathLike, model: Any = None) -> Any:
             one of the same form, the likelihood function, or the pair of them.
 
     Returns:
-        A result of the class that was saved.
+        A result of the class that was saved, such as a `Posterior` or a `Fit`.
+
+    Raises:
+        FileNotFoundError: If there is no such file.
+        ValueError: If the file is damaged, is a checkpoint, or comes from a newer probjax; or if
+            `model` is not the one that the result came from.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> pj.fit_mle(model).save("line.probjax")
+        >>> fit = pj.load("line.probjax", model)
+        >>> print(fit.params["coef"].round(2))
+        [0.14 0.99]
     """
     kind = storage.kind_of(path)
     if kind not in saving.CLASSES:

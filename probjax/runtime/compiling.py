@@ -2,18 +2,21 @@
 
 import functools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
+from jax.tree_util import PyTreeDef
 
 from probjax.runtime.determinism import FIXED_ORDER, gpu_options, in_fixed_order
 from probjax.runtime.devices import Place, current_place
 from probjax.runtime.disk_cache import disk_cache
 from probjax.runtime.settings import trace_settings
+
+_Pairs = tuple[tuple[str, Any], ...]  # A dict's items, as part of the cache's key.
 
 _MOST_PROGRAMS = 64
 
@@ -32,6 +35,7 @@ _unknown_options: set[str] = set()
 # Tracing holds Python's lock and compiling does not. In turns, one job's compiling starts sooner.
 _tracing = threading.RLock()
 
+# JAX 0.10 can make one kernel of a loop whose arrays are this small and whose operations are these.
 _SMALL_ARRAY = 4096
 _PLAIN = """abs add add_any and broadcast_in_dim concatenate convert_element_type cos cumsum
 custom_jvp_call div dot_general eq exp expm1 floor ge gt integer_pow iota is_finite jit le lgamma
@@ -161,7 +165,11 @@ def _sent(leaves: list[Any], whole: NamedSharding | None) -> list[Any]:
 
 
 def _flat(
-    function: Any, structure: Any, static: Any, options: Any, is_spread: bool
+    function: Callable[..., Any],
+    structure: PyTreeDef,
+    static: _Pairs,
+    options: _Pairs,
+    is_spread: bool,
 ) -> Callable[..., Any]:
     """The function of the arguments' leaves that is compiled."""
 
@@ -178,8 +186,14 @@ def _flat(
 
 @functools.lru_cache(maxsize=_MOST_PROGRAMS)
 def _compile(
-    function: Any, structure: Any, types: Any, static: Any, options: Any, context: Any
-) -> Any:
+    function: Callable[..., Any],
+    structure: PyTreeDef,
+    types: tuple[_Type, ...],
+    static: _Pairs,
+    options: _Pairs,
+    context: Hashable,
+) -> jax.stages.Compiled:
+    """`context` is not read. It keeps programs for other places or JAX settings apart."""
     # Every process gives the other arguments whole, and reads the whole result.
     whole = _whole(types)
     program = _flat(function, structure, static, options, is_spread=whole is not None)

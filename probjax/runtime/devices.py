@@ -35,7 +35,7 @@ class Padded(Pytree):
 class Place:
     """The devices of one job. With several processes, each makes the same calls on all of them."""
 
-    devices: tuple[Any, ...]
+    devices: tuple[jax.Device, ...]
 
     def __str__(self) -> str:
         return ", ".join(f"{device.platform}:{device.id}" for device in self.devices)
@@ -44,7 +44,7 @@ class Place:
         return len(self.devices)
 
     @property
-    def local(self) -> Any:
+    def local(self) -> jax.Device:
         """The first of the devices that is this process's own."""
         return next(d for d in self.devices if d.process_index == jax.process_index())
 
@@ -222,7 +222,7 @@ def _unchanged(array: jax.Array) -> jax.Array:
     return array
 
 
-def _find_device(device: object) -> Any:
+def _find_device(device: object) -> jax.Device:
     """One device. The number in a name is its id or, failing that, its index in this process."""
     if isinstance(device, jax.Device):
         return device
@@ -238,7 +238,7 @@ def _find_device(device: object) -> Any:
         ) from None
 
 
-def _listed_devices(names: str) -> dict[str, Any]:
+def _listed_devices(names: str) -> dict[str, jax.Device | None]:
     """Any process's device for each name in the text of a `Place`; None if it is not here."""
     found = {}
     for name in map(str.strip, names.lower().split(",")):
@@ -249,9 +249,9 @@ def _listed_devices(names: str) -> dict[str, Any]:
     return found
 
 
-def _by_name(devices: Iterable[Any]) -> dict[str, Any]:
+def _by_name(devices: Iterable[jax.Device]) -> dict[str, jax.Device]:
     return {str(Place((device,))): device for device in devices}
 
 
-def _is_own(device: Any) -> bool:
+def _is_own(device: jax.Device) -> bool:
     return bool(device.process_index == jax.process_index())

@@ -1,40 +1,63 @@
 """Faults that stop a job before it starts, and the wording that their messages share."""
 
 import difflib
-import operator
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Hashable, Iterable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 
 class DataError(ValueError):
-    """The data cannot be used as they are."""
+    """The data cannot be used as they are.
+
+    It is raised before any work is done, and its message names the column, the rows and a cure.
+    It is a kind of `ValueError`.
+
+    Examples:
+        >>> try:
+        ...     pj.formula("y ~ x", {"x": [1, 2, 3], "y": [0.5, None, 2.0]})
+        ... except pj.DataError as error:
+        ...     print("missing" in str(error))
+        True
+    """
 
 
 class ModelError(ValueError):
-    """The model function cannot be used as it is."""
+    """The model cannot be used as it is written, or a call names something that it lacks.
+
+    Its message names the statement or the argument at fault. It is a kind of `ValueError`.
+
+    Examples:
+        >>> @pj.model
+        ... def noise(m):
+        ...     m.param("sigma", pj.HalfNormal(1))
+        >>> try:
+        ...     pj.sample(noise(), keep="sgima")
+        ... except pj.ModelError as error:
+        ...     print("Did you mean 'sigma'?" in str(error))
+        True
+    """
 
 
 class ShapeError(DataError, ModelError):
     """Sizes or indices disagree, which either the data or the model may be to blame for."""
 
 
-def list_some(items: Iterable[Any], most: int = 6) -> str:
+def list_some(items: Iterable[object], most: int = 6) -> str:
     """The first few items, and a count of the rest."""
     texts = [str(item) for item in items]
     rest = f" and {len(texts) - most} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest
 
 
-def list_rows(faulty: Any) -> str:
+def list_rows(faulty: ArrayLike) -> str:
     """Name the rows (positions on the first axis, from 0) where a mask is true."""
     faulty = np.atleast_1d(faulty)
     rows = np.flatnonzero(faulty.reshape(len(faulty), -1).any(axis=1))
     return f"row{'s' * (len(rows) > 1)} {list_some(rows)}"
 
 
-def suggest(name: str, known: Iterable[Any]) -> str:
+def suggest(name: str, known: Iterable[Hashable]) -> str:
     """A sentence to follow the report of an unknown name."""
     known = list(dict.fromkeys(known))
     by_spelling = {str(other).strip().casefold(): other for other in known}
@@ -52,12 +75,13 @@ def require_known(names: Iterable[str], known: Iterable[str], argument: str) -> 
             raise ModelError(f"{argument} names {name!r}, which is unknown. {suggest(name, known)}")
 
 
-def require_count(value: Any, name: str, least: int = 1) -> int:
+def require_count(value: object, name: str, least: int = 1) -> int:
     """The argument as an int, if it is a whole number of at least `least`."""
-    whole = isinstance(value, float) and value.is_integer()
-    if not (whole or isinstance(value, int | np.integer)) or value < least:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if not isinstance(value, int | np.integer) or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value) if whole else operator.index(value)
+    return int(value)
 
 
 def require_level(level: float) -> float:

@@ -4,13 +4,13 @@ JAX's own generator adds a third of a second to a CPU's compiling at every place
 """
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.extend.random import define_prng_impl
+from jax.typing import ArrayLike
 
 from probjax.runtime.settings import is_double_precision
 
@@ -28,7 +28,7 @@ def is_key(leaf: object) -> bool:
     return isinstance(leaf, Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _hash(words: Array, counter: Any) -> Array:
+def _hash(words: Array, counter: ArrayLike) -> Array:
     high, low = jnp.asarray(words, jnp.uint64)
     bits = (high << 32 | low) + jnp.asarray(counter, jnp.uint64) * _STRIDE
     bits = (bits ^ bits >> 30) * np.uint64(0xBF58476D1CE4E5B9)
@@ -36,11 +36,11 @@ def _hash(words: Array, counter: Any) -> Array:
     return bits ^ bits >> 31
 
 
-def _counters(shape: Any) -> Array:
+def _counters(shape: tuple[int, ...]) -> Array:
     return jnp.arange(math.prod(shape), dtype=jnp.uint64).reshape(shape)
 
 
-def _child(words: Array, number: Any) -> Array:
+def _child(words: Array, number: ArrayLike) -> Array:
     bits = _hash(~words, number)  # Of another stream than the parent's own numbers.
     return jnp.stack([bits >> 32, bits], axis=-1).astype(jnp.uint32)
 

@@ -9,12 +9,39 @@ from dataclasses import dataclass
 
 
 class InferenceWarning(UserWarning):
-    """A result, or the data behind it, should be looked at before it is trusted."""
+    """A result, or the data behind it, should be looked at before it is trusted.
+
+    A result that has problems comes with one such warning, which lists them all. The same
+    problems stay on the result, as its `problems`.
+
+    Examples:
+        Make a script stop at the first doubtful result:
+
+        >>> import warnings
+        >>> warnings.simplefilter("error", pj.InferenceWarning)
+    """
 
 
 @dataclass(frozen=True)
 class Problem:
-    """What went wrong (`kind`), with which parameters (`names`), and its cause and cure."""
+    """One reason not to trust a result. Each result lists its own in `problems`.
+
+    Attributes:
+        kind: A short name for a program to test, such as `"divergences"`. The manual's page of
+            problems lists them all.
+        names: The parameters concerned. It is empty if the problem is with the whole result.
+        message: The cause, and what to do about it.
+
+    Examples:
+        Here `x` separates the outcomes, so its coefficient has no finite estimate.
+
+        >>> import warnings
+        >>> table = {"x": [1, 2, 3, 4], "y": [0, 0, 1, 1]}
+        >>> with warnings.catch_warnings(action="ignore", category=pj.InferenceWarning):
+        ...     fit = pj.fit_mle(pj.formula("y ~ x", table, family="bernoulli"))
+        >>> [problem.kind for problem in fit.problems]
+        ['runaway']
+    """
 
     kind: str
     names: tuple[str, ...]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import html
-from typing import Any
+from contextlib import AbstractContextManager
 
 import pandas as pd
 
@@ -39,7 +39,7 @@ class Printed:
         return [str(problem) for problem in getattr(self, "problems", ())]
 
 
-def _table_style() -> Any:
+def _table_style() -> AbstractContextManager[None]:
     def brief(x: float) -> str:
         return f"{x:.0f}" if 1e3 <= abs(x) < 1e9 else f"{x:.4g}"
 

@@ -39,6 +39,10 @@ class Storable:
 
         Args:
             path: The file's exact name. An older file there is replaced only by a complete one.
+
+        Raises:
+            FileNotFoundError: If the file's folder does not exist.
+            PermissionError: If that folder cannot be written to.
         """
         storage.write(path, self.kind, self._to_content())
 
