@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from probjax.runtime.devices import job_place
 from probjax.runtime.errors import DataError, list_rows, list_some, suggest
 
 # An array, a list, a pandas or Polars column or table, or a number. No type covers just these.
@@ -270,6 +271,13 @@ def _as_array(value: UserArray, name: str) -> np.ndarray:
         )
     try:
         return np.asarray(value)
+    except jax.errors.TracerArrayConversionError:
+        if job_place() is not None:  # The job's own tracer, which it will explain.
+            raise
+        raise DataError(
+            f"{name!r} comes from jax.jit, jax.grad or jax.vmap, but its numbers are needed now. "
+            "Make this call from plain Python, in a loop if need be."
+        ) from None
     except DataError:  # `Groups` say for themselves that they are not numbers.
         raise
     except ValueError:

@@ -71,7 +71,7 @@ def placed(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
         # Of several results, each is left to the placed functions that work on it.
         result = results[0] if len(results) == 1 else None
         place = _given_place(kwargs.get("device") if takes_device else None, result)
-        with _in_precision_of(result):
+        with _in_precision_of(result), _explaining_tracers(function.__name__):
             if place is not None:
                 with running_on(place):
                     return function(*args, **kwargs)
@@ -114,8 +114,27 @@ def _given_place(device: object, result: Resident | None) -> Place | None:
     if result is not None:
         return place_after(result._place_text())
     has_default = jax.config.jax_default_device is not None  # type: ignore[attr-defined]
-    is_transformed = get_opaque_trace_state() != _UNTRANSFORMED
-    return default_place() if callers is None and (has_default or is_transformed) else None
+    return default_place() if callers is None and (has_default or _is_transformed()) else None
+
+
+def _is_transformed() -> bool:
+    return get_opaque_trace_state() != _UNTRANSFORMED
+
+
+@contextlib.contextmanager
+def _explaining_tracers(name: str) -> Iterator[None]:
+    """A job reads numbers as it goes, which the user's own `jit`, `grad` or `vmap` hides."""
+    is_inside_users = job_place() is None and _is_transformed()
+    try:
+        yield
+    except jax.errors.JAXTypeError as error:
+        if not is_inside_users:
+            raise
+        raise TypeError(
+            f"{name} cannot run inside jax.jit, jax.grad or jax.vmap, because it looks at its "
+            "numbers as it goes. Call it from plain Python, in a loop if need be. It compiles its "
+            "own work, and reuses that code for data of the same shapes."
+        ) from error
 
 
 @contextlib.contextmanager
