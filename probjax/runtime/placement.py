@@ -71,7 +71,7 @@ def placed(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
         # Of several results, each is left to the placed functions that work on it.
         result = results[0] if len(results) == 1 else None
         place = _given_place(kwargs.get("device") if takes_device else None, result)
-        with _in_precision_of(result), _explaining_tracers(function.__name__):
+        with _in_precision_of(result), _explaining_tracers():
             if place is not None:
                 with running_on(place):
                     return function(*args, **kwargs)
@@ -122,7 +122,7 @@ def _is_transformed() -> bool:
 
 
 @contextlib.contextmanager
-def _explaining_tracers(name: str) -> Iterator[None]:
+def _explaining_tracers() -> Iterator[None]:
     """A job reads numbers as it goes, which the user's own `jit`, `grad` or `vmap` hides."""
     is_inside_users = job_place() is None and _is_transformed()
     try:
@@ -131,9 +131,9 @@ def _explaining_tracers(name: str) -> Iterator[None]:
         if not is_inside_users:
             raise
         raise TypeError(
-            f"{name} cannot run inside jax.jit, jax.grad or jax.vmap, because it looks at its "
-            "numbers as it goes. Call it from plain Python, in a loop if need be. It compiles its "
-            "own work, and reuses that code for data of the same shapes."
+            "This call cannot run inside jax.jit, jax.grad or jax.vmap, because it looks at its "
+            "numbers as it goes. Make it from plain Python, in a loop if need be. It compiles "
+            "its own work, and reuses that code for data of the same shapes."
         ) from error
 
 

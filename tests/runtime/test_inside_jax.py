@@ -20,8 +20,8 @@ def test_traced_data_are_refused_by_name():
         jax.vmap(lambda y: pj.fit_mle(line(X, y)).params["slope"])(np.ones((2, 3)))
 
 
-def test_a_job_inside_jit_is_refused_by_name():
-    with pytest.raises(TypeError, match=r"fit_mle cannot run inside jax\.jit"):
+def test_a_job_inside_jit_is_refused():
+    with pytest.raises(TypeError, match=r"cannot run inside jax\.jit"):
         jax.jit(lambda: pj.fit_mle(line(X, X)).params["slope"])()
 
 
