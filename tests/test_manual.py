@@ -11,7 +11,7 @@ import pytest
 import probjax as pj
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # tests/runtime/test_cluster.py runs the one for several hosts.
 EXAMPLES = sorted(path for path in ROOT.glob("examples/*.py") if path.name != "cluster.py")
 
@@ -43,7 +43,7 @@ def test_an_example_runs_without_a_warning(script, elsewhere, monkeypatch, capsy
     assert capsys.readouterr().out or any(Path().iterdir())
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
     for file, section in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
@@ -61,3 +61,12 @@ def test_the_reference_lists_every_public_name(package):
     listed = re.findall(r"`(?:pj\.)?(\w+)", (ROOT / "docs" / "reference.md").read_text("utf-8"))
     assert set(package.__all__) <= set(listed)
     assert all(hasattr(package, name) for name in package.__all__)
+
+
+def test_the_readme_quotes_only_figures_of_the_benchmarks_page():
+    def figures(text):
+        return set(re.findall(r"\d[\d,.]*\d", text))
+
+    headlines = (ROOT / "README.md").read_text("utf-8").split("## Speed")[1].split("\n## ")[0]
+    assert figures(headlines)
+    assert figures(headlines) <= figures((ROOT / "docs" / "benchmarks.md").read_text("utf-8"))
