@@ -1,22 +1,15 @@
 """What `pj.bootstrap` returns."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from probjax.modeling.identity import describe, quantities_from
-from probjax.modeling.layout import (
-    Names,
-    Quantity,
-    select,
-    selected_names,
-)
+from probjax.modeling.layout import Names, Quantity, select, selected_names
 from probjax.modeling.model import Model
-from probjax.runtime.errors import (
-    require_level,
-)
+from probjax.runtime.errors import require_level
 from probjax.runtime.problems import Problem
 from probjax.runtime.results import Saved
 from probjax.runtime.saving import Content
@@ -26,12 +19,35 @@ _COLUMNS = ["estimate", "se", "lower", "upper"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bootstrap(Saved):
-    """`boot[name]` has a row for each replica that succeeded; `failed` counts the others."""
+    """The result of `pj.bootstrap`: the replicas of each estimate.
+
+    `boot[name]` gives the replicas of a quantity, or of one row of the summary such as
+    `"beta[0]"`. A fit's integrated effects are not among the quantities, since each replica draws
+    new ones.
+
+    Attributes:
+        replicas: For each quantity, an array of shape (replica, ...), with a row for each replica
+            that had an estimate.
+        estimates: For each quantity, its estimate from the original data.
+        failed: The number of replicas that had no estimate, and are left out.
+        problems: A `Problem` if any replica failed, and one if too few groups were resampled.
+        device: Where the replicas were computed, such as `"cpu:0"`.
+        model: The fit's model. It is None for a statistic, and after loading from a file.
+
+    Examples:
+        >>> def both(x):
+        ...     return {"mean": x.mean(), "range": np.array([x.min(), x.max()])}
+        >>> boot = pj.bootstrap(both, 100, data=np.arange(20.0))
+        >>> boot["range"].shape
+        (100, 2)
+        >>> list(boot.summary().index)
+        ['mean', 'range[0]', 'range[1]']
+    """
 
     kind = "bootstrap"
 
     replicas: dict[str, np.ndarray]
-    estimates: dict[str, Any]
+    estimates: dict[str, np.ndarray]
     _quantities: tuple[Quantity, ...]
     failed: int
     problems: tuple[Problem, ...]
@@ -42,32 +58,44 @@ class Bootstrap(Saved):
         return select(self._quantities, [name], "The call")[0].take(self.replicas)
 
     @property
-    def se(self) -> dict[str, Any]:
-        """The standard deviation of the replicas, by name."""
+    def se(self) -> dict[str, np.ndarray]:
+        """For each quantity, its standard error: the standard deviation of its replicas."""
         return {name: np.std(_enough(self[name]), axis=0, ddof=1) for name in self.replicas}
 
-    def interval(self, name: str = "statistic", level: float = 0.95) -> tuple[Any, Any]:
-        """The percentile interval.
+    def interval(
+        self, name: str = "statistic", level: float = 0.95
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Give a percentile interval: the replicas' quantiles, with equal tails.
 
         Args:
-            name: A quantity, or one row of the summary.
-            level: The probability that it covers.
+            name: A quantity, or one row of the summary. The default suits a statistic that does not
+                return a dict.
+            level: The confidence level, between 0 and 1.
 
         Returns:
-            `(lower, upper)`, each of the quantity's shape.
+            `(lower, upper)`, each of the quantity's shape. NaN if under two replicas succeeded.
+
+        Raises:
+            ModelError: If the name is unknown.
+            ValueError: If `level` is not between 0 and 1.
         """
         lower, upper = _percentiles(_enough(self[name]), require_level(level))
         return lower, upper
 
     def summary(self, level: float = 0.95, *, names: Names = None) -> pd.DataFrame:
-        """A row for each scalar: its estimate, standard error and percentile interval.
+        """Tabulate the estimates, with their standard errors and percentile intervals.
 
         Args:
-            level: The probability that each interval covers.
-            names: A quantity, a row such as "u[Anoka]", or a list of these. By default, all.
+            level: The confidence level of the intervals, between 0 and 1.
+            names: A quantity, a row such as `"beta[0]"`, or a list of these. By default, all.
 
         Returns:
-            The rows in the order asked, with the columns estimate, se, lower and upper.
+            A data frame with a row for each scalar, in the order asked, and the columns `estimate`,
+            `se`, `lower` and `upper`.
+
+        Raises:
+            ModelError: If a name is unknown.
+            ValueError: If `level` is not between 0 and 1.
         """
         level = require_level(level)
         chosen = select(self._quantities, names)

@@ -68,32 +68,63 @@ def fit_mle(
     progress: bool | None = None,
     local_rows: LocalRows = False,
 ) -> Fit:
-    """The maximum-likelihood estimate, with standard errors or the reason that there are none.
+    """Fit a model by maximum likelihood.
 
-    Priors are dropped, except those of the parameters that are integrated out. Discrete unknowns
-    are always summed out, exactly, under their priors.
+    The priors are ignored, except those of parameters that are integrated or summed out. Discrete
+    unknowns are always summed out, exactly. The fit checks its own optimum: where a standard error
+    would mislead, it is NaN, and the result's `problems` say why.
 
     Args:
         model: A model with its data.
-        integrate: The parameters to integrate out, by Laplace's approximation. A formula's group
-            effects and processes always are, and so are imputed values.
-        reml: For a formula, whether to integrate its coefficients out too, under flat priors. The
-            fit's model then has those priors.
-        quadrature: The number of Gauss-Hermite nodes that refine that approximation.
-        start: Some or all starting values, by name.
-        starts: Above 1, the search is repeated from random points and the best is kept.
-        optimizer: An optax optimiser for the first steps. Newton's method takes the last.
-        batch_size: If given, the first steps are on mini-batches of this many rows.
-        information: The source of the errors: "observed", "expected" or "sandwich".
-        cluster: For a sandwich: the name of one of the model's arguments, or a label for each row.
-        seed: Of the random starts and the mini-batches.
-        device: "cpu", "gpu", a JAX device, or several (a list, or "all") to share the rows among.
-        progress: Whether to show a progress bar; by default, once two seconds have passed.
-        local_rows: Whether each of several processes has loaded only its own rows; or the names of
-            the terms for which that is so. It goes with `device="all"`.
+        integrate: The name or names of parameters to integrate out by Laplace's approximation, such
+            as group effects. A formula's group effects and processes are integrated out without
+            being named, and so are imputed values.
+        reml: Whether to use restricted maximum likelihood, which also integrates the coefficients
+            out, under flat priors. The result's `model` then has those priors. Only for a model
+            from `pj.formula`.
+        quadrature: The number of nodes, from 1 to 100, for adaptive Gauss-Hermite quadrature, which
+            is more accurate than Laplace's approximation. It needs independent groups with one
+            integrated effect each. None means Laplace's approximation alone.
+        start: Starting values for some or all parameters, by name, on the scale of the model. The
+            first steps are kept small in proportion to them.
+        starts: The number of searches. Any after the first begin at random points, and the best
+            result is kept.
+        optimizer: An optax optimiser that takes the first steps, at most 2,000 of them unless
+            there is a `batch_size`. Newton's method always takes the last. Not with `integrate`.
+        batch_size: If given, the first steps use mini-batches of this many rows, with Adam unless
+            there is an `optimizer`. Not with `integrate`.
+        information: The source of the standard errors. `"observed"` is the inverse Hessian,
+            `"expected"` the inverse of Fisher's information, and `"sandwich"` the robust HC0
+            estimate. If anything is integrated out, it must be `"observed"`.
+        cluster: The clusters of a sandwich: the name of one of the model's arguments or of a
+            formula's columns, or a label for each row. By default each row is its own cluster.
+        seed: The seed of the starting points and of the mini-batches.
+        device: `"cpu"`, `"gpu"`, a JAX device, or several (a list, or `"all"`) that share the rows
+            among them. By default the CPU, or a GPU if there is one and the model is large.
+        progress: Whether to show a progress bar. By default it appears after two seconds.
+        local_rows: True if each of several processes has loaded only its own rows, or the names of
+            the observed terms for which that is so. It needs `device="all"`.
 
     Returns:
-        The estimates and their errors. If they cannot be trusted, its `problems` say why.
+        A `Fit`, with the estimates, their standard errors and the log likelihood.
+
+    Raises:
+        DataError: If the data have missing or impossible values, or the clusters do not match them.
+        ModelError: If a name is unknown, the density is not finite at any start, or the model does
+            not allow the integral or the kind of standard error that is asked for.
+        ValueError: If an argument is out of range, or two arguments cannot be combined.
+
+    Warns:
+        InferenceWarning: If the fit has `problems`, such as an estimate on a boundary.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> fit = pj.fit_mle(model)
+        >>> print(fit.summary(names="coef")[["estimate", "se"]].round(3))
+                         estimate     se
+        coef[Intercept]     0.139  0.204
+        coef[x]             0.986  0.040
     """
     return _fit(priors=False, **locals())
 
@@ -114,9 +145,61 @@ def fit_map(
     progress: bool | None = None,
     local_rows: LocalRows = False,
 ) -> Fit:
-    """The posterior mode, on the scale that the model is written in.
+    """Find a model's posterior mode, the maximum a posteriori (MAP) estimate.
 
-    It keeps the priors. The arguments and the result are those of `fit_mle`, but for `reml`.
+    This is `fit_mle` with the priors kept, so a prior acts as a penalty. The mode is that of the
+    parameters as they are written in the model: no Jacobian is added for a constrained one. The
+    standard errors come from the curvature of the log posterior density.
+
+    Args:
+        model: A model with its data.
+        integrate: The name or names of parameters to integrate out by Laplace's approximation, such
+            as group effects. A formula's group effects and processes are integrated out without
+            being named, and so are imputed values.
+        quadrature: The number of nodes, from 1 to 100, for adaptive Gauss-Hermite quadrature, which
+            is more accurate than Laplace's approximation. It needs independent groups with one
+            integrated effect each. None means Laplace's approximation alone.
+        start: Starting values for some or all parameters, by name, on the scale of the model. The
+            first steps are kept small in proportion to them.
+        starts: The number of searches. Any after the first begin at random points, and the best
+            result is kept.
+        optimizer: An optax optimiser that takes the first steps, at most 2,000 of them unless
+            there is a `batch_size`. Newton's method always takes the last. Not with `integrate`.
+        batch_size: If given, the first steps use mini-batches of this many rows, with Adam unless
+            there is an `optimizer`. Not with `integrate`.
+        information: The source of the standard errors. `"observed"` is the inverse Hessian,
+            `"expected"` the inverse of Fisher's information, and `"sandwich"` the robust HC0
+            estimate. If anything is integrated out, it must be `"observed"`.
+        cluster: The clusters of a sandwich: the name of one of the model's arguments or of a
+            formula's columns, or a label for each row. By default each row is its own cluster.
+        seed: The seed of the starting points and of the mini-batches.
+        device: `"cpu"`, `"gpu"`, a JAX device, or several (a list, or `"all"`) that share the rows
+            among them. By default the CPU, or a GPU if there is one and the model is large.
+        progress: Whether to show a progress bar. By default it appears after two seconds.
+        local_rows: True if each of several processes has loaded only its own rows, or the names of
+            the observed terms for which that is so. It needs `device="all"`.
+
+    Returns:
+        A `Fit`. Its `log_likelihood` is that at the mode, and does not include the log prior.
+
+    Raises:
+        DataError: If the data have missing or impossible values, or the clusters do not match them.
+        ModelError: If a name is unknown, the density is not finite at any start, or the model does
+            not allow the integral or the kind of standard error that is asked for.
+        ValueError: If an argument is out of range, or two arguments cannot be combined.
+
+    Warns:
+        InferenceWarning: If the fit has `problems`, such as an estimate on a boundary.
+
+    Examples:
+        The mode of a Beta(2 + 3, 2 + 1) posterior is 2/3.
+
+        >>> @pj.model
+        ... def coin(m, heads):
+        ...     p = m.param("p", pj.Beta(2, 2))
+        ...     m.observe("heads", pj.Bernoulli(p), heads)
+        >>> print(pj.fit_map(coin([1, 1, 0, 1])).params["p"].round(4))
+        0.6667
     """
     return _fit(priors=True, reml=False, **locals())
 

@@ -28,7 +28,13 @@ _SOLVED = 1e-6  # In standard errors.
 
 
 class ChiSquaredTest(NamedTuple):
-    """A statistic, its degrees of freedom, and the chance of a larger one under the hypothesis."""
+    """The result of `Fit.wald_test` or `pj.likelihood_ratio_test`, as a named tuple.
+
+    Attributes:
+        statistic: The test statistic, which is about chi-squared if the null hypothesis holds.
+        df: Its degrees of freedom.
+        p_value: The probability of a larger statistic under the null hypothesis.
+    """
 
     statistic: float
     df: int
@@ -36,21 +42,39 @@ class ChiSquaredTest(NamedTuple):
 
 
 def likelihood_ratio_test(smaller: FitRecord, larger: FitRecord) -> ChiSquaredTest:
-    """Test a model against one that contains it.
+    """Test a model against a larger one that contains it as a special case.
 
-    If the smaller holds a parameter at a bound, such as a variance at 0, the p-value is too large.
+    The statistic is twice the gain in log likelihood. It is compared with the chi-squared
+    distribution whose degrees of freedom are the difference in the numbers of free parameters. If
+    the smaller model holds a parameter on its boundary, such as a variance at 0, the p-value is
+    too large.
+
+    The test checks that both fits are of the same data. It cannot check that they are nested.
 
     Args:
-        smaller: A result of `fit_mle`.
-        larger: Another, of the same data. The one with more parameters is taken as the larger.
+        smaller: A result of `pj.fit_mle`.
+        larger: Another, for the same data. The order does not matter: the fit with more parameters
+            is taken as the larger.
 
     Returns:
-        Twice the gain in log likelihood, with its degrees of freedom and p-value.
+        A `ChiSquaredTest`: the `statistic`, its degrees of freedom `df`, and the `p_value`.
 
     Raises:
-        DataError: If the responses, their rows or their censoring differ, or if one has a mass
-            where the other has a density.
-        ModelError: If the fits cannot be nested, or are REML fits of different designs.
+        DataError: If the responses, rows, weights or censoring differ, or if one model gives a
+            response a probability where the other gives it a density.
+        ModelError: If either is not from `pj.fit_mle`, they have equally many parameters, the
+            larger fits worse, or they are REML fits with different fixed-effect designs.
+
+    Warns:
+        InferenceWarning: If a fit did not converge, has clusters or rests on a poor approximation,
+            or if it cannot be established that the data are the same.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> test = pj.likelihood_ratio_test(pj.fit_mle(model.fix(sigma=0.5)), pj.fit_mle(model))
+        >>> print(round(test.statistic, 2), test.df, round(test.p_value, 3))
+        4.57 1 0.033
     """
     if not (isinstance(smaller, FitRecord) and isinstance(larger, FitRecord)):
         raise ModelError("A likelihood-ratio test compares two results of fit_mle.")

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -24,30 +24,42 @@ NOT_OF_THE_OPTIMUM = ("few_units", "poor_approximation", "prior_conflict", "trun
 
 
 class Info(Pooling, total=False):
-    """What `Fit.info` holds: the checks of a sandwich, or of an integral; how data were read."""
+    """The dict `Fit.info`: figures from a fit's checks, and notes on how its data were read.
+
+    A key is present only where it applies.
+
+    Attributes:
+        clustered: For a sandwich, whether it was given clusters.
+        sandwich_units: For a sandwich, the number of independent units: clusters, or else rows
+            times their weights. Rows that are left out do not count.
+        effective_units: For a sandwich, the smallest effective number of units behind any
+            standard error.
+        integration_error: With integrated effects, the exact log likelihood minus the fit's, as
+            estimated by importance sampling. It is 0 where the integral is exact.
+        integration_error_se: The Monte Carlo standard error of `integration_error`.
+        integration_checked: The share of the integrated scalars that this estimate covers.
+        time_units: For each process at dates, the calendar step in which it counts time.
+        imputed: For each observed term with imputed entries, their number.
+        dropped_rows: The number of rows that a formula left out for missing values.
+        classes: The labels of a formula's categorical response, in order. Of two, the second is
+            the success.
+        summed: The names of the discrete unknowns that were summed out.
+        averaged: The names of the quantities derived from those. Their estimates and errors are
+            the means and standard deviations of draws.
+    """
 
     clustered: bool
     sandwich_units: float
-    """The clusters, or the rows with their frequencies, that are not left out."""
     effective_units: float
-    """The least number of equal units that any quantity's error amounts to."""
     integration_error: float
-    """The exact log likelihood less the fit's, as importance sampling estimates it."""
     integration_error_se: float
     integration_checked: float
-    """The share of the integrated scalars that this estimate covers."""
     time_units: dict[str, str]
-    """For each process at dates, the step in which it counts them."""
     imputed: dict[str, int]
-    """For each term with imputed entries, how many."""
     dropped_rows: int
-    """How many rows a formula left out for missing values."""
     classes: tuple[Hashable, ...]
-    """The labels of a formula's response, in order. Of two, the second is the success."""
     summed: tuple[str, ...]
-    """The discrete unknowns, which are summed out. `params` has their most probable values."""
     averaged: tuple[str, ...]
-    """The quantities derived from those, whose estimates and errors come from draws."""
 
 
 @dataclass(frozen=True)
@@ -60,21 +72,19 @@ class Likelihood:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FitRecord(ModelResult):
-    """The fields of a `Fit`."""
+    """The fields of a `Fit`, whose help describes the public ones."""
 
     _records = (Likelihood, Observations, Design)
 
-    params: dict[str, Any]
-    se: dict[str, Any]
+    params: dict[str, np.ndarray]
+    se: dict[str, np.ndarray]
     log_likelihood: float
     converged: bool
     problems: tuple[Problem, ...]
     free: tuple[str, ...]
-    """The parameters that are neither integrated nor fixed."""
     parameter_count: int
     observation_count: float
     settings: Settings
-    """`priors`, `integrate`, `quadrature`, `information`, `device`; perhaps `reml`, `unread`."""
     model: Model | None
     _quantities: tuple[Quantity, ...]
     _real: tuple[str, ...]  # Those on the whole line, where 0 is a value worth testing.

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,19 +16,11 @@ from probjax.fit.result import Fit
 from probjax.fit.schemes import resample, reweighting, simulating
 from probjax.fit.units import cluster_units, count_included, find_units
 from probjax.modeling.identity import require_all_rows, structure_of
-from probjax.modeling.layout import (
-    Quantity,
-)
+from probjax.modeling.layout import Quantity
 from probjax.modeling.model import Model
 from probjax.runtime.arrays import UserArray, as_numbers, is_table, table_columns, unmasked
 from probjax.runtime.devices import current_place
-from probjax.runtime.errors import (
-    DataError,
-    ModelError,
-    ShapeError,
-    require_count,
-    require_known,
-)
+from probjax.runtime.errors import DataError, ModelError, ShapeError, require_count, require_known
 from probjax.runtime.placement import placed, settle_place
 from probjax.runtime.problems import Problem, warn_of
 from probjax.runtime.progress import progress_bar
@@ -41,7 +33,7 @@ class _Replicas(NamedTuple):
 
     outcomes: Iterable[Outcome]
     quantities: tuple[Quantity, ...]
-    estimates: dict[str, Any]  # Of the quantities that are kept.
+    estimates: dict[str, np.ndarray]  # Of the quantities that are kept.
     groups: int | None  # How many are resampled, if whole groups are.
 
 
@@ -59,18 +51,44 @@ def bootstrap(
 ) -> Bootstrap:
     """Repeat a fit, or a statistic, on resampled or simulated data.
 
+    Each repetition is a *replica*. The replicas' spread gives standard errors and percentile
+    intervals that do not rest on a normal approximation. A replica that has no estimate is left
+    out, counted and warned of.
+
     Args:
-        fit: A fit, or a function of `data` that returns a number, an array or a dict of these.
-        replicas: How many times.
-        kind: "rows" resamples them, and "parametric" simulates from the fit.
-        by: To resample whole groups: the name of an argument or a column, or a label for each row.
-        data: For a function: an array, a table, or a tuple of these, resampled together.
+        fit: A `Fit`. Or a statistic: a function of `data` that returns a number, an array or a dict
+            of these.
+        replicas: The number of replicas, at least 2.
+        kind: `"rows"` resamples the rows with replacement, taking any weights as frequencies.
+            `"parametric"` simulates new responses from the fit, and is the only choice for a fit
+            that integrates effects out.
+        by: To resample whole groups in place of rows: the name of one of the model's arguments or
+            of a table's columns, or a label for each row.
+        data: For a statistic only: an array or a table. A tuple of these is resampled row by row
+            together, and passed as several arguments.
         seed: The same seed gives the same replicas.
-        device: "cpu", "gpu" or a JAX device. By default, the fit's.
-        progress: Whether to show a progress bar; by default, once two seconds have passed.
+        device: `"cpu"`, `"gpu"` or one JAX device. By default, where the fit ran.
+        progress: Whether to show a progress bar. By default it appears after two seconds.
 
     Returns:
-        The replicas, with their standard errors and percentile intervals.
+        A `Bootstrap`. A statistic that does not return a dict is named `"statistic"` in it.
+
+    Raises:
+        DataError: If `by` or the parts of `data` do not match the rows, or if the statistic of the
+            original data is not finite.
+        ModelError: If the fit did not converge, or its model does not allow this `kind`. Weighted
+            and censored terms, and those from `m.add`, cannot be simulated.
+        ValueError: If an argument is out of range, or two arguments cannot be combined.
+
+    Warns:
+        InferenceWarning: If some replicas had no estimate, or `by` has fewer than seven groups.
+
+    Examples:
+        >>> heights = [172, 165, 181, 158, 176, 169, 174, 190, 163, 171]
+        >>> boot = pj.bootstrap(np.median, 200, data=heights)
+        >>> lower, upper = boot.interval(level=0.9)
+        >>> print(boot.estimates["statistic"], lower < 171.5 < upper)
+        171.5 True
     """
     if kind not in ("rows", "parametric"):
         raise ValueError(f'kind must be "rows" or "parametric", not {kind!r}.')

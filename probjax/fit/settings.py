@@ -15,15 +15,29 @@ AnyModel = TypeVar("AnyModel", bound=ModelRecord)
 
 
 class Settings(TypedDict):
-    """What `Fit.settings` holds: all that it takes to build the same objective again."""
+    """The dict `Fit.settings`: the options that a fit was made with.
+
+    Profiles, draws and the bootstrap use them to build the same objective again.
+
+    Attributes:
+        priors: True after `fit_map`, and False after `fit_mle`.
+        integrate: The names of all the parameters that were integrated out, including those that a
+            formula, imputation or REML added.
+        quadrature: The number of Gauss-Hermite nodes, or None for Laplace's approximation alone.
+        information: The source of the errors: `"observed"`, `"expected"` or `"sandwich"`.
+        device: Where the fit ran, such as `"cpu:0"`.
+        reml: Only under `reml=True`: the names of the coefficients among `integrate`.
+        unread: Only if there are any: the names of imputed unknowns that no other term uses, and
+            that the fit therefore left out without changing the likelihood.
+    """
 
     priors: bool
     integrate: tuple[str, ...]
     quadrature: int | None
     information: str
     device: str
-    reml: NotRequired[tuple[str, ...]]  # Under `reml=True`, the coefficients among those.
-    unread: NotRequired[tuple[str, ...]]  # The missing entries that the fit does without.
+    reml: NotRequired[tuple[str, ...]]
+    unread: NotRequired[tuple[str, ...]]
 
 
 def restricted(model: AnyModel) -> AnyModel:

@@ -1,4 +1,8 @@
-"""Optimisers of a plain function. The package is itself callable: `pj.optimize(f, start)`."""
+"""Minimise a plain function, with a check of the minimum that is found.
+
+The package can itself be called: `pj.optimize(function, start)` is `minimize(function, start)`.
+The step rules are optax optimisers, for the `optimizer=` of `minimize`, of a fit or of training.
+"""
 
 import sys
 from types import ModuleType

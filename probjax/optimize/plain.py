@@ -38,7 +38,23 @@ _WORTH_RESCALING = 10
 
 @dataclass(frozen=True, eq=False)
 class Optimum:
-    """`x` has the form of the start, as has `path`, with a first axis for the points visited."""
+    """The result of `pj.optimize`: the minimum of a function, and the path that led to it.
+
+    Attributes:
+        x: The point reached, in the form of the start: a number, an array or a dict of these.
+        value: The function's value there.
+        converged: Whether `x` is a local minimum with no other point beside it that is as good. A
+            minimum on a bound or at a corner counts.
+        problems: If it is not, a `Problem` for each reason. Otherwise empty.
+        path: The points visited, from the start to `x`. It has the form of the start, with an extra
+            first axis on each array.
+        path_values: The function's value at each of those points, of shape (point,).
+
+    Examples:
+        >>> best = pj.optimize(lambda w: w**2, 1.0, optimizer=pj.optimize.constant(0.25), steps=3)
+        >>> print(best.path, best.value, best.converged)
+        [1.    0.5   0.25  0.125] 0.015625 False
+    """
 
     x: Tree
     value: float
@@ -62,23 +78,44 @@ def minimize(
     device: object = None,
     progress: bool | None = None,
 ) -> Optimum:
-    """Minimise `function(x, *args)`.
+    """Minimise a function, with gradients and Hessians from JAX.
+
+    `pj.optimize(...)` is short for `pj.optimize.minimize(...)`. It uses the same search as
+    `pj.fit_mle`, finds a local minimum, and checks that it is one.
 
     Args:
-        function: Written in `jax.numpy`. It returns one number.
+        function: Called as `function(x, *args)`. It must be written in `jax.numpy`, and return one
+            number.
         start: The first `x`: a number, an array or a dict of these.
-        args: The function's other arguments.
-        bounds: `(low, high)`, each None, a number or something like `start`.
-        starts: Above 1, the search is repeated from random points and the best is kept.
-        optimizer: An optax optimiser or a step rule for the first steps. Newton's method takes
-            the rest.
-        steps: If given, the optimiser takes at most that many, and nothing finishes after it.
-        seed: Of the random starts.
-        device: "cpu", "gpu" or a JAX device.
-        progress: Whether to show a progress bar; by default, once two seconds have passed.
+        args: The function's other arguments, which stay fixed.
+        bounds: The limits `(low, high)`. Each is None for no limit, one number for all entries, or
+            in the form of `start`. A dict may leave out names that have no limit.
+        starts: The number of searches. Any after the first begin at random points around `start`,
+            and the best result is kept.
+        optimizer: An optax optimiser, or a step rule such as `pj.optimize.momentum(0.1)`, that
+            takes up to 1,000 first steps. Newton's method takes the rest, and by default all.
+        steps: If given, `optimizer` takes at most this many steps, and Newton's method takes none.
+        seed: The seed of the random starting points.
+        device: `"cpu"`, `"gpu"` or a JAX device. By default the CPU, or a GPU if there is one and
+            the function is large.
+        progress: Whether to show a progress bar. By default it appears after two seconds.
 
     Returns:
-        The minimum and the way to it. If it is not a proper one, its `problems` say why.
+        An `Optimum`, with the minimum `x`, its `value` and the `path` to it.
+
+    Raises:
+        ValueError: If the start is outside the bounds, the function or its gradient is not finite
+            there, the function returns more than one number, or `steps` has no `optimizer`.
+
+    Warns:
+        InferenceWarning: If the result has `problems`, unless `steps` is given.
+
+    Examples:
+        >>> def bowl(p):
+        ...     return (p["a"] - 3) ** 2 + (p["b"] + 1) ** 2
+        >>> best = pj.optimize(bowl, {"a": 0.0, "b": 1.0}, bounds=({"b": 0}, None))
+        >>> print(best.x["a"].round(4), best.x["b"].round(4), best.converged)
+        3.0 0.0 True
     """
     args = tuple(args) if isinstance(args, tuple | list) else (args,)
     if steps is not None and optimizer is None:
