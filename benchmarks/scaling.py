@@ -24,7 +24,7 @@ from models.structured import volatility
 from probjax.modeling.analysis import target_of
 from probjax.modeling.starts import starting_region
 from probjax.runtime.compiling import compiled
-from probjax.transforms.choice import choose, with_fewer_rows
+from probjax.transforms.choice import choose_coordinates, with_fewer_rows
 
 rng = np.random.default_rng(0)
 
@@ -83,7 +83,7 @@ def sampled_gradient(model):
     """The microseconds and the megabytes for one gradient of what `pj.sample` would move on."""
     written = target_of(model)
     shorter, _ = with_fewer_rows(written)
-    chosen = choose(written, shorter, starting_region(written), written.layout.names)
+    chosen = choose_coordinates(written, shorter, starting_region(written), written.layout.names)
     target, count = jax.device_put(chosen.target), 20
 
     def loop(target, x):

@@ -11,7 +11,7 @@ from probjax.approx.importance import Weighted
 from probjax.approx.normals import Candidate
 from probjax.approx.space import Space
 from probjax.mcmc.improper import improper_parameters, improper_problem
-from probjax.mcmc.kernel import Point
+from probjax.mcmc.kernels.base import Point
 from probjax.modeling.layout import scalar_names
 from probjax.runtime.errors import list_some
 from probjax.runtime.problems import Problem

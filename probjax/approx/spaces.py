@@ -5,7 +5,7 @@ from probjax.approx.space import Space, Unsuited
 from probjax.modeling.starts import Region
 from probjax.modeling.target import Target
 from probjax.program.degree import CURVED
-from probjax.transforms.choice import MOST_FOR_A_METRIC, choose
+from probjax.transforms.choice import MOST_FOR_A_METRIC, choose_coordinates
 from probjax.transforms.effects import (
     degrees_in,
     density_terms,
@@ -50,7 +50,7 @@ def collapsed_space(
     terms = (slot for name, slot in density_terms(written).items() if name not in joint)
     if any(degrees[slot].degree == CURVED for slot in terms):
         return None
-    chosen = choose(written, target, region, effects)
+    chosen = choose_coordinates(written, target, region, effects)
     if chosen.effects is None or chosen.effects.form.curves:
         return None
     is_whole = chosen.effects.form.layout.size == written.layout.only(effects).size

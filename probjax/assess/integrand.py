@@ -16,7 +16,7 @@ from probjax.assess.flat_draws import FlatDraws, unconstrained
 from probjax.modeling.starts import Region
 from probjax.modeling.target import Target
 from probjax.results.per_draw import Traced, per_draw
-from probjax.transforms.choice import choose, with_fewer_rows
+from probjax.transforms.choice import choose_coordinates, with_fewer_rows
 
 _SOLVER_TOLERANCE = 1e-9  # Relative.
 _MOST_ITERATIONS = 200
@@ -44,7 +44,7 @@ def integrand_of(draws: FlatDraws, rng: np.random.Generator) -> Integrand:
     centre = sampled.layout.split(np.zeros(sampled.layout.size))
     centre |= {name: mean for name, mean in means.items() if mean.shape == centre[name].shape}
     region = Region(sampled.layout.join(centre), np.zeros(sampled.layout.size))
-    chosen = choose(sampled, shorter, region, sampled.layout.names)
+    chosen = choose_coordinates(sampled, shorter, region, sampled.layout.names)
     effects = chosen.coordinates.effects
     others = target.layout.without(effects)
     # Other blocks may have latent entries, or be the halves of a field, which no draw records.

@@ -37,12 +37,12 @@ from probjax.modeling.starts import starting_region
 from probjax.modeling.structure import Structure
 from probjax.optimize.watching import watching
 from probjax.runtime.arrays import UserArray
-from probjax.runtime.cluster import exchange, problems_of_all, require_same_call
+from probjax.runtime.cluster import exchange, require_same_call
 from probjax.runtime.devices import Place, current_place
 from probjax.runtime.errors import require_count
 from probjax.runtime.placement import placed, settle_place
 from probjax.runtime.problems import warn_of
-from probjax.transforms.pooling import Pooled, naming_faulty_rows, pool_rows
+from probjax.transforms.pooling import Pooled, naming_faulty_rows, of_all_processes, pool_rows
 from probjax.transforms.summing.recovery import Recovery
 from probjax.transforms.summing.summed import continuous_priors, sum_out
 from probjax.transforms.summing.undefined import naming_undefined_values
@@ -292,12 +292,8 @@ def _of_all_rows(fit: Fit, pooled: Pooled, place: Place) -> Fit:
     """The fit, with whatever it has read from this process's rows read from those of all."""
     target, local = pooled.structure.target, pooled.info["local_rows"]
     common = count_in(target, (name for name in target.layout.likelihoods if name not in local))
-    return replace(
-        fit,
-        problems=problems_of_all(place, fit.problems),
-        observation_count=common + sum(exchange(place, count_in(target, local))),
-        info=cast(Info, fit.info | pooled.info),
-    )
+    count = common + sum(exchange(place, count_in(target, local)))
+    return of_all_processes(replace(fit, observation_count=count), pooled, place)
 
 
 @placed

@@ -103,7 +103,9 @@ def _uncentred(y: Array, prior: Any, centring: Centring) -> tuple[Hierarchy, Arr
     return Hierarchy(x, loc + jnp.zeros_like(weight), log_scale), jnp.sum(log_stretch)
 
 
-def as_written(target: Target, automatic: bool, skews: bool = False) -> dict[str, Centring | Skew]:
+def initial_centring(
+    target: Target, automatic: bool, skews: bool = False
+) -> dict[str, Centring | Skew]:
     """The centring to start from: every prior that could be re-centred has weight 1.
 
     With `skews`, the other small bounded parameters may have their skew taken out.
@@ -122,7 +124,7 @@ def as_written(target: Target, automatic: bool, skews: bool = False) -> dict[str
     return changes
 
 
-def as_written_like(centring: Changes) -> dict[str, Centring | Skew]:
+def without_centring(centring: Changes) -> dict[str, Centring | Skew]:
     """The centring that this one started from."""
     return {
         name: (no_skew if isinstance(change, Skew) else _centred)(change[0].shape)

@@ -8,7 +8,7 @@ Other versions of probjax or JAX could not replay those rows, so they go on from
 
 from typing import Any
 
-from probjax.mcmc.engine import Rows
+from probjax.mcmc.engines.base import Rows
 from probjax.mcmc.snapshot import Snapshot, from_content, to_content
 from probjax.modeling.identity import Fingerprint, difference, fingerprint
 from probjax.modeling.structure import Structure

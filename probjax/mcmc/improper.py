@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from probjax.distributions.supports import Interval
-from probjax.mcmc.kernel import Point
+from probjax.mcmc.kernels.base import Point
 from probjax.mcmc.sampler import Sampler
 from probjax.mcmc.state import SamplerState
 from probjax.modeling.layout import Layout
@@ -65,9 +65,9 @@ def improper_parameters(
     with np.errstate(all="ignore"):
         axes = np.flatnonzero(flat & ~bounded)
         axes = axes[np.argsort(np.abs(gradient * scale)[axes])[:_MOST_AXES]]
-        least_felt = _least_felt(probe, here, scale, axes)
+        flattest = _flattest_direction(probe, here, scale, axes)
         rays = np.zeros((len(axes) + 2, len(here)))
-        rays[:, axes] = np.vstack([np.diag(scale[axes]), here[axes], least_felt])
+        rays[:, axes] = np.vstack([np.diag(scale[axes]), here[axes], flattest])
         rays = np.vstack([rays, -rays])
         ends = probe(here + _FAR * np.stack([rays, _FURTHER * rays]))
         far, further = ends.log_density
@@ -88,7 +88,9 @@ def improper_problem(names: Sequence[str]) -> Problem:
     )
 
 
-def _least_felt(probe: Probe, here: np.ndarray, scale: np.ndarray, axes: np.ndarray) -> np.ndarray:
+def _flattest_direction(
+    probe: Probe, here: np.ndarray, scale: np.ndarray, axes: np.ndarray
+) -> np.ndarray:
     """The combination of `axes` that nearby gradients have least of: all of it, if collinear."""
     offsets = np.zeros((2 * len(axes) + 2, len(here)))
     offsets[:, axes] = np.random.default_rng(0).normal(size=(len(offsets), len(axes)))

@@ -11,8 +11,6 @@ import numpy as np
 
 from probjax.transforms.choice import MOST_FOR_A_METRIC, WORK_A_COORDINATE
 
-# Compiled code always has room for a dense metric of this size.
-SMALL = MOST_FOR_A_METRIC
 # Past this the automatic choice is diagonal or low rank: a dense metric outgrows the CPU's cache.
 LARGEST_DENSE = 1000
 _MOST_DIRECTIONS = 16  # Of the widest, and as many of the stiffest, in a low-rank metric.
@@ -70,7 +68,7 @@ class Metric(NamedTuple):
         They are (scale,), (matrix,), and (scale, left, right) for scale * z + left @ right @ z.
         """
         size, rank = self.basis.shape
-        if size <= SMALL or rank > 2 * _MOST_DIRECTIONS:
+        if size <= MOST_FOR_A_METRIC or rank > 2 * _MOST_DIRECTIONS:
             return (self.unwhiten(np.eye(size)).T.copy(),)
         if rank == 0:
             return (self.scale,)
@@ -113,7 +111,7 @@ def learn_metric(
         count, size = x.shape
         if form == "diagonal" or not (g is None or np.isfinite(g).all()):
             return diagonal(scale)
-        if form == "dense" or size <= SMALL:
+        if form == "dense" or size <= MOST_FOR_A_METRIC:
             if count < _DRAWS_A_SMALL_COORDINATE * size + _SPARE_DRAWS:
                 return diagonal(scale)
             return Metric(scale, *_dense(x, g))

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from probjax.mcmc.centring import as_written_like
+from probjax.mcmc.centring import without_centring
 from probjax.mcmc.findings import Findings
 from probjax.mcmc.sampler import Sampler
 from probjax.mcmc.state import SamplerState
-from probjax.mcmc.warmup import Brief, settle
+from probjax.mcmc.warmup import WarmupOptions, settle
 from probjax.transforms.coordinates import Quadratics, Singular
 
 _MOST_ROUNDS = 4
@@ -18,7 +18,7 @@ _LARGEST_Z = 2.5  # A z that made up for a poor map means nothing under a better
 
 
 def pilot(
-    sampler: Sampler, state: SamplerState, brief: Brief
+    sampler: Sampler, state: SamplerState, options: WarmupOptions
 ) -> tuple[Sampler, SamplerState, Findings]:
     """Let the chains settle and fit the quadratics there, in turn, until these hardly change."""
     findings, effects = Findings(), sampler.effects
@@ -26,9 +26,9 @@ def pilot(
         return sampler, state, findings
     is_z = sampler.target.layout.belongs_to(effects.names)
     for _ in range(_MOST_ROUNDS):
-        if findings.improper or findings.warmup > _SHARE_OF_WARMUP * (brief.total or np.inf):
+        if findings.improper or findings.warmup > _SHARE_OF_WARMUP * (options.total or np.inf):
             break
-        state, findings = settle(sampler, state, brief, findings)
+        state, findings = settle(sampler, state, options, findings)
         try:
             quadratics = effects.given(written_point(sampler, state)).fit()
         except Singular:
@@ -56,7 +56,7 @@ def written_point(
 ) -> dict[str, np.ndarray]:
     """The blocks of a position, by default the typical chain's, with any centring undone."""
     position = state.point.position[typical_chain(state)] if position is None else position
-    written = sampler.translate(position, state.centring, as_written_like(state.centring))
+    written = sampler.translate(position, state.centring, without_centring(state.centring))
     return sampler.target.layout.split(written)
 
 

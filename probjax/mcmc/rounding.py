@@ -18,7 +18,7 @@ _ERROR_WITHIN = 1e-3
 _ERROR_BEYOND = 0.05
 
 
-def keeps_its_digits(sampler: Sampler, state: SamplerState) -> tuple[SamplerState, bool]:
+def check_rounding(sampler: Sampler, state: SamplerState) -> tuple[SamplerState, bool]:
     """Whether the map is accurate at the chains, and out to both tails of each other parameter."""
     effects = sampler.effects
     if effects is None:

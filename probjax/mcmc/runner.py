@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future, wait
 
 from probjax.mcmc.checkpoint import Journal
-from probjax.mcmc.engine import Rows, Task
+from probjax.mcmc.engines.base import Rows, Task
 from probjax.runtime.devices import Place
 from probjax.runtime.progress import ProgressBar
 from probjax.runtime.threads import Pool

@@ -1,55 +1,26 @@
 """`pj.sample`: from a model to checked draws."""
 
-import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
+import jax
 
 from probjax.mcmc.checkpoint import open_journal
-from probjax.mcmc.discrete import with_a_continuous_parameter, with_discrete_start
-from probjax.mcmc.driver import Plan, drive
-from probjax.mcmc.engine import Engine
-from probjax.mcmc.gibbs import with_sweeps
+from probjax.mcmc.driver import run_chains
+from probjax.mcmc.job import prepare_job
+from probjax.mcmc.options import Options, Start
 from probjax.mcmc.result import as_posterior
-from probjax.mcmc.sampler import Sampler
-from probjax.mcmc.settings import Method, as_method
-from probjax.mcmc.state import MANY_CHAINS
-from probjax.mcmc.store import STATS
-from probjax.mcmc.sweeps import trace_sweep
-from probjax.mcmc.threaded import ThreadedEngine
-from probjax.mcmc.vectorized import VectorizedEngine
-from probjax.modeling.layout import Layout, Quantity
+from probjax.mcmc.settings import Method
 from probjax.modeling.local_rows import LocalRows
 from probjax.modeling.model import Model
-from probjax.modeling.starts import starting_region
-from probjax.modeling.target import Target
 from probjax.results.posterior import Posterior
-from probjax.runtime.cluster import exchange, problems_of_all, require_same_call, together
-from probjax.runtime.devices import Place, current_place
-from probjax.runtime.errors import ModelError, require_count, require_known
-from probjax.runtime.machine import memory_size, require_memory
-from probjax.runtime.placement import placed, settle_place
-from probjax.runtime.problems import warn, warn_of
+from probjax.runtime.cluster import require_same_call
+from probjax.runtime.devices import current_place
+from probjax.runtime.placement import placed
+from probjax.runtime.problems import warn_of
 from probjax.runtime.storage import PathLike
-from probjax.transforms.choice import choose, with_fewer_rows
-from probjax.transforms.pooling import naming_faulty_rows, pool_rows
-from probjax.transforms.summing.plan import plan_sums
-from probjax.transforms.summing.recovery import Recovery
-from probjax.transforms.summing.starts import prior_switches, regions_by_case
-from probjax.transforms.summing.summed import sum_out
-from probjax.transforms.summing.undefined import naming_undefined_values, require_defined
-
-Start = Mapping[str, Any]
-
-_USUAL_CHAINS = 4
-_MOST_DRAWS = 100_000  # A chain, when `until_ess` decides.
-_LARGEST_DENSE_METRIC = 5000
-_MANY_STATEMENTS = 200  # These take about five seconds to compile.
-_SUPERCHAINS = 8  # Many chains start from this many points, for nested R-hat to compare.
-_MEMORY_ASKED_FOR = 0.8  # The share of the memory that `draws` may take,
-_MEMORY_UNASKED = 1 / 3  # and that `until_ess` may, which copies the draws as they grow.
+from probjax.transforms.pooling import naming_faulty_rows, of_all_processes, pool_rows
+from probjax.transforms.summing.undefined import naming_undefined_values
 
 
 @placed
@@ -66,203 +37,107 @@ def sample(
     thin: int = 1,
     keep: str | Sequence[str] | None = None,
     checkpoint: PathLike | None = None,
-    device: Any = None,
+    device: str | jax.Device | Sequence[str | jax.Device] | None = None,
     progress: bool | None = None,
     auto_center: bool = True,
     vectorize: bool | None = None,
     shard: str = "chains",
     local_rows: LocalRows = False,
 ) -> Posterior:
-    """Draw from a model's posterior, and check the draws.
+    """Draw from a model's posterior by Markov chain Monte Carlo, and check the draws.
+
+    By default four chains of the No-U-Turn sampler run in parallel. Warm-up tunes the sampler, and
+    its draws are not kept. The stored draws are checked for poor mixing, too few effective draws,
+    divergences, separate modes and an improper posterior.
 
     Discrete unknowns are summed out where that is possible, and then drawn given the rest. Any
     others take a Gibbs step before each step of `method`.
 
     Args:
         model: The model, with its data.
-        draws: How many to store from each chain.
-        chains: How many to run: by default 4, or one for each entry of a list in `start`.
-        warmup: Draws a chain spent on tuning; by default as many as the posterior needs.
-        method: "nuts", "hmc", "metropolis", or `pj.NUTS(...)`, `pj.HMC(...)`, `pj.Metropolis(...)`.
-        seed: The same seed gives the same draws.
-        start: Values for some or all parameters, or a list of such mappings, one a chain.
-        until_ess: Go on past `draws`, up to 100,000 a chain, until everything stored has this
-            bulk and tail ESS and an R-hat under 1.01.
-        thin: Store every `thin`th draw.
-        keep: The names of the quantities to store; by default all.
-        checkpoint: A file to keep progress in. Repeating the call resumes from it.
-        device: "cpu", "gpu", a JAX device, or several (a list, or "all"). By default a GPU, if
-            there is one and the job is large.
-        progress: Whether to show a bar; by default, once the run has taken two seconds.
-        auto_center: Let the sampler change coordinates: standardise or integrate out Gaussian
-            effects, and non-centre other hierarchical priors. Draws come back as written.
-        vectorize: Move all chains in one program, rather than each on a thread. That is the
-            default on a GPU, on several devices, and from 100 chains.
-        shard: What several devices share among them: the "chains", or the data's "rows".
-        local_rows: Whether each of several processes has loaded only its own rows; or the names of
-            the terms for which that is so. It goes with `device="all"`, and shards the rows.
+        draws: How many draws to store from each chain, after warm-up and thinning.
+        chains: How many chains to run. By default 4, or one for each entry of a list in `start`.
+        warmup: How many draws each chain spends on tuning. By default warm-up goes on until the
+            chains have settled, which takes 160 draws for an easy posterior.
+        method: `"nuts"`, `"hmc"` or `"metropolis"`. For other settings than the defaults, pass a
+            `pj.NUTS`, `pj.HMC` or `pj.Metropolis`.
+        seed: A whole number, 0 or more. The same seed gives the same draws.
+        start: Starting values by name, on their natural scale, for some or all parameters; or a
+            list with one such dict for each chain. Other parameters start at random, near the
+            centre of their priors.
+        until_ess: Go on past `draws`, up to 100,000 a chain, until every stored scalar has this
+            bulk and tail effective sample size and an R-hat under 1.01.
+        thin: Store only every `thin`th draw.
+        keep: The name, or names, of the parameters and derived quantities to store. By default all
+            are stored. Only those that are stored are checked.
+        checkpoint: A file in which to save progress every 20 seconds. Repeating the call resumes
+            from it, and gives the draws of an unbroken run.
+        device: `"cpu"`, `"gpu"`, a JAX device, or several devices (a list, or `"all"`). By default
+            a GPU is used if there is one and the job is large.
+        progress: Whether to show a progress bar. By default one appears after two seconds.
+        auto_center: Whether the sampler may reparameterise the model, by standardising or
+            integrating out Gaussian effects and by non-centring other hierarchical priors. The
+            draws are of the model as written either way.
+        vectorize: Whether to move all the chains in one program, and not each on its own thread. By
+            default that is done on a GPU, on several devices, and with 100 chains or more.
+        shard: What several devices divide among them: the `"chains"`, or the data's `"rows"`.
+        local_rows: `True` if each of several processes has loaded only its own rows, or the names
+            of the observed terms for which that is so. It needs `device="all"`, and implies
+            `shard="rows"`.
 
     Returns:
-        The draws, each of shape (chain, draw, ...), with any `problems` that were found in them.
+        A `Posterior`, whose draws have shape (chain, draw, ...). After Ctrl-C it holds the draws
+        made so far.
+
+    Raises:
+        DataError: If the data cannot be used, as when a response is missing.
+        ModelError: If the model has no free parameters, if no start with a finite density is found,
+            or if `start` or `keep` names something that the model does not have.
+        ValueError: If an argument is out of range, if the draws would not fit in memory, or if
+            `checkpoint` is the file of a different run.
+        FileNotFoundError: If the folder of `checkpoint` does not exist.
+
+    Warns:
+        InferenceWarning: If a check fails. The result's `problems` say why, and what to do.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> post = pj.sample(model)
+        >>> post.converged
+        True
+        >>> post["coef"].shape  # Chains, draws and coefficients.
+        (4, 1000, 2)
+        >>> print(post["coef[x]"].mean().round(1))
+        1.0
     """
-    method = as_method(method)
-    seed = require_count(seed, "seed", 0)
-    draws = require_count(draws, "draws")
-    thin = require_count(thin, "thin")
-    warmup = None if warmup is None else require_count(warmup, "warmup", 0)
-    if until_ess is not None and not 0 < until_ess < math.inf:
-        raise ValueError(f"until_ess must be a positive number, not {until_ess!r}.")
-    if shard not in ("chains", "rows"):
-        raise ValueError(f'shard must be "chains" or "rows", not {shard!r}.')
-    each = isinstance(start, list | tuple)
-    starts: Sequence[Any] = start if isinstance(start, list | tuple) else [start]
-    if chains is None:
-        chains = len(starts) if each else _USUAL_CHAINS
-    count = require_count(chains, "chains")
-    if each and len(starts) != count:
-        raise ValueError(f"start has {len(starts)} entries, but there are {count} chains.")
-    superchains = _SUPERCHAINS if count >= MANY_CHAINS and not each else None
-    shard = "rows" if local_rows else shard
-
-    lengths = (count, draws, warmup, thin, until_ess)
-    choices = (method, keep, auto_center, shard, local_rows, checkpoint is None)
-    require_same_call(
-        current_place(), {"seed": seed, "start": start, "options": (lengths, choices)}
-    )
-    pooled = pool_rows(model, local_rows, current_place())
-    model, structure, written = pooled.model, pooled.structure, pooled.target
-    _warn_of_a_long_loop(written.layout)
-    kept = _kept_quantities(written.layout, keep, method)
-    sums = plan_sums(written)
-    target = with_a_continuous_parameter(sum_out(written, sums))
-    place = settle_place(lambda: count * target.program.work)
-    vectorize = _vectorizes(vectorize, place, count)
-    scalars = sum(quantity.size for quantity in kept)
-    most_draws = _most_draws(draws, count * (scalars + len(STATS)), place)
-    usual = [starting_region(written, one) for one in starts]
-    copies = 1 if each else superchains or count
-    regions = [region.within(written.layout, target.layout) for region in usual] * copies
-    cases = regions_by_case(written, sums, [*starts] * copies, seed)
-    firsts = [region.within(written.layout, target.layout) for region in cases or ()] or regions
-    # Rows that devices share must stay rows, and a map is of use only to a sampler that is tuned.
-    rewrites, tunes = shard != "rows", method.step is None and warmup != 0
-    shorter, shortened = with_fewer_rows(target) if rewrites else (target, {})
-    sweep = None
-    if coupled := {name: sums.ranges[name] for name in sums.coupled}:
-        sweep, rng = trace_sweep(shorter, coupled), np.random.default_rng([seed, 4])
-        firsts = [with_discrete_start(one, shorter, coupled, sweep, rng) for one in firsts]
-        first = firsts[0].within(target.layout, written.layout)
-        require_defined(written, written.layout.split(first.centre))
-    plan = Plan(
-        chains=count,
-        superchains=superchains,
-        vectorize=vectorize,
-        regions=regions,
-        firsts=firsts,
-        # Among so many patterns of switches, the best that a few chains find may be negligible too.
-        may_move=not (each or coupled or prior_switches(written, sums)),
-        auto_center=auto_center,
-        effects=target.layout.names if rewrites and auto_center and tunes and not coupled else (),
-        warmup=warmup,
+    options = Options.checked(
         draws=draws,
-        thin=thin,
+        chains=chains,
+        warmup=warmup,
+        method=method,
+        seed=seed,
+        start=start,
         until_ess=until_ess,
-        most_draws=most_draws,
+        thin=thin,
+        keep=keep,
+        auto_center=auto_center,
+        vectorize=vectorize,
+        shard=shard,
+        local_rows=local_rows,
     )
-    names = tuple(quantity.name for quantity in kept)
-    settings = {
-        "draws": draws,
-        "chains": count,
-        "warmup": warmup,
-        "seed": seed,
-        "start": plan.regions,
-        "until_ess": until_ess,
-        "thin": thin,
-        "keep": names,
-        "method": method,
-        "auto_center": auto_center,
-        "vectorize": vectorize,
-    }
-    if local_rows:
-        settings["the processes' rows"] = pooled.digests
-    journal = open_journal(checkpoint, structure, settings, place)
-    kernel = with_sweeps(method.kernel) if coupled else method.kernel
-    recovery = Recovery(written, sums) if sums.summed else None
+    others = (replace(options, seed=0, starts=()), local_rows, checkpoint is None)
+    require_same_call(current_place(), {"seed": options.seed, "start": start, "options": others})
 
-    def engine_for(sampled: Target) -> Engine:
-        if vectorize:
-            return VectorizedEngine.build(kernel, sampled, count, place, shard == "rows")
-        return ThreadedEngine.build(kernel, sampled.layout.size, count)
-
-    def build(among: Collection[str]) -> Sampler:
-        chosen = choose(target, shorter, regions[0], among)
-        sampled = place.put(chosen.target, shard == "rows")
-        return Sampler(
-            target=sampled,
-            whole=sampled if chosen.whole is chosen.target else place.put(chosen.whole),
-            method=method,
-            seed=seed,
-            kept=names,
-            place=place,
-            engine=engine_for(chosen.target),
-            work=chosen.work,
-            effects=chosen.effects,
-            coordinates=chosen.coordinates,
-            recovery=recovery,
-            sweep=sweep and place.put(sweep, shard == "rows"),
-        )
-
-    with naming_undefined_values(written, usual[0]), naming_faulty_rows(pooled, usual[0], place):
-        run = drive(build, place, plan, model, journal, progress)
-    posterior = as_posterior(run, plan, model, structure, shortened)
-    if local_rows:
-        problems = problems_of_all(place, posterior.problems)
-        posterior = replace(posterior, problems=problems, info={**posterior.info, **pooled.info})
+    pooled = pool_rows(model, local_rows, current_place())  # This traces and checks the model.
+    job = prepare_job(pooled, options)
+    journal = open_journal(checkpoint, pooled.structure, job.settings, job.place)
+    # If no start is found, these two look for the cause, and name it in the error.
+    with (
+        naming_undefined_values(pooled.target, job.written_start),
+        naming_faulty_rows(pooled, job.written_start, job.place),
+    ):
+        run = run_chains(job, journal, progress)
+    posterior = of_all_processes(as_posterior(job, run), pooled, job.place)
     warn_of(posterior.problems)
     return posterior
-
-
-def _warn_of_a_long_loop(layout: Layout) -> None:
-    """Before compiling, since that is what takes the time."""
-    if len(layout.names) >= _MANY_STATEMENTS:
-        warn(
-            f"The model calls m.param {len(layout.names):,} times, and each call is compiled on "
-            "its own, which is slow and takes much memory. In place of a Python loop, declare one "
-            "array with shape= or over=, and use jax.lax.scan for a recursion."
-        )
-
-
-def _vectorizes(vectorize: bool | None, place: Place, count: int) -> bool:
-    if vectorize is None:
-        return len(place) > 1 or not place.is_cpu or count >= MANY_CHAINS
-    if len(place) > 1 and not vectorize:
-        raise ValueError("Chains on several devices are always vectorized. Leave vectorize= out.")
-    return bool(vectorize)
-
-
-def _kept_quantities(
-    layout: Layout, keep: str | Sequence[str] | None, method: Method
-) -> tuple[Quantity, ...]:
-    if layout.size == 0:
-        raise ModelError("The model has no free parameters to sample. Declare one with m.param.")
-    if method.metric == "dense" and layout.size > _LARGEST_DENSE_METRIC:
-        raise ValueError(
-            f"A dense metric is limited to {_LARGEST_DENSE_METRIC:,} parameters, and the model "
-            f"has {layout.size:,}. Leave metric='auto'."
-        )
-    names = [quantity.name for quantity in layout.quantities]
-    wanted = names if keep is None else [keep] if isinstance(keep, str) else list(keep)
-    require_known(wanted, names, "keep")
-    if not wanted:
-        raise ValueError("keep must name at least one quantity.")
-    return tuple(quantity for quantity in layout.quantities if quantity.name in wanted)
-
-
-def _most_draws(draws: int, numbers_a_draw: int, place: Place) -> int:
-    """How far `until_ess` may go. Refuses a request that memory cannot hold."""
-    bytes_a_draw = 8 * numbers_a_draw
-    cure = "Lower draws= and raise thin=, or use keep=."
-    with together(place):
-        require_memory(draws * bytes_a_draw, "These draws", cure, _MEMORY_ASKED_FOR)
-    room = min(exchange(place, memory_size())) // bytes_a_draw
-    return min(_MOST_DRAWS, int(_MEMORY_UNASKED * room))

@@ -9,12 +9,13 @@ import numpy as np
 
 from probjax.distributions.special import LOG_ROOT_2PI
 from probjax.mcmc.centring import Changes, Density, Hierarchy, recentred
-from probjax.mcmc.engine import Engine, Order, Rows, Task
-from probjax.mcmc.kernel import Point
-from probjax.mcmc.programs import COLUMNS, LOG_DENSITY, NEXT_STEP, Controls, blank_rows, report
+from probjax.mcmc.engines.base import Engine, PageRequest, Rows, Task
+from probjax.mcmc.engines.pages import COLUMNS, LOG_DENSITY, NEXT_STEP, Controls, blank_rows
+from probjax.mcmc.kernels.base import Point
+from probjax.mcmc.reporting import report
 from probjax.mcmc.settings import Method
 from probjax.mcmc.skew import Skew
-from probjax.mcmc.state import Block, SamplerState
+from probjax.mcmc.state import Block, SamplerState, Stream
 from probjax.modeling.discrete import discrete_names
 from probjax.modeling.layout import Layout, Quantity
 from probjax.modeling.target import Target
@@ -129,7 +130,7 @@ class Sampler:
     def report(
         self, centring: Changes, points: np.ndarray, page: int = 0
     ) -> tuple[np.ndarray, dict[str, Hierarchy]]:
-        """`programs.report` of the kept quantities, at points of shape (..., size).
+        """`reporting.report` of the kept quantities, at points of shape (..., size).
 
         Collapsed effects and summed unknowns are drawn given each point, with random numbers that
         belong to the `page`.
@@ -138,7 +139,9 @@ class Sampler:
             return self._report(self.kept, centring, points, page)
         found, hierarchies = self._report(self.layout.names, centring, points, page)
         flat = found.reshape(-1, found.shape[-1])
-        seed = int(np.random.SeedSequence([self.seed, page, 3]).generate_state(1)[0])
+        seed = int(
+            np.random.SeedSequence([self.seed, page, Stream.SUMMED_UNKNOWNS]).generate_state(1)[0]
+        )
         drawn = self.recovery.draw_rows(self.layout.parameters, flat[:, :-1], self.quantities, seed)
         values = np.hstack([drawn, flat[:, -1:]])
         return values.reshape(*points.shape[:-1], -1), hierarchies
@@ -193,7 +196,8 @@ class Sampler:
         if not (count := self.layout.size - self.size):
             return points, np.zeros(len(points))
         is_z = self.layout.belongs_to(self.coordinates.effects)
-        noise = np.random.default_rng([self.seed, page, 2]).standard_normal((len(points), count))
+        rng = np.random.default_rng([self.seed, page, Stream.COLLAPSED_EFFECTS])
+        noise = rng.standard_normal((len(points), count))
         whole = np.empty((len(points), len(is_z)))
         whole[:, is_z], whole[:, ~is_z] = noise, points
         return whole, -np.vecdot(noise, noise) / 2 - count * LOG_ROOT_2PI
@@ -215,7 +219,7 @@ class Sampler:
             target_accept=self.method.target_accept,
             boost=boost,
         )
-        order = Order(
+        request = PageRequest(
             density=self.density(state.centring),
             factors=state.metric.factors(),
             origins=state.point.position,
@@ -224,7 +228,7 @@ class Sampler:
             entropy=(self.seed, state.pages),
         )
         return _read_page(
-            state, self.fill(self.engine.tasks(order), _first_rows(state), len(gains))
+            state, self.fill(self.engine.tasks(request), _first_rows(state), len(gains))
         )
 
 

@@ -10,11 +10,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from probjax.mcmc.metric import LARGEST_DENSE, SMALL
-from probjax.mcmc.refinement import MOST_HALVINGS
+from probjax.mcmc.kernels.refinement import MOST_HALVINGS
+from probjax.mcmc.metric import LARGEST_DENSE
 from probjax.mcmc.sampler import Sampler
 from probjax.mcmc.settings import HMC, Method
-from probjax.mcmc.state import Block, SamplerState
+from probjax.mcmc.state import USUAL_CHAINS, Block, SamplerState
+from probjax.transforms.choice import MOST_FOR_A_METRIC
 
 
 class Stage(NamedTuple):
@@ -23,17 +24,16 @@ class Stage(NamedTuple):
 
 
 STAGES = (Stage(6, 3), Stage(6, 4), Stage(8, 5), Stage(15, 6), Stage(30, 7), Stage(70, 10))
-SEARCHING = 3  # In this many stages the step may halve or double at every draw.
+SEARCHING_STAGES = 3  # In this many stages the step may halve or double at every draw.
 IMPROPER_DEPTH = 3  # Where there is no posterior, no trajectory would ever turn.
 # Scouts set out after this stage, when the metric is known but much can still be undone.
-SURVEY = 3
+MODE_SEARCH = 3
 EXPLORING = (2, 3, 4)  # The stages that a chain goes through to weigh a mode,
 _EXPLORING_DEPTH = 5  # with trees no deeper than this.
 _SCOUTING = Stage(8, 3)
 _TRIAL_DRAWS = 40
 _MOST_EXTRA_DEPTH = 4  # Repeats of a window deepen its trees by up to this.
 
-_USUAL_CHAINS = 4
 _FEW_CHAINS_POWER = 0.75  # Under 1, since a longer chain also has longer to settle.
 _WALK_DRAWS = 8  # A random walk needs this many draws, and two a coordinate, for one of NUTS.
 _DRAWS_A_DIRECTION = 2  # Over all chains, to learn a dense metric from.
@@ -69,13 +69,13 @@ def run_window(sampler: Sampler, state: SamplerState, window: Window) -> tuple[S
 
 def metric_window(sampler: Sampler, stage: int, draws: int, depth: int) -> Window:
     """A window of this stage, whose trees are at most so deep."""
-    gain, boost = _step_search(sampler, draws, searching=stage < SEARCHING)
+    gain, boost = _step_search(sampler, draws, searching=stage < SEARCHING_STAGES)
     return Window("metric", draws, _most_steps(sampler, 2**depth - 1), gain, boost)
 
 
 def scout_window(sampler: Sampler) -> Window:
     """One round of the search for further modes."""
-    draws = _scaled(sampler, _USUAL_CHAINS, _SCOUTING.draws)
+    draws = _scaled(sampler, USUAL_CHAINS, _SCOUTING.draws)
     return metric_window(sampler, 0, draws, _SCOUTING.depth)
 
 
@@ -86,13 +86,13 @@ def exploring_window(sampler: Sampler, state: SamplerState, stage: int) -> Windo
 
 def review_window(sampler: Sampler, state: SamplerState) -> Window:
     """A few draws after the last that is kept, to show where each chain is."""
-    draws = _scaled(sampler, state.chains, STAGES[SURVEY].draws)
+    draws = _scaled(sampler, state.chains, STAGES[MODE_SEARCH].draws)
     return Window("nothing", draws, state.most_steps)
 
 
 def trial_window(sampler: Sampler, state: SamplerState) -> Window:
     """The draws in which a chain that is put in a mode has the chance to leave it."""
-    return Window("nothing", _scaled(sampler, _USUAL_CHAINS, _TRIAL_DRAWS), state.most_steps)
+    return Window("nothing", _scaled(sampler, USUAL_CHAINS, _TRIAL_DRAWS), state.most_steps)
 
 
 def stage_depth(stage: int, repeats: int) -> int:
@@ -103,7 +103,7 @@ def stage_depth(stage: int, repeats: int) -> int:
 def stage_draws(sampler: Sampler, state: SamplerState, stage: int) -> int:
     """The length of a window of this stage, when there is no limit to warm-up."""
     draws = _scaled(sampler, state.chains, STAGES[stage].draws)
-    dense = sampler.size <= SMALL or state.metric.kind != "diagonal"
+    dense = sampler.size <= MOST_FOR_A_METRIC or state.metric.kind != "diagonal"
     if (dense or sampler.method.metric == "dense") and stage > 0:
         needed = _DRAWS_A_DIRECTION * min(sampler.size, LARGEST_DENSE)
         return max(draws, math.ceil(needed / state.chains))
@@ -153,14 +153,18 @@ def most_halvings(method: Method) -> int:
 
 def _scaled(sampler: Sampler, chains: int, draws: int) -> int:
     """Fewer chains, or a random walk's small moves, need more draws to learn as much."""
-    walk = 1 if sampler.method.kernel.needs_gradient else _WALK_DRAWS + 2 * min(sampler.size, SMALL)
-    return math.ceil(draws * walk * max(1, (_USUAL_CHAINS / chains) ** _FEW_CHAINS_POWER))
+    walk = (
+        1
+        if sampler.method._kernel.needs_gradient
+        else _WALK_DRAWS + 2 * min(sampler.size, MOST_FOR_A_METRIC)
+    )
+    return math.ceil(draws * walk * max(1, (USUAL_CHAINS / chains) ** _FEW_CHAINS_POWER))
 
 
 def _step_search(sampler: Sampler, draws: int, searching: bool) -> tuple[np.ndarray, float]:
     """The gains and boost of a stochastic approximation, from the step that the last one left."""
     delay = _SEARCHING_DELAY if searching else _SETTLED_DELAY
-    doubles = searching and sampler.method.kernel.needs_gradient
+    doubles = searching and sampler.method._kernel.needs_gradient
     return _GAIN * (np.arange(draws) + delay) ** -_DECAY, math.log(2) * doubles
 
 

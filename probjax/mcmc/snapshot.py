@@ -10,9 +10,9 @@ import numpy as np
 
 from probjax.mcmc.centring import Centring
 from probjax.mcmc.findings import Findings
-from probjax.mcmc.kernel import Point
+from probjax.mcmc.kernels.base import Point
+from probjax.mcmc.kernels.refinement import MOST_HALVINGS
 from probjax.mcmc.metric import Metric
-from probjax.mcmc.refinement import MOST_HALVINGS
 from probjax.mcmc.skew import Skew
 from probjax.mcmc.state import SamplerState
 from probjax.mcmc.store import Stored

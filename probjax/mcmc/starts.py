@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from probjax.mcmc.centring import Changes
-from probjax.mcmc.kernel import Point
+from probjax.mcmc.kernels.base import Point
 from probjax.mcmc.metric import diagonal
 from probjax.mcmc.sampler import Sampler
-from probjax.mcmc.state import SamplerState
+from probjax.mcmc.state import SamplerState, Stream
 from probjax.modeling.analysis import target_of
 from probjax.modeling.model import Model
 from probjax.modeling.starts import Region, best_start, explain_no_start
@@ -43,7 +43,7 @@ def first_state(
         state, found = sampler.probe(state, points)
         return np.where(np.isfinite(found.log_density), 0.0, -np.inf)
 
-    rng = np.random.default_rng([sampler.seed, 0])
+    rng = np.random.default_rng([sampler.seed, Stream.STARTS])
     points: list[np.ndarray] = []
     for region in regions:
         point = best_start(region, usable, rng)
@@ -66,7 +66,7 @@ def in_coordinates(sampler: Sampler, region: Region) -> Region:
     return Region(np.where(is_effect, 0.0, region.centre), np.where(is_effect, 1.0, region.spread))
 
 
-def released(sampler: Sampler, state: SamplerState, points: np.ndarray) -> SamplerState:
+def chains_at(sampler: Sampler, state: SamplerState, points: np.ndarray) -> SamplerState:
     """New chains at those `points` that are usable, with the metric of `state`.
 
     Where the density is far steeper than that metric expects, the first step is shorter.

@@ -2,16 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from probjax.mcmc.centring import Changes
-from probjax.mcmc.kernel import Point
+from probjax.mcmc.kernels.base import Point
 from probjax.mcmc.metric import Metric
 
 # From here on, averages over the chains are precise enough to tune by, and each may be short.
 MANY_CHAINS = 100
+USUAL_CHAINS = 4
+
+
+class Stream(IntEnum):
+    """What a generator's numbers are for. This follows the run's seed in the generator's own."""
+
+    STARTS = 0
+    SCOUTS = 1
+    COLLAPSED_EFFECTS = 2
+    SUMMED_UNKNOWNS = 3
+    DISCRETE_STARTS = 4
 
 
 @dataclass(frozen=True)

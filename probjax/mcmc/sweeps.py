@@ -60,7 +60,7 @@ def trace_sweep(target: Target, ranges: Mapping[str, Range]) -> Program:
     def sweep(
         bound: list[Array], blocks: Mapping[str, Array], uniforms: Mapping[str, Array]
     ) -> dict[str, Array]:
-        known = program.known | dict(zip(program.bound_slots, bound, strict=True))
+        known = program.with_bound(bound).known
         known |= {slots[name]: x for name, x in blocks.items()}
         for name, schedule in schedules.items():
             known[slots[name]] = _redraw(

@@ -7,11 +7,12 @@ import numpy as np
 
 from probjax.mcmc.centring import choose_centring, recentred
 from probjax.mcmc.chees import chees_factor
-from probjax.mcmc.kernel import Point
-from probjax.mcmc.metric import SMALL, Metric, deviations, diagonal, learn_metric
+from probjax.mcmc.kernels.base import Point
+from probjax.mcmc.metric import Metric, deviations, diagonal, learn_metric
 from probjax.mcmc.sampler import Sampler
 from probjax.mcmc.settings import HMC, Method
 from probjax.mcmc.state import Block, SamplerState
+from probjax.transforms.choice import MOST_FOR_A_METRIC
 
 _FIRST_STEP = 0.25
 _LARGEST_STEP = 1.5  # Leapfrog is unstable from 2, even on a standard normal.
@@ -53,7 +54,7 @@ def tune(
     if recentre and state.centring:
         state, block = _recentre(sampler, state, block)
     x = deviations(block.position) * sampler.is_continuous
-    g = deviations(block.gradient) if sampler.method.kernel.needs_gradient else None
+    g = deviations(block.gradient) if sampler.method._kernel.needs_gradient else None
     # Narrow directions can turn trajectories early, so also count the steps across the widest.
     across = _LEAST_NUTS_LENGTH * _widest(old.whiten(x)) / np.median(state.step) if lengthen else 0
     steps = max(block.stats["leaves"].mean(), across)
@@ -129,7 +130,9 @@ def _widest(z: np.ndarray) -> float:
     """The largest standard deviation of whitened deviations in any direction, at least 1."""
     count, size = z.shape
     widest = np.sqrt(np.mean(z * z, axis=0).max())
-    if size <= SMALL:  # By chance alone a sample is too wide by the edge of Marchenko and Pastur.
+    if (
+        size <= MOST_FOR_A_METRIC
+    ):  # By chance alone a sample is too wide by the edge of Marchenko and Pastur.
         widest = max(widest, np.linalg.norm(z, 2) / (math.sqrt(count) + math.sqrt(size)))
     return float(np.fmax(widest, 1.0))
 

@@ -12,15 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from probjax.mcmc import schedule
-from probjax.mcmc.centring import as_written_like
+from probjax.mcmc.centring import without_centring
 from probjax.mcmc.findings import Findings
 from probjax.mcmc.improper import find_improper
-from probjax.mcmc.mass import chance_rise, levels
-from probjax.mcmc.modes import Hill, find_modes, occupied_hills, weighty
-from probjax.mcmc.rescue import leave_negligible_modes, rescue_hopeless
+from probjax.mcmc.modes.mass import chance_rise, levels
+from probjax.mcmc.modes.rescue import leave_negligible_modes, rescue_lost_chains
+from probjax.mcmc.modes.scouts import scout
+from probjax.mcmc.modes.weighing import Hill, find_modes, may_have_mass, occupied_hills
 from probjax.mcmc.sampler import Sampler
-from probjax.mcmc.schedule import IMPROPER_DEPTH, SEARCHING, STAGES, SURVEY, Window
-from probjax.mcmc.scouts import scout
+from probjax.mcmc.schedule import IMPROPER_DEPTH, MODE_SEARCH, SEARCHING_STAGES, STAGES, Window
 from probjax.mcmc.state import MANY_CHAINS, Block, SamplerState
 from probjax.mcmc.tuning import guess_metric, tune, tune_together, typical_step
 from probjax.modeling.starts import Region
@@ -32,7 +32,7 @@ _REPEATS_BEFORE_RESCUE = 4
 _CHANCE_RISERS = 20  # One chain in this many may rise far by chance.
 
 
-class Brief(NamedTuple):
+class WarmupOptions(NamedTuple):
     """What the user's arguments mean for warm-up."""
 
     total: int | None  # Its draws a chain, or None for as many as it takes.
@@ -44,31 +44,31 @@ class Brief(NamedTuple):
 class Adaptation:
     """How far warm-up has come. It is over when no `windows` are left."""
 
-    brief: Brief
+    options: WarmupOptions
     levels: np.ndarray  # Each chain's median log density in the last window.
     windows: tuple[Window, ...] = ()
     stage: int = 0
     repeats: int = 0
-    surveyed: bool = False
+    searched_for_modes: bool = False
     findings: Findings = field(default_factory=Findings)
 
 
 def warm_up(
-    sampler: Sampler, state: SamplerState, brief: Brief, findings: Findings
+    sampler: Sampler, state: SamplerState, options: WarmupOptions, findings: Findings
 ) -> tuple[SamplerState, Findings]:
     """Run each window that `begin` and `adapt` ask for. The `findings` are any pilot's."""
-    return _run_while(sampler, *begin(sampler, state, brief, findings), lambda _: True)
+    return _run_while(sampler, *begin(sampler, state, options, findings), lambda _: True)
 
 
 def settle(
-    sampler: Sampler, state: SamplerState, brief: Brief, findings: Findings
+    sampler: Sampler, state: SamplerState, options: WarmupOptions, findings: Findings
 ) -> tuple[SamplerState, Findings]:
     """The same, but only until the chains have found the posterior and its rough scales."""
 
     def is_searching(adaptation: Adaptation) -> bool:
-        return adaptation.stage < SEARCHING and adaptation.windows[0].learnt == "metric"
+        return adaptation.stage < SEARCHING_STAGES and adaptation.windows[0].learnt == "metric"
 
-    return _run_while(sampler, *begin(sampler, state, brief, findings), is_searching)
+    return _run_while(sampler, *begin(sampler, state, options, findings), is_searching)
 
 
 def _run_while(
@@ -84,12 +84,12 @@ def _run_while(
 
 
 def begin(
-    sampler: Sampler, state: SamplerState, brief: Brief, findings: Findings
+    sampler: Sampler, state: SamplerState, options: WarmupOptions, findings: Findings
 ) -> tuple[Adaptation, SamplerState]:
     """The first window, and the step and metric to draw it with."""
-    adaptation = Adaptation(brief, state.point.log_density, findings=findings)
+    adaptation = Adaptation(options, state.point.log_density, findings=findings)
     if sampler.method.step is not None:
-        windows = schedule.burn_in(sampler, brief.total)
+        windows = schedule.burn_in(sampler, options.total)
         return replace(adaptation, windows=windows), state.with_step(sampler.method.step)
     return _plan(sampler, adaptation, guess_metric(sampler, state))
 
@@ -116,7 +116,7 @@ def _plan(
     sampler: Sampler, adaptation: Adaptation, state: SamplerState
 ) -> tuple[Adaptation, SamplerState]:
     """Name the next window for the metric, or else the last ones, for the step."""
-    stage, total = adaptation.stage, adaptation.brief.total
+    stage, total = adaptation.stage, adaptation.options.total
     spent, improper = adaptation.findings.warmup, adaptation.findings.improper
     if stage < len(STAGES):
         draws = schedule.stage_draws(sampler, state, stage)
@@ -144,14 +144,14 @@ def _adapt_metric(
     stage, repeats, findings = adaptation.stage, adaptation.repeats, adaptation.findings
     rise = levels(block) - adaptation.levels
     climbing = stage > 0 and _climbing(rise, sampler.size)
-    settling = stage >= SEARCHING - 1
-    if adaptation.brief.may_move and (settling or repeats >= _REPEATS_BEFORE_RESCUE):
-        state, block, findings = rescue_hopeless(state, block, rise, findings)
+    settling = stage >= SEARCHING_STAGES - 1
+    if adaptation.options.may_move and (settling or repeats >= _REPEATS_BEFORE_RESCUE):
+        state, block, findings = rescue_lost_chains(state, block, rise, findings)
     if state.chains >= MANY_CHAINS:
         latest = max(STAGES[0].draws, _DRAWS_TO_LEARN_FROM // state.chains)
         block = block.take(draws=slice(-latest, None))
-    state, block, rescaled = tune(sampler, state, block, stage > 0, stage > SEARCHING)
-    if settling and (rescaled or stage == SEARCHING) and not findings.improper:
+    state, block, rescaled = tune(sampler, state, block, stage > 0, stage > SEARCHING_STAGES)
+    if settling and (rescaled or stage == SEARCHING_STAGES) and not findings.improper:
         state, improper = find_improper(sampler, state, not climbing)
         findings = replace(findings, improper=improper)
     adaptation = replace(adaptation, levels=levels(block), findings=findings)
@@ -159,29 +159,33 @@ def _adapt_metric(
     if unsettled and repeats < _MOST_REPEATS and not findings.improper:
         repeats += max(1, STAGES[stage].draws // _DRAWS_A_REPEAT)
         return replace(adaptation, repeats=repeats), state
-    if stage == SURVEY and not (adaptation.surveyed or findings.improper or sampler.sweep):
-        return _survey(sampler, adaptation, state, block)
+    if stage == MODE_SEARCH and not (
+        adaptation.searched_for_modes or findings.improper or sampler.sweep
+    ):
+        return _search_for_modes(sampler, adaptation, state, block)
     return replace(adaptation, stage=stage + 1), state
 
 
-def _survey(
+def _search_for_modes(
     sampler: Sampler, adaptation: Adaptation, state: SamplerState, block: Block
 ) -> tuple[Adaptation, SamplerState]:
     """Search for further modes, and weigh all that are known. Moved chains repeat the stage."""
-    brief, findings = adaptation.brief, adaptation.findings
+    options, findings = adaptation.options, adaptation.findings
     state, hills = occupied_hills(sampler, state, block)
     known = block.centres[[hill.chains[0] for hill in hills]]
-    state, finds = scout(sampler, state, block, known, brief.regions, bool(findings.rescued))
+    state, finds = scout(sampler, state, block, known, options.regions, bool(findings.rescued))
     state, modes = find_modes(sampler, state, [*hills, *map(Hill, finds)])
-    ends = [mode.draws[-1] for mode, kept in zip(modes, weighty(modes), strict=True) if kept]
-    if len(ends) > 1 or (len(modes) > 1 and not brief.may_move):
-        written = sampler.translate(np.array(ends), state.centring, as_written_like(state.centring))
+    ends = [mode.draws[-1] for mode, kept in zip(modes, may_have_mass(modes), strict=True) if kept]
+    if len(ends) > 1 or (len(modes) > 1 and not options.may_move):
+        written = sampler.translate(
+            np.array(ends), state.centring, without_centring(state.centring)
+        )
         findings = replace(findings, landmarks=tuple(written))
     moved = False
-    if brief.may_move:
+    if options.may_move:
         state, findings, moved = leave_negligible_modes(state, block, modes, findings)
     stage = adaptation.stage if moved else adaptation.stage + 1
-    return replace(adaptation, stage=stage, surveyed=True, findings=findings), state
+    return replace(adaptation, stage=stage, searched_for_modes=True, findings=findings), state
 
 
 def _climbing(rise: np.ndarray, size: int) -> bool:

@@ -111,7 +111,8 @@ def _sample_stats(post: PosteriorRecord) -> dict[str, _Variable]:
         stats["reached_max_treedepth"] = stats["cut_short"].copy()
         if post.info["thin"] == 1:  # Thinning adds up the steps of several trees.
             # A tree of depth d has 2^(d-1) to 2^d - 1 steps, unless some were split.
-            depth = np.frexp(stats["n_steps"])[1]
+            # A Gibbs sweep adds one evaluation to each draw's.
+            depth = np.frexp(stats["n_steps"] - bool(post.info.get("gibbs")))[1]
             stats["tree_depth"] = np.where(stats.get("refined", 0) > 0, np.nan, depth)
     return {name: _Variable(x) for name, x in stats.items()}
 

@@ -6,22 +6,33 @@ or is missing or infinite somewhere, gets NaN.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
+from probjax.results.record import PosteriorRecord
 from probjax.runtime.arrays import UserArray, as_numbers
-from probjax.runtime.errors import require_count, suggest
+from probjax.runtime.errors import DataError, require_count, suggest
 from probjax.runtime.threads import on_all_cores
 
+LEAST_DRAWS = 4  # A chain, for R-hat and ESS to exist.
 _DRAWS_A_BATCH = 2**17  # Near the size of a CPU's cache.
 # Short chains have a high plain R-hat by nature, but not this high once they are this long.
 _STUCK_R_HAT = 1.5
 _DRAWS_TO_BE_STUCK = 50
 _FIRST_LAGS = 23  # Most sequences end within these, which cost less than a Fourier transform.
+
+
+class Mixing(NamedTuple):
+    """The diagnostics that a summary shows, each with an entry for each scalar."""
+
+    ess_bulk: np.ndarray
+    ess_tail: np.ndarray
+    r_hat: np.ndarray
 
 
 class _Ranks(NamedTuple):
@@ -31,18 +42,36 @@ class _Ranks(NamedTuple):
     scores: np.ndarray
 
 
-def r_hat(draws: UserArray, superchains: int | None = None) -> Any:
-    """Rank-normalised split R-hat of each scalar of a (chain, draw, ...) array. Want under 1.01.
+def r_hat(draws: UserArray, superchains: int | None = None) -> np.ndarray:
+    """The rank-normalised split R-hat of each scalar, which compares the chains with each other.
+
+    It is near 1 if the chains agree, and should be under 1.01. As in Vehtari and others (2021), it
+    is the larger of the R-hats of the draws' ranks, and of their distances from the median.
 
     Args:
-        draws: Of shape (chain, draw, ...).
-        superchains: For the nested R-hat of Margossian et al. (2024), for many short chains. It
-            compares so many groups, chain i being in group i % superchains, which must have shared
-            a starting point.
+        draws: An array of shape (chain, draw, ...), such as `post["mu"]`. For a single chain `x`,
+            pass `x[None]`.
+        superchains: For many short chains, the number of groups that the nested R-hat of Margossian
+            and others (2024) compares. Chain `i` is in group `i % superchains`, and the chains of a
+            group must have shared a starting point. By default single chains are compared.
 
     Returns:
-        A figure for each scalar; NaN for one that is constant or has a missing draw.
+        An array of shape (...), or a number if `draws` has two axes. It is NaN for a scalar that is
+        constant or has a draw that is not finite, and for chains of under four draws.
+
+    Raises:
+        DataError: If `draws` does not hold numbers.
+        ValueError: If `draws` has fewer than two axes, or a superchain has under two chains.
+
+    Examples:
+        >>> draws = np.random.default_rng(0).normal(size=(4, 1000))
+        >>> print(pj.r_hat(draws).round(2))
+        1.0
+        >>> draws[0] += 3  # One chain is now somewhere else.
+        >>> print(pj.r_hat(draws) > 1.01)
+        True
     """
+    draws = _as_chains(draws)
     if superchains is not None and 2 * require_count(superchains, "superchains", 2) > len(draws):
         raise ValueError(
             f"{superchains} superchains need two chains each, not {len(draws)} in all."
@@ -50,15 +79,32 @@ def r_hat(draws: UserArray, superchains: int | None = None) -> Any:
     return _by_scalar(lambda x: [_rank_r_hat(x, _rank(x), superchains)], draws)[0]
 
 
-def ess(draws: UserArray, method: str = "bulk") -> Any:
-    """The effective sample size of each scalar.
+def ess(draws: UserArray, method: str = "bulk") -> np.ndarray:
+    """The effective sample size of each scalar, over all the chains.
+
+    That is the number of independent draws that would give as precise an estimate. The bulk and the
+    tail ESS should both be at least 400 (Vehtari and others, 2021).
 
     Args:
-        draws: Of shape (chain, draw, ...).
-        method: What is to be estimated: the "bulk", the "tail" or the "mean".
+        draws: An array of shape (chain, draw, ...), such as `post["mu"]`. For a single chain `x`,
+            pass `x[None]`.
+        method: What is to be estimated. `"bulk"` is the centre, judged from the draws' ranks.
+            `"tail"` is the worse of the 5% and the 95% quantile. `"mean"` is the mean.
 
     Returns:
-        A figure for each scalar; NaN for one that is constant or has a missing draw.
+        An array of shape (...), or a number if `draws` has two axes. It is NaN for a scalar that is
+        constant or has a draw that is not finite, and for chains of under four draws.
+
+    Raises:
+        DataError: If `draws` does not hold numbers.
+        ValueError: If `draws` has fewer than two axes, or `method` is unknown.
+
+    Examples:
+        >>> draws = np.random.default_rng(0).normal(size=(4, 1000))
+        >>> print(3000 < pj.ess(draws) < 5000)  # These 4,000 draws are independent.
+        True
+        >>> print(pj.ess(draws.cumsum(axis=1)) < 100)  # Those of a random walk are not.
+        True
     """
     methods = {
         "bulk": lambda x: [_ess(_rank(x).scores)],
@@ -70,15 +116,28 @@ def ess(draws: UserArray, method: str = "bulk") -> Any:
     return _by_scalar(methods[method], draws)[0]
 
 
-def mcse(draws: UserArray, method: str = "mean") -> Any:
-    """The Monte Carlo standard error of an estimate for each scalar.
+def mcse(draws: UserArray, method: str = "mean") -> np.ndarray:
+    """The Monte Carlo standard error of each scalar's estimated mean or standard deviation.
+
+    It is in the scalar's own units, and allows for the draws' autocorrelation.
 
     Args:
-        draws: Of shape (chain, draw, ...).
-        method: The estimate: "mean" or "sd".
+        draws: An array of shape (chain, draw, ...), such as `post["mu"]`. For a single chain `x`,
+            pass `x[None]`.
+        method: The estimate whose error is wanted: `"mean"` or `"sd"`.
 
     Returns:
-        A figure for each scalar; NaN for one that is constant or has a missing draw.
+        An array of shape (...), or a number if `draws` has two axes. It is NaN for a scalar that is
+        constant or has a draw that is not finite, and for chains of under four draws.
+
+    Raises:
+        DataError: If `draws` does not hold numbers.
+        ValueError: If `draws` has fewer than two axes, or `method` is unknown.
+
+    Examples:
+        >>> draws = np.random.default_rng(0).normal(size=(4, 1000))
+        >>> print(pj.mcse(draws).round(2))  # About 1 / sqrt(4000).
+        0.02
     """
 
     def of_mean(x: np.ndarray) -> list[np.ndarray]:
@@ -95,29 +154,43 @@ def mcse(draws: UserArray, method: str = "mean") -> Any:
     return _by_scalar(methods[method], draws)[0]
 
 
-def mixing(draws: UserArray, superchains: int | None = None) -> np.ndarray:
-    """Bulk ESS, tail ESS and R-hat, stacked on a new first axis. They share their ranks."""
+def mixing(draws: UserArray, superchains: int | None = None) -> Mixing:
+    """All three at once, which is quicker since they share the draws' ranks."""
 
     def together(x: np.ndarray) -> list[np.ndarray]:
         ranks = _rank(x)
         ordered = _sorted(x) if x.shape[-1] % 2 else ranks.ordered  # Halves omit a middle draw.
         return [_ess(ranks.scores), _tail_ess(x, ordered), _rank_r_hat(x, ranks, superchains)]
 
-    return _by_scalar(together, draws, outputs=3)
+    return Mixing(*_by_scalar(together, draws, outputs=3))
 
 
-def _by_scalar(
-    statistics: Callable[[np.ndarray], Any], draws: UserArray, outputs: int = 1
-) -> np.ndarray:
+def _as_chains(draws: UserArray) -> np.ndarray:
+    """The draws as an array of shape (chain, draw, ...)."""
+    # A table of draws has two axes too, which would be taken for the chains and the draws.
+    is_table = isinstance(draws, pd.DataFrame) and "draw" in draws.index.names
+    if is_table or isinstance(draws, Mapping | PosteriorRecord):
+        raise DataError(
+            'Pass the array of one quantity, of shape (chain, draw, ...), such as post["mu"]. '
+            "post.summary() has the diagnostics of them all."
+        )
     draws = as_numbers(draws, "draws")
     if draws.ndim < 2:
         raise ValueError(
             f"Draws must have shape (chain, draw, ...), not {draws.shape}. "
             "For one chain, pass draws[None]."
         )
+    return draws
+
+
+def _by_scalar(
+    statistics: Callable[[np.ndarray], list[np.ndarray]], draws: UserArray, outputs: int = 1
+) -> np.ndarray:
+    """Stacked `statistics`, which take batches of shape (scalar, chain, draw)."""
+    draws = _as_chains(draws)
     chains, length = draws.shape[:2]
     result = np.full((outputs, *draws.shape[2:]), np.nan)
-    if length < 4 or draws.size == 0:
+    if length < LEAST_DRAWS or draws.size == 0:
         return result
     columns, flat = draws.reshape(chains, length, -1), result.reshape(outputs, -1)
     width = max(1, _DRAWS_A_BATCH // (chains * length))

@@ -9,9 +9,9 @@ from jax import Array
 from probjax.modeling.layout import Layout
 from probjax.modeling.prediction.batches import run_draws
 from probjax.modeling.target import Target
-from probjax.program.core import trace
 from probjax.program.running import Run, bind
 from probjax.runtime.errors import ModelError
+from probjax.transforms.at_draws import known_at, trace_draw
 
 Arrays = Mapping[str, np.ndarray]
 Traced = dict[str, Array]
@@ -29,12 +29,8 @@ def per_draw(
         example: Arrays like those that the result takes. Each has a row for each draw, or one row
             that serves them all.
     """
-
-    def one(shared: object, words: Array, draw: Traced) -> tuple[Traced, Traced]:
-        return function(shared, draw), {}
-
     first = {name: x[0] for name, x in example.items()}
-    program = trace(one, shared, np.zeros(2, np.uint32), first, bound=1, of=target.program)
+    program = trace_draw(lambda shared, _, x: function(shared, x), shared, first, target.program)
     return lambda arrays: run_draws(program, arrays, max(map(len, arrays.values())), 0)[0]
 
 
@@ -47,6 +43,4 @@ def parameter_draws(layout: Layout, pooled: Arrays) -> dict[str, np.ndarray]:
 
 def run_at(target: Target, values: Mapping[str, Array]) -> Run:
     """A run of the target's program at values of its parameters on their natural scale."""
-    program = target.program
-    slots = program.outputs.values
-    return Run(program.flow, program.known | {slots[n]: x for n, x in values.items()}, bind)
+    return Run(target.program.flow, known_at(target.program, values), bind)

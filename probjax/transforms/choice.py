@@ -67,7 +67,9 @@ def with_fewer_rows(target: Target) -> tuple[Target, dict[str, dict[str, int]]]:
     return broadcast_balanced(target), shortened
 
 
-def choose(written: Target, target: Target, start: Region, among: Collection[str]) -> Chosen:
+def choose_coordinates(
+    written: Target, target: Target, start: Region, among: Collection[str]
+) -> Chosen:
     """Standardise as many Gaussian effects as repay it, or collapse them if that is exact.
 
     Args:

@@ -6,16 +6,17 @@ with arrays whose rows stay on their own devices, and XLA adds the sums across t
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from probjax.modeling.analysis import checked_structure, with_other_rows
+from probjax.modeling.analysis import checked_structure
 from probjax.modeling.checks import has_rows, require_rows
-from probjax.modeling.columns import Column
+from probjax.modeling.columns import Column, columns_of, with_values
 from probjax.modeling.common_labels import common_labels, labelled_columns, with_labels
 from probjax.modeling.data import Matrix
 from probjax.modeling.identity import Pooling
@@ -35,17 +36,31 @@ from probjax.modeling.target import Evaluation, Target
 from probjax.modeling.terms import Observation
 from probjax.runtime.cluster import (
     Shares,
-    common_type,
     differing,
     distinct_digests,
     exchange,
+    problems_of_all,
     require_other_processes,
     together,
 )
 from probjax.runtime.devices import Place
 from probjax.runtime.digests import digest_of_leaves
 from probjax.runtime.errors import DataError, ModelError, list_some
+from probjax.runtime.problems import Problem
 from probjax.transforms.rewriting import Blocks, Rerun, rewrite
+
+
+class _Result(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    @property
+    def problems(self) -> tuple[Problem, ...]: ...
+
+    @property
+    def info(self) -> Mapping[str, object]: ...
+
+
+Result = TypeVar("Result", bound=_Result)
 
 
 class Pooled(NamedTuple):
@@ -71,6 +86,7 @@ def pool_rows(model: Model, local_rows: LocalRows, place: Place) -> Pooled:
         return Pooled(model, structure, structure.target, {})
     require_other_processes(place)
     labels = common_labels(labelled_columns(model) if isinstance(model, Model) else {}, place)
+    model = _in_common_types(model, place)
     with together(place):
         model = with_labels(model, labels) if labels else model
         structure = checked_structure(model, is_share=True)
@@ -90,6 +106,14 @@ def pool_rows(model: Model, local_rows: LocalRows, place: Place) -> Pooled:
     return Pooled(model, structure, target, info, tuple(d for one in digests for d in one))
 
 
+def of_all_processes(result: Result, pooled: Pooled, place: Place) -> Result:
+    """A `Fit` or a `Posterior`, with the problems of every process's rows and `pooled.info`."""
+    if not pooled.info:
+        return result
+    problems = problems_of_all(place, result.problems)
+    return replace(result, problems=problems, info={**result.info, **pooled.info})
+
+
 @contextlib.contextmanager
 def naming_faulty_rows(pooled: Pooled, region: Region, place: Place) -> Iterator[None]:
     """If no start is found, each process looks for the cause in its own rows."""
@@ -100,6 +124,22 @@ def naming_faulty_rows(pooled: Pooled, region: Region, place: Place) -> Iterator
             with together(place):
                 require_finite_terms(pooled.structure.target, region.centre, pooled.model.data)
         raise
+
+
+def _in_common_types(model: Model, place: Place) -> Model:
+    """Give each column the type that it would have with all the processes' rows joined.
+
+    One process may happen to hold only whole numbers, and would then trace another program.
+    """
+    columns = columns_of(model.data) if isinstance(model, Model) else ()
+    own = {column.name: np.result_type(column.array).name for column in columns}
+    found = exchange(place, own)
+    promoted = {}
+    for column in columns:
+        dtype = np.result_type(*(types[column.name] for types in found if column.name in types))
+        if dtype != own[column.name]:
+            promoted[column.path] = column.holding(np.asarray(column.array, dtype))
+    return replace(model, data=with_values(model.data, promoted)) if promoted else model
 
 
 def _require_same_but_for(
@@ -149,33 +189,31 @@ def _digests_of(table: Table, place: Place) -> list[str]:
 def _target_of_all(
     structure: Structure, shares: Mapping[Table, Shares], idle: Sequence[Column], place: Place
 ) -> Target:
+    """Trace the model at the size of all the rows, and bind it to arrays spread over devices."""
     tables = list(shares)
     columns = {column: share for table, share in shares.items() for column in table.columns}
-    types = {column: common_type(place, column.array) for column in [*columns, *idle]}
+    types = {column: np.result_type(column.array) for column in [*columns, *idle]}
     spared = {name for own in exchange(place, terms_to_spare(structure)) for name in own}
     blanks = {c: blank((share.length, *c.shape[1:]), types[c]) for c, share in columns.items()}
     blanks |= {c: blank((LEAST_ROWS, *c.shape[1:])[: len(c.shape)], types[c]) for c in idle}
     masks = [blank((share.length,), np.dtype(bool)) for share in shares.values()]
     with together(place):
-        # In its own types, since others may change the program.
-        own_types = {c: blank(x.shape, np.result_type(c.array)) for c, x in blanks.items()}
-        whole = at_other_size(structure, tables, own_types)
-        if any(own_types[column].dtype != types[column] for column in blanks):
-            whole = with_other_rows(structure, blanks)
-        target = _without_copies(sparing_left_out_rows(whole, sorted(spared)).target, tables, masks)
+        whole = at_other_size(structure, tables, blanks)
+        target = _without_padding(
+            sparing_left_out_rows(whole, sorted(spared)).target, tables, masks
+        )
     _require_same_program(target, structure, place)
     bound = list(target.program.bound)
     with together(place):
         for number, column in enumerate(structure.columns):
             if column in columns:
-                own = column.array.astype(types[column], copy=False)
-                bound[number] = columns[column].spread(own)
+                bound[number] = columns[column].spread(column.array)
         bound[-len(masks) :] = [share.real_rows() for share in shares.values()]
     return target.with_program(target.program.with_bound(bound))
 
 
-def _without_copies(whole: Target, tables: Sequence[Table], masks: list[np.ndarray]) -> Target:
-    """The target in which only the rows that these masks mark count."""
+def _without_padding(whole: Target, tables: Sequence[Table], masks: list[np.ndarray]) -> Target:
+    """The target in which only the rows that these masks mark count. The others fill devices up."""
 
     def evaluate(rerun: Rerun, masks: Sequence[ArrayLike], blocks: Blocks) -> Evaluation:
         run: Evaluation = rerun.at(blocks).read(whole.program.outputs)

@@ -87,7 +87,7 @@ def rewrite(
     program, layout = target.program, layout or target.layout
 
     def evaluate(bound: list[Array], arrays: Arrays, blocks: Blocks) -> Any:
-        known = program.known | dict(zip(program.bound_slots, bound, strict=True))
+        known = program.with_bound(bound).known
         return function(Rerun(target, known), arrays, blocks)
 
     dtype = jax.dtypes.canonicalize_dtype(float)

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from probjax.mcmc import uturns
-from probjax.mcmc.kernel import LANES, Noise, Point, Tuning, transition, uniform
-from probjax.mcmc.nuts import DEEPEST, nuts_kernel
-from probjax.mcmc.proposals import HMC_KERNEL, METROPOLIS_KERNEL
-from probjax.mcmc.refinement import MOST_HALVINGS
+from probjax.mcmc.kernels import uturns
+from probjax.mcmc.kernels.base import LANES, Noise, Point, Tuning, transition, uniform
+from probjax.mcmc.kernels.nuts import DEEPEST, nuts_kernel
+from probjax.mcmc.kernels.proposals import HMC_KERNEL, METROPOLIS_KERNEL
+from probjax.mcmc.kernels.refinement import MOST_HALVINGS
 
 MAX_DEPTH = 6
 NUTS_KERNEL = nuts_kernel(MAX_DEPTH)

@@ -7,8 +7,8 @@ from scipy import stats
 
 import probjax as pj
 from models.hard import TARGETS, two_modes
-from probjax.mcmc.mass import NEGLIGIBLE, log_mass
 from probjax.mcmc.metric import diagonal
+from probjax.mcmc.modes.mass import NEGLIGIBLE, log_mass
 from probjax.mcmc.state import Block
 
 

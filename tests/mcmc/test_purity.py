@@ -25,10 +25,10 @@ def test_warm_up_is_a_function_of_its_arguments(monkeypatch):
 
     monkeypatch.setattr(driver, "warm_up", recorded)
     pj.sample(eight_schools(**SCHOOLS))
-    [((sampler, state, brief, earlier), (driven, findings))] = calls
+    [((sampler, state, options, earlier), (driven, findings))] = calls
 
     sampler = replace(sampler, fill=fill_in_turn)  # No threads, progress or files.
-    adaptation, state = warmup.begin(sampler, state, brief, earlier)
+    adaptation, state = warmup.begin(sampler, state, options, earlier)
     while adaptation.windows:
         before = contents(state)
         moved, block = schedule.run_window(sampler, state, adaptation.windows[0])

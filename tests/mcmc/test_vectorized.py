@@ -8,10 +8,11 @@ import pytest
 from scipy import signal, special, stats
 
 import probjax as pj
-from probjax.mcmc import runner, sampler, vectorized
+from probjax.mcmc import runner, sampler
 from probjax.mcmc.chees import chees_factor
-from probjax.mcmc.programs import Controls
-from probjax.mcmc.refinement import MOST_HALVINGS
+from probjax.mcmc.engines import vectorized
+from probjax.mcmc.engines.pages import Controls
+from probjax.mcmc.kernels.refinement import MOST_HALVINGS
 
 
 @pj.model

@@ -9,7 +9,7 @@ import probjax as pj
 from models import latent, posteriordb, posteriordb_data, structured, structured_data
 from probjax.modeling.analysis import target_of
 from probjax.modeling.starts import starting_region
-from probjax.transforms.choice import choose, with_fewer_rows
+from probjax.transforms.choice import choose_coordinates, with_fewer_rows
 from tests.compiling import quick
 
 # The effects of each model, and whether they collapse.
@@ -42,7 +42,7 @@ def expected_choice(name, model):
     written = target_of(model)
     shorter, _ = with_fewer_rows(written)
     start, layout = starting_region(written), written.layout
-    chosen = choose(written, shorter, start, layout.names)
+    chosen = choose_coordinates(written, shorter, start, layout.names)
     names, collapses = EXPECTED.get(name, ("", False))
     assert set(chosen.coordinates.effects) == set(names.split())
     assert (chosen.target is not chosen.whole) == collapses

@@ -11,9 +11,10 @@ from probjax.modeling.layout import Quantity, named_draws
 from probjax.modeling.prediction.batches import run_draws
 from probjax.modeling.prediction.drawing import key_of
 from probjax.modeling.target import Target
-from probjax.program.core import Program, trace
+from probjax.program.core import Program
 from probjax.program.flow import Slot
 from probjax.program.running import Run, bind
+from probjax.transforms.at_draws import known_at, trace_draw
 from probjax.transforms.rewriting import block_slots
 from probjax.transforms.summing.plan import Plan
 from probjax.transforms.summing.tables import Known, eliminate, tabulate
@@ -86,17 +87,18 @@ def trace_at_values(
 ) -> Program:
     """What `run_draws` takes: a function of two random words, and one draw's `given_values`."""
     program, blocks = target.program, block_slots(target)
-    slots, dtypes = program.outputs.values, program.flow.dtypes
+    dtypes = program.flow.dtypes
 
-    def at_values(bound: list[Array], words: Array, values: Mapping[str, Array]) -> object:
-        known = program.known | dict(zip(program.bound_slots, bound, strict=True))
-        known |= {slots[name]: x for name, x in values.items()}
+    def at_values(
+        bound: list[Array], words: Array, values: Mapping[str, Array]
+    ) -> Mapping[str, Array]:
+        known = known_at(program.with_bound(bound), values)
         known |= {blocks[name]: values[name].astype(dtypes[blocks[name]]) for name in plan.coupled}
-        return function(known, words), {}
+        return function(known, words)
 
     zeros = {q.name: np.zeros(q.shape) for q in target.layout.parameters}
     example = given_values(target, plan, zeros)
-    return trace(at_values, program.bound, np.zeros(2, np.uint32), example, bound=1, of=program)
+    return trace_draw(at_values, program.bound, example, program)
 
 
 def summed_blocks(

@@ -6,19 +6,19 @@ from dataclasses import replace
 import numpy as np
 
 from probjax.mcmc.findings import Findings
-from probjax.mcmc.kernel import Point
-from probjax.mcmc.mass import hopeless, log_mass, negligible
-from probjax.mcmc.modes import Mode, weighty
+from probjax.mcmc.kernels.base import Point
+from probjax.mcmc.modes.mass import clearly_negligible, log_mass, negligible
+from probjax.mcmc.modes.weighing import Mode, may_have_mass
 from probjax.mcmc.state import Block, SamplerState
 
 
-def rescue_hopeless(
+def rescue_lost_chains(
     state: SamplerState, block: Block, rise: np.ndarray, findings: Findings
 ) -> tuple[SamplerState, Block, Findings]:
     """Replace each chain that one window shows to be lost by a copy of the best placed."""
     mass = log_mass(block.later_half(), state.metric)
     best = int(np.argmax(mass.lower))
-    lost = hopeless(mass, rise, mass.lower[best])
+    lost = clearly_negligible(mass, rise, mass.lower[best])
     if not lost.any():
         return state, block, findings
     source = np.where(lost, best, np.arange(state.chains))
@@ -30,7 +30,7 @@ def leave_negligible_modes(
     state: SamplerState, block: Block, modes: list[Mode], findings: Findings
 ) -> tuple[SamplerState, Findings, bool]:
     """Move the chains of negligible modes to the one surest to be heavy. Also say if any moved."""
-    slight = [mode for mode, kept in zip(modes, weighty(modes), strict=True) if not kept]
+    slight = [mode for mode, kept in zip(modes, may_have_mass(modes), strict=True) if not kept]
     if not slight:
         return state, findings, False
     best = max(modes, key=lambda mode: mode.mass.lower[0])

@@ -8,14 +8,14 @@ import numpy as np
 from probjax.mcmc.findings import Findings
 from probjax.mcmc.improper import improper_problem
 from probjax.mcmc.limits import MOST_R_HAT, Limits
-from probjax.mcmc.multimodal import multimodal
-from probjax.mcmc.review import SeparateMode
+from probjax.mcmc.modes.multimodal import multimodal
+from probjax.mcmc.modes.review import SeparateMode
 from probjax.mcmc.settings import NUTS, Method, Metropolis
 from probjax.modeling.layout import Quantity, scalar_names, scalar_owners
+from probjax.results.diagnostics import LEAST_DRAWS, Mixing
 from probjax.runtime.errors import list_some
 from probjax.runtime.problems import Problem
 
-_LEAST_DRAWS = 4  # A chain, for R-hat and ESS to exist.
 _MILD_R_HAT = 1.1  # Under this, a few times more draws are usually enough.
 _MOST_CUT_SHORT = 0.05
 _MOST_SPLITS = 0.2  # A draw: twice the most that a normal posterior needs.
@@ -24,15 +24,15 @@ _SUSPECTS_SHOWN = 3
 _CLEAR_SHIFT = 0.2  # Of the mean rank of the marked draws, from the middle of a unit range.
 
 
-class Evidence(NamedTuple):
-    """What a run leaves to be judged. `mixing` has a column for each scalar of `quantities`."""
+class RunSummary(NamedTuple):
+    """What the checks read. `mixing` and `limits` have an entry for each scalar of `quantities`."""
 
     quantities: Sequence[Quantity]
     parameters: Sequence[Quantity]  # All that the chains move, kept or not.
     discrete: Sequence[str]  # Summed out or not.
     draws: Mapping[str, np.ndarray]
     stats: Mapping[str, np.ndarray]
-    mixing: np.ndarray
+    mixing: Mixing
     limits: Limits
     method: Method
     thin: int
@@ -45,21 +45,21 @@ class Evidence(NamedTuple):
 
     @property
     def long_enough(self) -> bool:
-        return self.stats["steps"].shape[1] >= _LEAST_DRAWS
+        return self.stats["steps"].shape[1] >= LEAST_DRAWS
 
 
-def find_problems(run: Evidence) -> tuple[Problem, ...]:
+def find_problems(run: RunSummary) -> tuple[Problem, ...]:
     """Causes come before their symptoms."""
     checks = (_improper, _modes, _divergences, _curvature, _not_mixed, _few_draws, _tree_depth)
     return tuple(problem for check in checks for problem in check(run))
 
 
-def _improper(run: Evidence) -> Iterator[Problem]:
+def _improper(run: RunSummary) -> Iterator[Problem]:
     if improper := run.findings.improper:
         yield improper_problem(improper)
 
 
-def _modes(run: Evidence) -> Iterator[Problem]:
+def _modes(run: RunSummary) -> Iterator[Problem]:
     if run.findings.improper:
         return
     if run.modes:
@@ -76,7 +76,7 @@ def _modes(run: Evidence) -> Iterator[Problem]:
         )
 
 
-def _divergences(run: Evidence) -> Iterator[Problem]:
+def _divergences(run: RunSummary) -> Iterator[Problem]:
     divergent = run.stats["divergent"]
     if not divergent.any():
         if run.findings.redrawn:
@@ -97,7 +97,7 @@ def _divergences(run: Evidence) -> Iterator[Problem]:
     )
 
 
-def _curvature(run: Evidence) -> Iterator[Problem]:
+def _curvature(run: RunSummary) -> Iterator[Problem]:
     """Splitting averts divergences, but a chain that needs it often is slow to go further in."""
     splits = run.stats["refined"]
     if splits.mean() / run.thin > _MOST_SPLITS and not run.stats["divergent"].any():
@@ -112,14 +112,14 @@ def _curvature(run: Evidence) -> Iterator[Problem]:
         )
 
 
-def _suspects(run: Evidence, marked: np.ndarray) -> tuple[tuple[str, ...], str]:
+def _suspects(run: RunSummary, marked: np.ndarray) -> tuple[tuple[str, ...], str]:
     """The parameters that set the `marked` draws apart, and a sentence that says how."""
     suspects = _set_apart(run, marked.ravel())
     where = f" They happen at {list_some(text for _, text in suspects)}." if suspects else ""
     return tuple(dict.fromkeys(name for name, _ in suspects)), where
 
 
-def _set_apart(run: Evidence, marked: np.ndarray) -> list[tuple[str, str]]:
+def _set_apart(run: RunSummary, marked: np.ndarray) -> list[tuple[str, str]]:
     """The scalars whose marked draws rank most unlike the rest, and where those lie."""
     shifts: list[float] = []
     spreads: list[float] = []
@@ -151,8 +151,8 @@ def _side(shift: float) -> str:
     return "high" if shift > 0 else "low"
 
 
-def _not_mixed(run: Evidence) -> Iterator[Problem]:
-    r_hat, owners = run.mixing[2], scalar_owners(run.quantities)
+def _not_mixed(run: RunSummary) -> Iterator[Problem]:
+    r_hat, owners = run.mixing.r_hat, scalar_owners(run.quantities)
     # An element may be constant by design (a corner of a Cholesky factor), a whole parameter not.
     frozen = [q.name for q in run.kept_parameters if np.isnan(r_hat[owners == q.name]).all()]
     frozen = [name for name in frozen if name not in run.discrete]  # Its value may be certain.
@@ -175,7 +175,7 @@ def _not_mixed(run: Evidence) -> Iterator[Problem]:
     )
 
 
-def _why_apart(run: Evidence, mild: bool) -> str:
+def _why_apart(run: RunSummary, mild: bool) -> str:
     if run.modes:
         return "They are in separate modes."
     if mild:
@@ -193,7 +193,7 @@ def _why_apart(run: Evidence, mild: bool) -> str:
     )
 
 
-def _few_draws(run: Evidence) -> Iterator[Problem]:
+def _few_draws(run: RunSummary) -> Iterator[Problem]:
     bulk, tail, r_hat = run.mixing
     least = np.fmin(bulk, tail)
     least[np.isnan(bulk) & (~np.isnan(r_hat) | (not run.long_enough))] = 0
@@ -213,12 +213,12 @@ def _few_draws(run: Evidence) -> Iterator[Problem]:
     )
 
 
-def _tree_depth(run: Evidence) -> Iterator[Problem]:
+def _tree_depth(run: RunSummary) -> Iterator[Problem]:
     share = np.mean(run.stats["cut_short"])
     if isinstance(run.method, NUTS) and share > _MOST_CUT_SHORT and not run.findings.improper:
         owners = scalar_owners(run.quantities)
         names = [parameter.name for parameter in run.parameters]
-        slowest = np.where(np.isin(owners, names), run.mixing[0], np.nan)
+        slowest = np.where(np.isin(owners, names), run.mixing.ess_bulk, np.nan)
         yield Problem(
             "tree_depth",
             tuple(owners[np.argsort(slowest)[:1]].tolist()),

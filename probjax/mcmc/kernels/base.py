@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax.mcmc.shelf import Held, Point, Room, Shelf
+from probjax.mcmc.kernels.shelf import Held, Point, Room, Shelf
 
 # An error in energy this large means that the integrator has left the posterior altogether.
 # The figure is Hoffman and Gelman's (2014), and Stan's.

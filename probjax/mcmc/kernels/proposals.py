@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.mcmc.kernel import (
+from probjax.mcmc.kernels.base import (
     DIVERGENCE,
     Evaluate,
     Kernel,
@@ -16,8 +16,8 @@ from probjax.mcmc.kernel import (
     uniform,
     unmoved,
 )
-from probjax.mcmc.refinement import CHECKING_ROW, Division, refine, whole_step
-from probjax.mcmc.shelf import Held, Room, Shelf
+from probjax.mcmc.kernels.refinement import CHECKING_ROW, Division, refine, whole_step
+from probjax.mcmc.kernels.shelf import Held, Room, Shelf
 
 # Any one length is a whole period of some direction, which would then never move (Neal 2011). So
 # a tuned length varies by half either way, and with a given number of steps, the step by a tenth.

@@ -7,8 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from probjax.mcmc import schedule
-from probjax.mcmc.centring import as_written_like
-from probjax.mcmc.modes import Hill, Mode, find_modes, occupied_hills, shares, soon_left, weighty
+from probjax.mcmc.centring import without_centring
+from probjax.mcmc.modes.weighing import (
+    Hill,
+    Mode,
+    chains_soon_cross,
+    find_modes,
+    may_have_mass,
+    occupied_hills,
+    shares,
+)
 from probjax.mcmc.sampler import Sampler
 from probjax.mcmc.state import SamplerState
 from probjax.modeling.layout import named_draws
@@ -51,15 +59,17 @@ def review_modes(
     side, block = schedule.run_window(sampler, state, schedule.review_window(sampler, state))
     side, hills = occupied_hills(sampler, side, block)
     if landmarks:
-        written = as_written_like(state.centring)
+        written = without_centring(state.centring)
         hills += map(Hill, sampler.translate(np.array(landmarks), written, state.centring))
     side, found = find_modes(sampler, side, hills)
-    modes = [mode for mode, kept in zip(found, weighty(found), strict=True) if kept or mode.chains]
+    modes = [
+        mode for mode, kept in zip(found, may_have_mass(found), strict=True) if kept or mode.chains
+    ]
     if len(modes) < 2 or _crossed(sampler, state, modes, stored):
         return state.after(side), ()
     state = state.after(side)
     if not disagree:  # Many shallow modes, as a network has, are crossed without each being seen.
-        state, mingled = soon_left(sampler, state, modes)
+        state, mingled = chains_soon_cross(sampler, state, modes)
         if mingled:
             return state, ()
     return state, _described(sampler, state, modes)

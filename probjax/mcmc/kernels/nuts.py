@@ -23,8 +23,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from probjax.mcmc import uturns
-from probjax.mcmc.kernel import (
+from probjax.mcmc.kernels import uturns
+from probjax.mcmc.kernels.base import (
     DIVERGENCE,
     Evaluate,
     Kernel,
@@ -34,8 +34,8 @@ from probjax.mcmc.kernel import (
     uniform,
     unmoved,
 )
-from probjax.mcmc.refinement import Division, Progress, refine, whole_step
-from probjax.mcmc.shelf import Held, Room, Shelf
+from probjax.mcmc.kernels.refinement import Division, Progress, refine, whole_step
+from probjax.mcmc.kernels.shelf import Held, Room, Shelf
 
 DEEPEST = 15
 # This cap prevents overflow. A chain in equilibrium reaches it once in e^70 steps.

@@ -21,8 +21,15 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.mcmc.kernel import DIVERGENCE, Evaluate, hamiltonian, kinetic_energy, leapfrog, select
-from probjax.mcmc.shelf import Held, Point, Shelf
+from probjax.mcmc.kernels.base import (
+    DIVERGENCE,
+    Evaluate,
+    hamiltonian,
+    kinetic_energy,
+    leapfrog,
+    select,
+)
+from probjax.mcmc.kernels.shelf import Held, Point, Shelf
 
 MOST_HALVINGS = 6
 CHECKING_ROW = 0  # Of the shelf, for the momentum on the way backwards.

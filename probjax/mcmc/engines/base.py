@@ -6,13 +6,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from probjax.mcmc.centring import Density
-from probjax.mcmc.programs import Controls
+from probjax.mcmc.engines.pages import Controls
 
 # For each of some chains, the rows of its page so far.
 Rows = list[np.ndarray]
 
 
-class Order(NamedTuple):
+class PageRequest(NamedTuple):
     """Everything that decides the draws of one page, apart from its first rows."""
 
     density: Density
@@ -53,5 +53,5 @@ class Engine(Protocol):
     def probe(self, density: Density, points: np.ndarray) -> np.ndarray:
         """A row of a page for each point, with its gradient and log density filled in."""
 
-    def tasks(self, order: Order) -> Sequence[Task]:
+    def tasks(self, request: PageRequest) -> Sequence[Task]:
         """The work of a page, in parts that do not depend on each other."""

@@ -15,16 +15,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from probjax.mcmc.centring import Density
-from probjax.mcmc.kernel import LANES, Kernel, hamiltonian, kinetic_energy, select
-from probjax.mcmc.ledger import Entry, Loose, Packed
-from probjax.mcmc.programs import NEXT_STEP, Controls, Whitened, as_columns, as_point
-from probjax.mcmc.shelf import Held, Shelf
+from probjax.mcmc.engines.packing import Entry, Loose, Packed
+from probjax.mcmc.engines.pages import NEXT_STEP, Controls, as_columns, as_point
+from probjax.mcmc.kernels.base import LANES, Kernel, hamiltonian, kinetic_energy, select
+from probjax.mcmc.kernels.shelf import Held, Shelf
+from probjax.mcmc.kernels.whitened import Whitened
 
 
 class Loop(NamedTuple):
     """The choices that change what the draws cost, and not the draws."""
 
-    ledger: type[Loose] | type[Packed]
+    packing: type[Loose] | type[Packed]
     tests_a_turn: int | None  # For a U-turn; see `Shelf`.
     turns_a_round: int  # Between two checks of whether any chain is still active.
     rows_a_block: int  # Of the page, which is returned in blocks so that the host can fetch a few.
@@ -60,7 +61,7 @@ class Lane(NamedTuple):
 
 
 class Carry(NamedTuple):
-    ledger: Loose[Lane] | Packed[Lane]
+    numbers: Loose[Lane] | Packed[Lane]
     vectors: Array  # Of the shelf.
 
 
@@ -101,10 +102,10 @@ def run_lanes(
             state=begin(place, point.log_density, step, start.row, given),
         )
         blank = Entry(start.row, place, as_columns(lane.state.outcome, step))
-        return Carry(loop.ledger.opened(lane, blank, rows), shelf.vectors), given
+        return Carry(loop.packing.opened(lane, blank, rows), shelf.vectors), given
 
     def take_turn(carry: Carry, given: Given) -> Carry:
-        lane = carry.ledger.lane
+        lane = carry.numbers.lane
         shelf = Shelf(carry.vectors, lane.spare, loop.tests_a_turn)
         evaluate = Whitened(density, factors, given.origin, kernel)
         tuning = plan.tuning(lane.step)
@@ -123,7 +124,7 @@ def run_lanes(
             state=select(state.done, begin(draw.point, draw.log_density, step, row, given), state),
         )
         entry = Entry(lane.row, draw.point, as_columns(state.outcome, step))
-        return Carry(carry.ledger.after(following, entry), shelf.vectors)
+        return Carry(carry.numbers.after(following, entry), shelf.vectors)
 
     def take_round(carry: Carry) -> Carry:
         """The host need not read the condition of a loop whose turns XLA can count."""
@@ -131,13 +132,13 @@ def run_lanes(
         return lax.fori_loop(0, loop.turns_a_round, lambda _, now: take_turns(now, givens), carry)
 
     def blocks(carry: Carry) -> list[Array]:
-        entries = carry.ledger.entries
+        entries = carry.numbers.entries
         parts = [slice(i, i + loop.rows_a_block) for i in range(0, rows, loop.rows_a_block)]
         return [_page_rows(entries, carry.vectors, part) for part in parts]
 
     first, givens = jax.vmap(enter)(starts)
-    last = lax.while_loop(lambda carry: carry.ledger.lane.active.any(), take_round, first)
-    return jax.vmap(blocks)(last), last.ledger.lane.row, last.ledger.lane.turns
+    last = lax.while_loop(lambda carry: carry.numbers.lane.active.any(), take_round, first)
+    return jax.vmap(blocks)(last), last.numbers.lane.row, last.numbers.lane.turns
 
 
 def _page_rows(entries: Entry, vectors: Array, part: slice) -> Array:

@@ -15,11 +15,12 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
 from probjax.mcmc.centring import Density
-from probjax.mcmc.engine import Order, Rows, Task
-from probjax.mcmc.kernel import Kernel, hamiltonian, kinetic_energy
-from probjax.mcmc.lanes import Loop, Start, run_lanes
-from probjax.mcmc.ledger import Loose, Packed
-from probjax.mcmc.programs import COLUMNS, LOG_DENSITY, Whitened, as_row, blank_rows
+from probjax.mcmc.engines.base import PageRequest, Rows, Task
+from probjax.mcmc.engines.lanes import Loop, Start, run_lanes
+from probjax.mcmc.engines.packing import Loose, Packed
+from probjax.mcmc.engines.pages import COLUMNS, LOG_DENSITY, as_row, blank_rows
+from probjax.mcmc.kernels.base import Kernel, hamiltonian, kinetic_energy
+from probjax.mcmc.kernels.whitened import Whitened
 from probjax.modeling.discrete import discrete_names
 from probjax.modeling.target import Target
 from probjax.runtime.compiling import compiled
@@ -78,23 +79,23 @@ class VectorizedEngine:
         found = [jax.device_get(program(density, identity, batch)) for batch in batches]
         return np.concatenate(found)[:count]
 
-    def tasks(self, order: Order) -> list[Task]:
-        key = np.random.SeedSequence(order.entropy).generate_state(2)
-        gains = np.pad(order.gains, (0, self.page_rows - len(order.gains)))
+    def tasks(self, request: PageRequest) -> list[Task]:
+        key = np.random.SeedSequence(request.entropy).generate_state(2)
+        gains = np.pad(request.gains, (0, self.page_rows - len(request.gains)))
 
         def arguments(first: int, rows: Rows, budget: float) -> tuple[object, ...]:
             # Copies of the last chain fill the spare lanes.
             used = np.minimum(np.arange(self.lanes, dtype=np.int32), len(rows) - 1)
             starts = Start(
                 number=first + used,
-                origin=order.origins[first + used],
+                origin=request.origins[first + used],
                 record=np.stack([page[-1] for page in rows])[used],
                 row=np.array([len(page) - 1 for page in rows], np.int32)[used],
             )
-            controls = np.array(order.controls._replace(budget=budget))
-            return order.density, order.factors, controls, gains, key, starts
+            controls = np.array(request.controls._replace(budget=budget))
+            return request.density, request.factors, controls, gains, key, starts
 
-        example = arguments(0, [blank_rows((1,), order.origins.shape[1])], 0.0)
+        example = arguments(0, [blank_rows((1,), request.origins.shape[1])], 0.0)
         program = compiled(
             fill_pages,
             *example,
@@ -109,7 +110,7 @@ class VectorizedEngine:
             reached, turns = jax.device_get(counts)
             return _extended(rows, blocks, reached), float(turns.max())
 
-        firsts = range(0, len(order.origins), self.lanes)
+        firsts = range(0, len(request.origins), self.lanes)
         return [Task(slice(i, i + self.lanes), partial(advance, i)) for i in firsts]
 
 

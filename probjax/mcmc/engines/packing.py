@@ -1,4 +1,4 @@
-"""How the vectorized loop carries a chain's numbers, and notes those of each draw.
+"""How the vectorized loop holds a chain's scalar state, and records the figures of each draw.
 
 XLA gives nearly every number of a loop's state a kernel or a copy of its own. A GPU takes
 microseconds to launch each, so there they are `Packed` in one array. A CPU has no such cost, and
@@ -28,7 +28,7 @@ class Entry(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Words:
+class PackedArray:
     """A tree's numbers along a last axis, in integers as wide as a float. Nothing is rounded."""
 
     array: Array
@@ -38,22 +38,22 @@ class Words:
     @classmethod
     def of(cls, numbers: object) -> Self:
         leaves, structure = jax.tree.flatten(numbers)
-        array = jnp.stack([_to_word(leaf) for leaf in leaves])
+        array = jnp.stack([_to_integer(leaf) for leaf in leaves])
         return cls(array, structure, tuple(leaf.dtype for leaf in leaves))
 
     def read(self, rows: int | slice | None = None) -> Any:
         """The tree; or if this is a table of trees, those in some of its rows."""
         array = self.array if rows is None else self.array[..., rows, :]
-        leaves = [_from_word(array[..., i], dtype) for i, dtype in enumerate(self.dtypes)]
+        leaves = [_from_integer(array[..., i], dtype) for i, dtype in enumerate(self.dtypes)]
         return jax.tree.unflatten(self.structure, leaves)
 
     def repeated(self, rows: int) -> Self:
         return replace(self, array=lax.broadcast(self.array, [rows]))
 
-    def with_rows(self, rows: Array, words: "Words") -> Self:
-        """A table with these words in some distinct rows. Past its end, nothing is written."""
+    def with_rows(self, rows: Array, packed: "PackedArray") -> Self:
+        """A table with these numbers in some distinct rows. Past its end, nothing is written."""
         array = self.array.at[rows].set(
-            words.array, mode="drop", unique_indices=True, wrap_negative_indices=False
+            packed.array, mode="drop", unique_indices=True, wrap_negative_indices=False
         )
         return replace(self, array=array)
 
@@ -64,18 +64,20 @@ class Loose(Generic[Lane]):
     """A lane as it is, and a table of entries."""
 
     lane: Lane
-    table: Words
+    table: PackedArray
 
     @classmethod
     def opened(cls, lane: Lane, blank: Entry, rows: int) -> Self:
-        return cls(lane, Words.of(blank).repeated(rows))
+        return cls(lane, PackedArray.of(blank).repeated(rows))
 
     @property
     def entries(self) -> Entry:
         return self.table.read()
 
     def after(self, lane: Lane, entry: Entry) -> Self:
-        return replace(self, lane=lane, table=self.table.with_rows(entry.row, Words.of(entry)))
+        return replace(
+            self, lane=lane, table=self.table.with_rows(entry.row, PackedArray.of(entry))
+        )
 
 
 @jax.tree_util.register_dataclass
@@ -86,11 +88,11 @@ class Packed(Generic[Lane]):
     One kernel then works out a turn's numbers, and one scatter puts them in both their places.
     """
 
-    table: Words
+    table: PackedArray
 
     @classmethod
     def opened(cls, lane: Lane, blank: Entry, rows: int) -> Self:
-        return cls(Words.of((lane, blank)).repeated(1 + rows))
+        return cls(PackedArray.of((lane, blank)).repeated(1 + rows))
 
     @property
     def lane(self) -> Lane:
@@ -102,20 +104,20 @@ class Packed(Generic[Lane]):
 
     def after(self, lane: Lane, entry: Entry) -> Self:
         # The scatter must read nothing from the table that it writes, or XLA would copy that.
-        words = lax.optimization_barrier(Words.of((lane, entry)))
-        rows = jnp.arange(2) * (1 + words.read()[1].row)
-        return replace(self, table=self.table.with_rows(rows, words))
+        packed = lax.optimization_barrier(PackedArray.of((lane, entry)))
+        rows = jnp.arange(2) * (1 + packed.read()[1].row)
+        return replace(self, table=self.table.with_rows(rows, packed))
 
 
-def _to_word(number: Array) -> Array:
-    word = jax.dtypes.canonicalize_dtype(int)
+def _to_integer(number: Array) -> Array:
+    integer = jax.dtypes.canonicalize_dtype(int)
     if jnp.issubdtype(number.dtype, jnp.floating):
-        return lax.bitcast_convert_type(number, word)
-    return number.astype(word)
+        return lax.bitcast_convert_type(number, integer)
+    return number.astype(integer)
 
 
-def _from_word(word: Array, dtype: np.dtype) -> Array:
+def _from_integer(integer: Array, dtype: np.dtype) -> Array:
     if jnp.issubdtype(dtype, jnp.floating):
-        return lax.bitcast_convert_type(word, dtype)
-    # The mask changes no number. Without it XLA converts all the words first, in a further kernel.
-    return (word & _LOW_HALF if word.dtype == np.int64 else word).astype(dtype)
+        return lax.bitcast_convert_type(integer, dtype)
+    # The mask changes no number. Without it XLA converts the whole array, in a further kernel.
+    return (integer & _LOW_HALF if integer.dtype == np.int64 else integer).astype(dtype)

@@ -12,20 +12,20 @@ import numpy as np
 import scipy
 
 from probjax.mcmc import schedule
-from probjax.mcmc.mass import Mass, hopeless, levels, log_mass, negligible
 from probjax.mcmc.metric import Metric
+from probjax.mcmc.modes.mass import Mass, clearly_negligible, levels, log_mass, negligible
+from probjax.mcmc.modes.valleys import beyond_valley, group_by_hill
 from probjax.mcmc.sampler import Sampler
-from probjax.mcmc.starts import released
+from probjax.mcmc.starts import chains_at
 from probjax.mcmc.state import Block, SamplerState
 from probjax.mcmc.tuning import tune
-from probjax.mcmc.valleys import beyond_valley, group_by_hill
 
 MOST_HILLS = 8  # Of those that chains are on. Any further ones go unweighed.
 # Along the line between two modes, their means are at least this many times the sum of their sds
 # apart. Two stretches of one curved ridge seldom are, since each chain wanders along it.
 _LEAST_GAP = 2.0
 _TRIALS = 4  # The chains put in each mode, to see whether they leave it.
-_DOUBT = 2.0  # See `_on_its_evidence`.
+_DOUBT = 2.0  # See `_with_capped_mass`.
 
 
 class Hill(NamedTuple):
@@ -61,12 +61,12 @@ def find_modes(
     modes: list[Mode] = []
     for hill in hills if len(hills) > 1 else ():
         best_lower = max((mode.mass.lower[0] for mode in modes), default=-np.inf)
-        explorer = released(sampler, state, hill.position[None])
+        explorer = chains_at(sampler, state, hill.position[None])
         if not explorer.chains:  # The density or its gradient is not finite there.
             continue
         found = _explore(sampler, explorer, hill.chains, best_lower)
         state, modes = _merge(sampler, state.after(found.explorer), modes, found)
-    modes = [mode if mode.chains else _on_its_evidence(mode, modes) for mode in modes]
+    modes = [mode if mode.chains else _with_capped_mass(mode, modes) for mode in modes]
     return state, sorted(modes, key=lambda mode: -mode.mass.estimate[0])
 
 
@@ -75,13 +75,13 @@ def shares(modes: Sequence[Mode]) -> np.ndarray:
     return scipy.special.softmax([mode.mass.estimate[0] for mode in modes])
 
 
-def weighty(modes: Sequence[Mode]) -> list[bool]:
+def may_have_mass(modes: Sequence[Mode]) -> list[bool]:
     """For each mode, whether its mass may be more than negligible."""
     best_lower = max((mode.mass.lower[0] for mode in modes), default=0.0)
     return [not negligible(mode.mass.upper[0], best_lower) for mode in modes]
 
 
-def soon_left(
+def chains_soon_cross(
     sampler: Sampler, state: SamplerState, modes: Sequence[Mode]
 ) -> tuple[SamplerState, bool]:
     """Whether chains that are put in each mode, and tuned as in `state`, all soon mingle.
@@ -107,7 +107,7 @@ def _explore(
         explorer, block = schedule.run_window(sampler, explorer, window)
         explorer, block, _ = tune(sampler, explorer, block, recentre=False, lengthen=False)
         mass = log_mass(block, explorer.metric)
-        if hopeless(mass, levels(block) - level, best_lower):
+        if clearly_negligible(mass, levels(block) - level, best_lower):
             break
         level = levels(block)
     return Mode(chains, explorer, block, mass)
@@ -127,7 +127,7 @@ def _merge(
     return state, [*modes, found]
 
 
-def _on_its_evidence(mode: Mode, modes: list[Mode]) -> Mode:
+def _with_capped_mass(mode: Mode, modes: list[Mode]) -> Mode:
     """A mode that no chain is in gets little more benefit of the doubt than the surest one needs.
 
     Scouts also stray to where rounding ruins the density, and there the upper bound means nothing.

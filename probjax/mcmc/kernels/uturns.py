@@ -18,8 +18,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from probjax.mcmc.refinement import CHECKING_ROW
-from probjax.mcmc.shelf import Shelf, first_free
+from probjax.mcmc.kernels.refinement import CHECKING_ROW
+from probjax.mcmc.kernels.shelf import Shelf, first_free
 
 _ROWS_A_CHECKPOINT = 2
 _ZERO_ROW = CHECKING_ROW + _ROWS_A_CHECKPOINT  # Never written: the integral at the start.

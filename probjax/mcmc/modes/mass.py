@@ -63,7 +63,7 @@ def negligible(upper: np.ndarray | float, best_lower: float) -> np.ndarray:
     return np.asarray(upper < best_lower + math.log(NEGLIGIBLE))
 
 
-def hopeless(mass: Mass, rise: np.ndarray, best_lower: float) -> np.ndarray:
+def clearly_negligible(mass: Mass, rise: np.ndarray, best_lower: float) -> np.ndarray:
     """Whether one short window, in which the `levels` rose by `rise`, shows a negligible mass."""
     hope = mass.upper + _FURTHER_RISES * np.maximum(rise, 0) + _HASTY_MARGIN
     return negligible(hope, best_lower)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.mcmc.kernel import Kernel, Noise, Outcome, Tuning, select, transition, unmoved
-from probjax.mcmc.programs import Whitened
-from probjax.mcmc.shelf import Held, Room, Shelf
+from probjax.mcmc.kernels.base import Kernel, Noise, Outcome, Tuning, select, transition, unmoved
+from probjax.mcmc.kernels.shelf import Held, Room, Shelf
+from probjax.mcmc.kernels.whitened import Whitened
 
 
 class Turn(NamedTuple):

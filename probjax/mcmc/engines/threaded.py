@@ -16,19 +16,19 @@ import numpy as np
 from jax import Array
 
 from probjax.mcmc.centring import Density
-from probjax.mcmc.engine import Order, Rows, Task
-from probjax.mcmc.kernel import Kernel, Noise, Point, transition
-from probjax.mcmc.metric import diagonal
-from probjax.mcmc.programs import (
+from probjax.mcmc.engines.base import PageRequest, Rows, Task
+from probjax.mcmc.engines.pages import (
     NEXT_STEP,
     STEPS,
     Controls,
-    Whitened,
     as_columns,
     as_point,
     as_row,
     blank_rows,
 )
+from probjax.mcmc.kernels.base import Kernel, Noise, Point, transition
+from probjax.mcmc.kernels.whitened import Whitened
+from probjax.mcmc.metric import diagonal
 from probjax.runtime.compiling import as_one_kernel, compiled
 from probjax.runtime.machine import core_count
 from probjax.runtime.threads import on_all_cores
@@ -72,17 +72,17 @@ class ThreadedEngine:
 
         return np.concatenate(on_all_cores(evaluate, range(0, len(points), self.page_rows)))
 
-    def tasks(self, order: Order) -> list[Task]:
-        program = self._program(order.density, order.factors)
-        pages = self._noisy_pages(order)
+    def tasks(self, request: PageRequest) -> list[Task]:
+        program = self._program(request.density, request.factors)
+        pages = self._noisy_pages(request)
 
         def advance(chain: int, rows: Rows, budget: float) -> tuple[Rows, float]:
             (before,) = rows
             page = pages[chain].copy()
             page[: len(before)] = before
-            controls = np.array(order.controls._replace(first=len(before) - 1, budget=budget))
-            origin = order.origins[chain]
-            page = np.asarray(program(order.density, order.factors, origin, controls, page))
+            controls = np.array(request.controls._replace(first=len(before) - 1, budget=budget))
+            origin = request.origins[chain]
+            page = np.asarray(program(request.density, request.factors, origin, controls, page))
             after = page[: np.count_nonzero(page[:, NEXT_STEP])]
             return [after], float(after[len(before) :, STEPS].sum())
 
@@ -93,14 +93,14 @@ class ThreadedEngine:
         options = {"hot_loop": True, "one_core": self.one_core}
         return compiled(fill_page, density, factors, *example, kernel=self.kernel, **options)
 
-    def _noisy_pages(self, order: Order) -> np.ndarray:
-        rng = np.random.default_rng(order.entropy)
-        chains, draws = len(order.origins), len(order.gains)
+    def _noisy_pages(self, request: PageRequest) -> np.ndarray:
+        rng = np.random.default_rng(request.entropy)
+        chains, draws = len(request.origins), len(request.gains)
         pages = blank_rows((chains, self.page_rows + 1), self.size)
         rows = pages[:, 1 : draws + 1]
         rows[..., : self.size] = rng.standard_normal((chains, draws, self.size))
         rows[..., _SEED] = rng.integers(_LARGEST_SEED, size=(chains, draws))
-        rows[..., _GAIN] = order.gains
+        rows[..., _GAIN] = request.gains
         return pages
 
     def _blank_page(self) -> np.ndarray:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from probjax.mcmc.modes import MOST_HILLS
-from probjax.mcmc.review import CLEAR_SEPARATION, SeparateMode, separation
+from probjax.mcmc.modes.review import CLEAR_SEPARATION, SeparateMode, separation
+from probjax.mcmc.modes.weighing import MOST_HILLS
 from probjax.modeling.layout import Quantity, scalar_names, scalar_owners
 from probjax.runtime.errors import list_some
 from probjax.runtime.problems import Problem

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from probjax.mcmc import schedule
-from probjax.mcmc.centring import as_written_like
-from probjax.mcmc.mass import chance_rise, hopeless, levels, log_mass
+from probjax.mcmc.centring import without_centring
+from probjax.mcmc.modes.mass import chance_rise, clearly_negligible, levels, log_mass
+from probjax.mcmc.modes.valleys import beyond_valley, group_by_hill
 from probjax.mcmc.sampler import Sampler
-from probjax.mcmc.starts import released
-from probjax.mcmc.state import Block, SamplerState
-from probjax.mcmc.valleys import beyond_valley, group_by_hill
+from probjax.mcmc.starts import chains_at
+from probjax.mcmc.state import Block, SamplerState, Stream
 from probjax.modeling.starts import USUAL_RADIUS, Region
 
 _SCOUTS_OF_A_KIND = 6  # There are three kinds of start.
@@ -47,7 +47,7 @@ def scout(
     if not regions[0].spread.any():
         return state, nothing
     count = _SCOUTS_OF_A_KIND * (_MORE_IF_RUGGED if rugged else 1)
-    scouts = released(sampler, state, _starts(sampler, state, regions, count))
+    scouts = chains_at(sampler, state, _starts(sampler, state, regions, count))
     best_lower = log_mass(block, state.metric).lower.max()
     arrived = levels(block).max() - chance_rise(sampler.size)
     level = scouts.point.log_density
@@ -58,7 +58,7 @@ def scout(
         scouts, drawn = schedule.run_window(sampler, scouts, schedule.scout_window(sampler))
         drawn = drawn.later_half()
         rise = levels(drawn) - level
-        alive = ~hopeless(log_mass(drawn, state.metric), rise, best_lower)
+        alive = ~clearly_negligible(log_mass(drawn, state.metric), rise, best_lower)
         beyond = alive.copy()
         for centre in known:
             scouts, beyond[beyond] = beyond_valley(sampler, scouts, centre, drawn.centres[beyond])
@@ -78,13 +78,13 @@ def _starts(
 
     The last kind reaches modes that are far from the origin, such as swapped labels or signs.
     """
-    rng = np.random.default_rng([sampler.seed, 0, 1])
+    rng = np.random.default_rng([sampler.seed, Stream.STARTS, Stream.SCOUTS])
     turns = range(count)
     centre = np.array([regions[i % len(regions)].centre for i in turns])
     spread = np.array([regions[i % len(regions)].spread for i in turns])
     usual, wide, redrawn = rng.uniform(-1, 1, (3, *centre.shape))
 
-    written = as_written_like(state.centring)
+    written = without_centring(state.centring)
     here = sampler.translate(
         state.point.position[np.mod(turns, state.chains)], state.centring, written
     )

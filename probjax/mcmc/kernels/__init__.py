@@ -1,0 +1,1 @@
+"""One transition of one chain: NUTS, HMC, Metropolis, and Gibbs steps. Start at `base.py`."""
