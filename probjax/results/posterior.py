@@ -230,7 +230,7 @@ class Posterior(PosteriorRecord):
             table: New rows, as a data frame or a dict of columns. By default, the fitted rows.
             draws: How many draws to make. By default, one for each posterior draw.
             seed: The same seed gives the same draws.
-            **data: UserArray of the model's arguments, by name. With no `table`, values of the fitted
+            **data: Any of the model's arguments, by name. With no `table`, values of the fitted
                 length alter the fitted rows. Later terms use a value given for an observed term.
 
         Returns:

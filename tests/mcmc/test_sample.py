@@ -28,13 +28,13 @@ def proportions(m, group, trials, successes):
     m.observe("successes", pj.Binomial(trials, p[group.codes]), successes)
 
 
-MOST_FOR_A_METRIC = proportions(["a", "b"], [9, 20], [6, 1])
+SMALL = proportions(["a", "b"], [9, 20], [6, 1])
 EXACT = stats.beta([7, 2], [4, 20])
 
 
 @pytest.fixture(scope="module")
 def post():
-    return pj.sample(MOST_FOR_A_METRIC)
+    return pj.sample(SMALL)
 
 
 def test_a_healthy_run(post):
@@ -46,7 +46,7 @@ def test_a_healthy_run(post):
     assert not post.stats["divergent"].any()
     assert np.all(post.stats["energy"] >= -post.stats["log_density"])
     p = post["p"][2, 17]
-    expected = MOST_FOR_A_METRIC.log_density({"p": p}) + np.sum(np.log(p * (1 - p)))
+    expected = SMALL.log_density({"p": p}) + np.sum(np.log(p * (1 - p)))
     assert post.stats["log_density"][2, 17] == pytest.approx(expected)
 
 
@@ -76,11 +76,11 @@ def test_intervals(post):
 
 def test_the_seed_alone_decides_the_draws(post, capsys, monkeypatch):
     monkeypatch.setattr("probjax.mcmc.runner.SECONDS_A_CALL", 1e-3)
-    again = pj.sample(MOST_FOR_A_METRIC, progress=True)
+    again = pj.sample(SMALL, progress=True)
     assert "100%" in capsys.readouterr().err
     np.testing.assert_array_equal(again["p"], post["p"])
     assert again.gradient_count == post.gradient_count
-    assert not np.array_equal(pj.sample(MOST_FOR_A_METRIC, seed=1)["p"], post["p"])
+    assert not np.array_equal(pj.sample(SMALL, seed=1)["p"], post["p"])
 
 
 def test_new_data_of_a_very_different_scale_compile_nothing(post, compilations):
@@ -100,7 +100,7 @@ def test_new_data_of_a_very_different_scale_compile_nothing(post, compilations):
     ],
 )
 def test_each_method(method, draws):
-    result = pj.sample(MOST_FOR_A_METRIC, method=method, draws=draws)
+    result = pj.sample(SMALL, method=method, draws=draws)
     assert_moments(result["p"], EXACT.mean(), EXACT.std())
     if getattr(method, "step", None):
         assert np.all(result.stats["step_size"] == 0.8)
@@ -122,8 +122,8 @@ def test_metropolis_needs_no_gradient():
 
 def test_thinning_keeps_every_third_draw_and_counts_all_the_work(post):
     whole, thinned = (
-        pj.sample(MOST_FOR_A_METRIC, draws=1500),
-        pj.sample(MOST_FOR_A_METRIC, draws=500, thin=3, keep="gap"),
+        pj.sample(SMALL, draws=1500),
+        pj.sample(SMALL, draws=500, thin=3, keep="gap"),
     )
     assert list(thinned) == ["gap"]
     np.testing.assert_array_equal(thinned["gap"], whole["gap"][:, 2::3])
@@ -131,7 +131,7 @@ def test_thinning_keeps_every_third_draw_and_counts_all_the_work(post):
 
 
 def test_sampling_until_an_effective_size():
-    table = pj.sample(MOST_FOR_A_METRIC, draws=100, until_ess=6000).summary().drop("constant")
+    table = pj.sample(SMALL, draws=100, until_ess=6000).summary().drop("constant")
     assert table[["ess_bulk", "ess_tail"]].min(axis=None) >= 6000 and table.r_hat.max() < 1.01
 
 
@@ -140,7 +140,7 @@ def test_sampling_until_an_effective_size():
     ("chains", "warmup", "draws"), [(1, 0, 1), (2, 3, 5), (7, 50, 20), (1, 777, 9)]
 )
 def test_any_counts_are_honoured(chains, warmup, draws):
-    result = pj.sample(MOST_FOR_A_METRIC, chains=chains, warmup=warmup, draws=draws)
+    result = pj.sample(SMALL, chains=chains, warmup=warmup, draws=draws)
     assert result["p"].shape == (chains, draws, 2) and result.info["warmup"] == warmup
     assert "few_draws" in [problem.kind for problem in result.problems] and not result.converged
     assert len(result.summary()) == 4
@@ -162,7 +162,7 @@ def test_any_counts_are_honoured(chains, warmup, draws):
 )
 def test_bad_arguments_are_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
-        pj.sample(MOST_FOR_A_METRIC, **arguments)
+        pj.sample(SMALL, **arguments)
 
 
 def test_priors_far_from_zero_and_of_wild_scales_need_no_start():
