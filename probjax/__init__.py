@@ -23,10 +23,11 @@ if TYPE_CHECKING:
     from probjax.assess import scores
     from probjax.assess.calibration import Calibration, calibrate
     from probjax.assess.checking import PredictiveCheck, predictive_check
-    from probjax.assess.comparison import Loo, compare, loo
+    from probjax.assess.comparison import compare
     from probjax.assess.contrasts import contrast
     from probjax.assess.evidence import Evidence, evidence
     from probjax.assess.folds import split
+    from probjax.assess.leave_one_out import Loo, loo
     from probjax.assess.means import expected
     from probjax.assess.stacking import stacking
     from probjax.assess.validation import CrossValidation, cross_validate
@@ -75,9 +76,9 @@ _LATER_NAMES = {
     "calibrate": "assess.calibration",
     "PredictiveCheck": "assess.checking",
     "predictive_check": "assess.checking",
-    "Loo": "assess.comparison",
+    "Loo": "assess.leave_one_out",
     "compare": "assess.comparison",
-    "loo": "assess.comparison",
+    "loo": "assess.leave_one_out",
     "contrast": "assess.contrasts",
     "split": "assess.folds",
     "expected": "assess.means",

@@ -4,7 +4,7 @@ from typing import Any
 
 # `saving` knows a class of result only once its module has been loaded.
 from probjax import learn, nn  # noqa: F401
-from probjax.assess import calibration, checking, comparison, evidence, validation  # noqa: F401
+from probjax.assess import calibration, checking, evidence, leave_one_out, validation  # noqa: F401
 from probjax.fit import bootstrap_result, result  # noqa: F401
 from probjax.runtime import saving, storage
 

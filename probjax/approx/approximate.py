@@ -44,34 +44,44 @@ def approximate(
 ) -> Posterior:
     """Approximate a model's posterior without MCMC, and check the approximation.
 
-    Each method fits a proposal, whose draws are then weighed against the posterior and resampled.
+    Each method fits a proposal distribution. Its draws are weighted by importance sampling against
+    the posterior, and resampled. Pareto's k of the weights says whether the result can be trusted.
+    If a problem is reported, use `pj.sample`. It works only in double precision.
 
     Args:
         model: The model, with its data.
-        method: "laplace" integrates Gaussian effects out, and fits a normal at the peak of the
-            rest. "pathfinder" takes the best normals along several optimisers' paths. "advi" fits
-            one by stochastic gradients. "auto" chooses by the model's structure and size, and
-            tries another if the first is poor.
-        draws: How many to return.
-        batch_size: For ADVI, the number of rows that each step reads. By default it reads all.
-        optimizer: For ADVI, an optax transformation; by default `optax.adam(0.05)`. It works in
-            units of the posterior's standard deviations, and starts afresh at each stage.
+        method: `"laplace"` integrates Gaussian effects out, and fits a normal at each mode of the
+            other parameters. `"pathfinder"` takes the best normal along each of several L-BFGS
+            paths. `"advi"` fits a normal by stochastic gradients. `"auto"` chooses by the model's
+            structure and size, and tries another method if the first is poor.
+        draws: The number of draws to return.
+        batch_size: For ADVI, the number of rows that each step uses. By default it uses them all,
+            though `"auto"` takes a million rows or so in batches of 1,024.
+        optimizer: For ADVI, an optax transformation; by default `optax.adam(0.05)`. Its steps are
+            in posterior standard deviations, and it is restarted at each stage of ADVI.
         seed: The same seed gives the same draws.
-        device: "cpu", "gpu" or a JAX device. By default a GPU, if there is one and the job is
+        device: `"cpu"`, `"gpu"` or a JAX device. By default a GPU, if there is one and the job is
             large.
 
     Returns:
-        The draws, each of shape (1, draw, ...), with any `problems` that were found in them.
-        Repeats lie side by side, so that effective sample sizes allow for them. `info` has the
-        "method" that was used, the "reason", and the "pareto_k".
+        A `Posterior` with one chain, so each quantity has the shape (1, draw, ...) and R-hat is
+        NaN. Its `info` has the `"method"` that was used, the `"reason"`, and the `"pareto_k"`.
 
     Raises:
-        ModelError: If the method or `batch_size` does not suit the model, or a discrete unknown
-            cannot be summed out.
+        ModelError: If the method or `batch_size` does not suit the model, if the model has no
+            continuous parameter, or if a discrete unknown cannot be summed out.
+        ValueError: If an option is invalid, or JAX's 64-bit mode is off.
 
-    Example:
+    Warns:
+        InferenceWarning: For each of the result's `problems`, such as `poor_approximation` or
+            `multimodal`.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
         >>> post = pj.approximate(model)
-        >>> post.converged, post.info["pareto_k"]
+        >>> post.converged, post["coef"].shape
+        (True, (1, 4000, 2))
     """
     _require_method(method, is_tuned=batch_size is not None or optimizer is not None)
     draws = require_count(draws, "draws")
@@ -81,8 +91,9 @@ def approximate(
         require_optimizer(optimizer)
     if jax.dtypes.canonicalize_dtype(float) != np.float64:
         raise ValueError(
-            "pj.approximate needs double precision, since its weights are small differences of "
-            "large log densities. Leave JAX_ENABLE_X64 unset, or use pj.sample."
+            "pj.approximate needs double precision (float64), but JAX's 64-bit mode is off. Its "
+            "weights are small differences of large log densities, which float32 rounds away. "
+            "Leave JAX_ENABLE_X64 unset, or use pj.sample."
         )
 
     structure = checked_structure(model)

@@ -13,11 +13,11 @@ from probjax.approx.space import Space
 from probjax.mcmc.improper import improper_parameters, improper_problem
 from probjax.mcmc.kernels.base import Point
 from probjax.modeling.layout import scalar_names
+from probjax.results.psis import highest_reliable_k
 from probjax.runtime.errors import list_some
 from probjax.runtime.problems import Problem
 
 LEAST_ESS = 100  # A mean's Monte Carlo error is then a tenth of a standard deviation.
-MOST_K = 0.7
 
 _LEAST_MODE_SHARE = 1e-3
 _STOPS = np.linspace(0, 1, 11)  # Along the line between two candidates.
@@ -65,7 +65,7 @@ def judge(
 
 
 def _weights(space: Space, found: Weighted, k: float, method: str) -> Iterator[Problem]:
-    limit = min(MOST_K, 1 - 1 / math.log10(len(found.points)))
+    limit = highest_reliable_k(len(found.points))
     if k <= limit and found.ess >= LEAST_ESS:
         return
     # The heaviest draws lie furthest out in the coordinates that the proposal gets most wrong.

@@ -10,7 +10,7 @@ import numpy as np
 
 from probjax.approx import spaces
 from probjax.approx.importance import Weighted, importance_sample
-from probjax.approx.judgement import LEAST_ESS, MOST_K, Verdict, judge
+from probjax.approx.judgement import LEAST_ESS, Verdict, judge
 from probjax.approx.laplace import MOST_DENSE, laplace_normals
 from probjax.approx.naming import namer
 from probjax.approx.normals import Candidate
@@ -20,6 +20,7 @@ from probjax.approx.space import Joint, Mapped, Space, Unsuited
 from probjax.modeling.starts import Region
 from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target
+from probjax.results.psis import HIGHEST_K
 from probjax.runtime.errors import DataError, ModelError, list_some
 from probjax.runtime.problems import Problem
 from probjax.transforms.choice import with_fewer_rows
@@ -160,7 +161,7 @@ def _with_open_doubts(good: Attempt, earlier: Sequence[Attempt]) -> Attempt:
 
     for poor in (attempt for attempt in earlier if attempt.space is good.space):
         has_more_mass = log_mass(poor.found) > log_mass(good.found) + _MORE_MASS
-        had_a_tail = poor.verdict.pareto_k <= MOST_K and poor.found.ess >= LEAST_ESS
+        had_a_tail = poor.verdict.pareto_k <= HIGHEST_K and poor.found.ess >= LEAST_ESS
         spreads = [np.ptp(attempt.found.points, axis=0) for attempt in (good, poor)]
         if has_more_mass or (had_a_tail and np.all(spreads[0] < _FURTHER * spreads[1])):
             problems = (*good.verdict.problems, *poor.verdict.problems)

@@ -12,12 +12,12 @@ import numpy as np
 
 from probjax.approx.importance import Weighted, resample, weigh
 from probjax.approx.inner_error import Inner, judge_inner
-from probjax.approx.judgement import MOST_K
 from probjax.approx.space import Completed, Mapped, Space, Unsuited, log_density
 from probjax.mcmc.improper import improper_problem
 from probjax.modeling.layout import scalar_names
 from probjax.modeling.starts import Region
 from probjax.modeling.target import Target
+from probjax.results.psis import HIGHEST_K
 from probjax.runtime.errors import list_some
 from probjax.runtime.problems import Problem
 from probjax.transforms.laplace.approximation import laplace
@@ -225,12 +225,12 @@ class Nested(Space):
         return (Problem("multimodal", layout.owners(apart), message),)
 
     def _heavy_ratios(self, k: float) -> tuple[Problem, ...]:
-        if k <= MOST_K:
+        if k <= HIGHEST_K:
             return ()
         message = (
             f"Laplace's approximation is poor for {list_some(self.effects)}: their Pareto k is "
-            f"{k:.2f}, and should be under {MOST_K}. Given the data they are skewed, as with few "
-            "binary rows or small counts a group, so tails may be too short. Use pj.sample."
+            f"{k:.2f}, and should be under {HIGHEST_K}. Given the data they are skewed, as with "
+            "few binary rows or small counts a group, so tails may be too short. Use pj.sample."
         )
         return (Problem("poor_approximation", self.effects, message),)
 

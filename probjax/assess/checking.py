@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from probjax.assess.validation import brief
 from probjax.modeling.identity import Fitted, require_all_rows
@@ -17,22 +17,41 @@ from probjax.runtime.errors import ModelError
 from probjax.runtime.placement import placed
 from probjax.runtime.results import Saved
 
+_ROUNDING = 1e-12  # Relative. Statistics that are closer than this count as equal.
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PredictiveCheck(Saved):
-    """A statistic of a term's `observed` values, and of each draw's `replicated` ones."""
+    """A statistic of the data and of their replicates, as `pj.predictive_check` returns it.
+
+    Attributes:
+        term: The name of the observed term.
+        statistic: The name of the function that computed the statistic.
+        observed: The statistic of the real data: a number, or an array.
+        replicated: The statistic of each replicate, of shape (draw, ...).
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> check = pj.predictive_check(pj.sample(model), np.max, draws=500)
+        >>> float(check.observed), check.replicated.shape
+        (7.9, (500,))
+    """
 
     kind = "predictive_check"
 
     term: str
     statistic: str
-    observed: Any
+    observed: np.ndarray
     replicated: np.ndarray
 
     @property
-    def p_value(self) -> Any:
-        """The share of replicates at or above the observed. Near 0 or 1, the model misfits."""
-        ties = np.isclose(self.replicated, self.observed, rtol=1e-12, atol=0)
+    def p_value(self) -> np.ndarray:
+        """The share of replicates whose statistic is at least the observed one, in its shape.
+
+        A value near 0 or 1 shows a feature of the data that the model does not reproduce.
+        """
+        ties = np.isclose(self.replicated, self.observed, rtol=_ROUNDING, atol=0)
         return np.mean((self.replicated >= self.observed) | ties, axis=0)
 
     def _title(self) -> str:
@@ -47,26 +66,43 @@ class PredictiveCheck(Saved):
 @placed
 def predictive_check(
     post: Fitted,
-    statistic: Callable[[np.ndarray], Any],
+    statistic: Callable[[np.ndarray], ArrayLike],
     term: str | None = None,
     *,
     draws: int | None = None,
     seed: int = 0,
 ) -> PredictiveCheck:
-    """Compare `statistic(values)`, a number or a vector, between the data and their replicates.
+    """Compare a statistic of the data with that of data simulated from the fitted model.
 
-    Rows that `where=` leaves out are dropped, and a row with a frequency comes that many times.
+    Each replicate is a new set of responses for the fitted rows. Rows that `where=` excludes are
+    dropped from both, and a row with a frequency weight comes that many times.
 
     Args:
         post: A posterior or a fit, with its model.
-        statistic: A function of an array of the term's values.
-        term: The observed term, if there are several.
-        draws: How many replicates; by default one for each posterior draw.
+        statistic: A function, such as `np.std`, from a NumPy array of the term's values to a
+            number, or to an array of a fixed shape.
+        term: The name of the observed term, if there are several.
+        draws: The number of replicates. By default, one for each posterior draw, or 1,000 for a
+            fit.
         seed: The same seed gives the same replicates.
 
     Returns:
-        The observed statistic, those of the replicates, and the p-value.
+        A `PredictiveCheck`, with the `observed` and `replicated` statistics, and the `p_value`.
+
+    Raises:
+        ModelError: If the term has censored rows or fractional weights.
+        TypeError: If `statistic` is not a function.
+        ValueError: If the statistic is NaN, or its shape varies.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> check = pj.predictive_check(pj.sample(model), np.max, draws=500)
+        >>> bool(0.05 < check.p_value < 0.95)
+        True
     """
+    if not callable(statistic):
+        raise TypeError(f"statistic must be a function, such as np.std, not {statistic!r:.60}.")
     require_all_rows(post, "A predictive check", "Use .predict on each process's own.")
     name = observed_term(post, term)
     value, weights, censored, _ = rows_of(post, [name])[name]
@@ -75,16 +111,8 @@ def predictive_check(
             f"{name!r} has censored rows or fractional weights, which replicates cannot imitate. "
             "Use .predict, which draws every row uncensored, or state the limits with pj.Censored."
         )
-    counts = weights.astype(int)
-    most = counts.max()
-    source: Any = np.arange(counts.size).reshape(counts.shape)
-    if counts.ndim > 1 and (counts.reshape(len(counts), -1)[:, 0] == counts.T).all():
-        counts = counts.reshape(len(counts), -1)[:, 0]  # Whole rows keep their shape.
-    else:
-        counts, source = counts.ravel(), source.ravel()
-    source = np.repeat(source, counts, axis=0)
-    copy = np.arange(len(source)) - np.repeat(np.cumsum(counts) - counts, counts)
-    copy = copy.reshape(-1, *[1] * (source.ndim - 1))
+    most = int(weights.max())
+    copy, source = _copies(weights.astype(int))
 
     def report(draw: Draw, name: str) -> Array:
         drawn = draw.value(name) if most == 1 else draw.replicates(name, (most,))
@@ -94,9 +122,27 @@ def predictive_check(
         return as_numbers(statistic(values), "The statistic").astype(float)
 
     replicates = replicate(post, report, [name], draws, seed)[name]
-    observed: Any = measure(np.ravel(value)[source])[()]
-    replicated = np.array([measure(values) for values in replicates])
+    observed = measure(np.ravel(value)[source])[()]
+    measured = [measure(values) for values in replicates]
+    for own in (own for own in measured if own.shape != observed.shape):
+        raise ValueError(
+            f"The statistic must always have one shape, but has {observed.shape} for the data and "
+            f"{own.shape} for a replicate. To count values, fix the length of the result."
+        )
+    replicated = np.array(measured)
     if np.isnan(observed).any() or np.isnan(replicated).any():
         raise ValueError(f"The statistic is NaN for {name!r}, or for some of its replicates.")
     label = getattr(statistic, "__name__", "statistic").replace("<lambda>", "statistic")
     return PredictiveCheck(name, label, observed, replicated)
+
+
+def _copies(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For the data with each entry repeated `counts` times: which copy, of which flat entry."""
+    source: np.ndarray = np.arange(counts.size).reshape(counts.shape)
+    if counts.ndim > 1 and (counts.reshape(len(counts), -1)[:, 0] == counts.T).all():
+        counts = counts.reshape(len(counts), -1)[:, 0]  # Whole rows keep their shape.
+    else:
+        counts, source = counts.ravel(), source.ravel()
+    source = np.repeat(source, counts, axis=0)
+    copy = np.arange(len(source)) - np.repeat(np.cumsum(counts) - counts, counts)
+    return copy.reshape(-1, *[1] * (source.ndim - 1)), source

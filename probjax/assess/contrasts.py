@@ -43,37 +43,52 @@ def contrast(
     category: Hashable = None,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """The change in the mean response, averaged over the rows, when one variable changes.
+    """Estimate how the mean response changes with one variable, on average over the rows.
 
-    The rows' other values stay as they are, and each row counts by its weight. That is a causal
-    effect only if the model has the confounders, and no mediator.
+    Every row is given each of the `values` in turn, with its other columns left as they are, and
+    the rows' means are averaged by their weights. This is the average marginal effect. It is a
+    causal effect only if the model includes the confounders, and no mediator.
 
     Args:
         result: A posterior or a fit, of a formula or of any other model.
-        variable: A column of a formula's table; or an argument, or a column of one.
-        values: The first is compared with each other. By default a factor's levels, or false and
-            true. For a number with no values, the result is the mean's slope.
-        by: To average within groups: a column's name, a list of names, or a label for each row.
-        table: The rows to average over. By default, the fitted ones.
-        kind: "difference", or the "ratio" of the two averages.
-        effects: "fitted", "zero" or "new" group effects, as for `pj.expected`.
-        level: The probability that each interval covers.
-        term: The observed term, if there are several.
-        category: A class or a count, whose probability then takes the mean's place.
-        seed: Of whatever is drawn, such as new effects.
+        variable: The name of a column of a formula's table; or of an argument of the model
+            function, or of a column of such an argument.
+        values: Two or more values of the variable. Each is compared with the first. By default a
+            factor's levels, or false and true. For a number with no values, the result is the
+            average slope of the mean.
+        by: Groups to average within: the name of a column, a list of names, or a label for each
+            row. By default all the rows are averaged together.
+        table: The rows to average over, as a data frame or a dict. By default, the fitted rows.
+        kind: `"difference"` or `"ratio"`, of the two averages.
+        effects: `"fitted"`, `"zero"` or `"new"` group effects, as for `pj.expected`.
+        level: The probability that each interval covers, between 0 and 1.
+        term: The name of the observed term, if there are several.
+        category: A class or a count. If it is given, its probability takes the place of the mean.
+        seed: The seed of anything that is drawn, such as new group effects.
 
     Returns:
-        A row for each comparison, within each group, with the columns estimate, se, lower and
-        upper. A posterior gives its mean, sd and equal-tailed interval. A fit gives the value at
-        its estimates, with the delta method's error; `attrs["method"]` says if it simulated.
+        A data frame with a row for each comparison in each group, and the columns `estimate`, `se`,
+        `lower` and `upper`. A posterior gives its mean, sd and equal-tailed interval. A fit gives
+        the value at its estimates, with the delta method's error, or simulates if that cannot be
+        done. `attrs["method"]` is `"posterior"`, `"delta"` or `"simulation"`.
 
     Raises:
-        DataError: If a value or a group is unknown.
-        ModelError: If the mean has no slope in the variable, or a fit has no standard errors.
+        DataError: If a value is not one of the factor's levels, or the table lacks a column.
+        ModelError: If the variable is unknown or has no bearing on the term, if the mean has no
+            slope in it, if a ratio's means are not positive, or if a fit has no standard errors.
 
-    Example:
-        >>> pj.contrast(post, "urban", by="district")
-        >>> pj.contrast(fit, "age", [20, 30, 40], kind="ratio")
+    Warns:
+        InferenceWarning: If a contrast is NaN or exactly nil, or if the variable also acts through
+            an earlier observed term, so that this is only its direct effect.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> pj.contrast(pj.fit_mle(model), "x", [2, 4, 6]).round(2)
+               estimate    se  lower  upper
+        x
+        4 - 2      1.97  0.08   1.81   2.13
+        6 - 2      3.94  0.16   3.63   4.26
     """
     level = require_level(level)
     if kind not in ("difference", "ratio"):

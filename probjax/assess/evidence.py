@@ -34,16 +34,25 @@ _CHANCE_SDS = 4  # Of an autocorrelation that is really 0.
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evidence(Saved):
-    """The probability, or density, of the data under a model and its priors.
+    """The marginal likelihood of a model, as `pj.evidence` returns it.
 
     Attributes:
-        log_evidence: Its logarithm. The difference between two models' is a log Bayes factor.
+        log_evidence: The log probability, or density, of the data under the model and its priors.
+            The difference between two models' values is their log Bayes factor.
         se: The Monte Carlo standard error of `log_evidence`.
-        problems: Any reasons not to trust these.
-        log_prior_mass: That of the priors as written, which has been divided out. It is 0 unless
-            `support=` keeps a vector in order.
-        collapsed: The Gaussian effects that were integrated out exactly.
-        standardized: Those that were standardised given the other parameters.
+        problems: Any reasons not to trust these figures.
+        log_prior_mass: The log of the total mass of the priors as they are written, which has been
+            divided out. It is 0 unless `support=` keeps a vector in order.
+        collapsed: The names of the Gaussian effects that were integrated out exactly.
+        standardized: The names of those that were instead transformed to be close to independent
+            standard normals, given the other parameters.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> found = pj.evidence(pj.sample(model))
+        >>> round(found.log_evidence), found.problems
+        (-11, ())
     """
 
     kind = "evidence"
@@ -61,24 +70,34 @@ class Evidence(Saved):
 
 @placed
 def evidence(post: Posterior, *, seed: int = 0) -> Evidence:
-    """Estimate the marginal likelihood by bridge sampling.
+    """Estimate a model's log marginal likelihood, by bridge sampling.
 
-    It depends on the priors however many rows there are, so they must be ones that you believe.
-    Parameters that `Model.fix` holds are taken as known.
+    The difference between two models' values is their log Bayes factor, if both observe the same
+    data on the same scale. The evidence depends on the priors however many rows there are, so they
+    must be proper, and ones that you believe. Parameters that `Model.fix` holds count as known.
 
     Args:
-        post: A posterior, with its model and the draws of every parameter.
+        post: A posterior, with its model, and with at least 16 draws a chain of every parameter.
         seed: The same seed gives the same estimate.
 
     Returns:
-        The log evidence and its standard error, with any `problems`.
+        An `Evidence`, with `log_evidence`, its standard error `se`, and any `problems`.
 
     Raises:
-        ModelError: If a prior is improper, `keep=` left a parameter out, or a discrete unknown
-            cannot be summed out.
+        ModelError: If a prior is improper; if a parameter was dropped by `keep=`, never moved, or
+            was rounded onto a bound; or if a discrete unknown cannot be summed out.
+        TypeError: If `post` is not a `Posterior`.
 
-    Example:
-        >>> log_bayes_factor = pj.evidence(post_a).log_evidence - pj.evidence(post_b).log_evidence
+    Warns:
+        InferenceWarning: If a term may not be a normalised density (`unnormalized`), if `se` is
+            above 0.2 (`poor_overlap`), or if the posterior did not converge.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> found = pj.evidence(pj.sample(model))
+        >>> round(found.log_evidence), found.se < 0.05
+        (-11, True)
     """
     if not isinstance(post, Posterior):
         raise TypeError(

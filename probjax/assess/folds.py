@@ -1,39 +1,59 @@
 """Deal rows into folds, or into training, validation and test sets."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence, Sized
+from numbers import Real
 
 import numpy as np
 import pandas as pd
 
 from probjax.modeling.data import Matrix
 from probjax.modeling.groups import Groups, groups
-from probjax.runtime.arrays import table_columns
+from probjax.runtime.arrays import UserArray, table_columns
 from probjax.runtime.errors import DataError, require_count, suggest
 
 
 def split(
-    *data: Any,
+    *data: UserArray,
     test: float = 0.2,
     validation: float = 0.0,
-    stratify: Any = None,
-    by: Any = None,
+    stratify: UserArray = None,
+    by: UserArray = None,
     seed: int = 0,
-) -> tuple[Any, ...]:
-    """Shuffle rows into `(train, test)`, or `(train, validation, test)`.
+) -> tuple[UserArray, ...]:
+    """Split rows at random into a training set and a test set, and perhaps a validation set.
 
-    `test` and `validation` are shares of the rows. With several arrays or tables, each part is a
-    tuple of them. Each class of `stratify` gets its share of every part; each group of `by` stays
-    whole. Either is a column, or the name of one in the first table.
+    Args:
+        *data: Arrays, lists, data frames or dicts of columns, all with the same number of rows.
+        test: The share of the rows to test on, between 0 and 1. With `by`, it is a share of the
+            groups.
+        validation: The share to validate on. By default there is no such part.
+        stratify: Classes to spread evenly over the parts: a column, or its name in the first table.
+        by: Groups to keep whole within a part: a column, or its name in the first table.
+        seed: The same seed gives the same split.
+
+    Returns:
+        `(train, test)`, or `(train, validation, test)`. Each part has the type of the data, and
+        keeps the order of their rows. With several arrays or tables, each part is a tuple of them.
+
+    Raises:
+        DataError: If the data differ in their number of rows, or a part would be empty.
+        ValueError: If the shares leave no rows to train on.
+
+    Examples:
+        >>> X, y = np.ones((10, 3)), np.arange(10)
+        >>> (X_train, y_train), (X_test, y_test) = pj.split(X, y, test=0.2)
+        >>> X_train.shape, y_test.shape
+        ((8, 3), (2,))
     """
-    if not (0 < test < 1 and 0 <= validation < 1 - test):
+    are_numbers = isinstance(test, Real) and isinstance(validation, Real)
+    if not (are_numbers and 0 < test < 1 and 0 <= validation < 1 - test):
         raise ValueError(
             "test and validation are shares of the rows, such as 0.2, that leave some to train "
             f"on; they are {test!r} and {validation!r}."
         )
     rows = count_rows(*data)
     unit, stratum = _units(data[0], rows, stratify, by)
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(require_count(seed, "seed", 0))
     order = _shuffled_by_stratum(stratum, rng)
     sizes = np.bincount(stratum)
     # Spread each stratum evenly along the queue, so that any stretch of it is a fair sample.
@@ -47,7 +67,9 @@ def split(
     return tuple(part if len(data) > 1 else part[0] for part in taken)
 
 
-def assign_folds(X: Any, folds: Any, stratify: Any, by: Any, seed: int) -> np.ndarray:
+def assign_folds(
+    X: UserArray, folds: UserArray, stratify: UserArray, by: UserArray, seed: int
+) -> np.ndarray:
     """Each row's fold, counted from 0."""
     rows = count_rows(X)
     if not isinstance(folds, str) and (isinstance(folds, Groups) or np.ndim(folds)):
@@ -64,23 +86,28 @@ def assign_folds(X: Any, folds: Any, stratify: Any, by: Any, seed: int) -> np.nd
         if count > len(stratum):
             what = "rows" if by is None else "groups"
             raise DataError(f"{count} folds need {count} {what}, but there are {len(stratum)}.")
-        order = _shuffled_by_stratum(stratum, np.random.default_rng(seed))
+        order = _shuffled_by_stratum(stratum, np.random.default_rng(require_count(seed, "seed", 0)))
         fold = (np.argsort(order) % count)[unit]
     if not fold.any():
         raise DataError("There is only one fold, which leaves no rows to train on.")
     return fold
 
 
-def count_rows(*data: Any) -> int:
+def count_rows(*data: UserArray) -> int:
     """The number of rows, which all these arrays, columns and tables must share."""
     columns = [c for x in data for c in (x.values() if isinstance(x, Mapping) else [x])]
+    for column in (c for c in columns if isinstance(c, str) or not _has_rows(c)):
+        raise DataError(
+            f"The data must be arrays, columns or tables, with a value for each row, not "
+            f"{column!r:.60}. Give any other argument by keyword."
+        )
     counts = [len(c.codes if isinstance(c, Groups) else c) for c in columns]
     if len(set(counts)) != 1 or not counts[0]:
         raise DataError(f"The data must have one, positive number of rows, but have {counts}.")
     return counts[0]
 
 
-def take_rows(data: Any, rows: np.ndarray) -> Any:
+def take_rows(data: UserArray, rows: np.ndarray) -> UserArray:
     """Rows by position, in the form that they came in."""
     if isinstance(data, Mapping):
         return {name: take_rows(column, rows) for name, column in data.items()}
@@ -94,7 +121,13 @@ def take_rows(data: Any, rows: np.ndarray) -> Any:
     return [data[row] for row in rows] if isinstance(data, Sequence) else data[rows]
 
 
-def _units(X: Any, rows: int, stratify: Any, by: Any) -> tuple[np.ndarray, np.ndarray]:
+def _has_rows(column: UserArray) -> bool:
+    return isinstance(column, Sized) and getattr(column, "ndim", 1) > 0
+
+
+def _units(
+    X: UserArray, rows: int, stratify: UserArray, by: UserArray
+) -> tuple[np.ndarray, np.ndarray]:
     """Each row's unit (itself, or its group), and each unit's stratum."""
     unit = np.arange(rows) if by is None else _codes(X, by, rows, "by")
     stratum = np.zeros(unit.max() + 1, int)
@@ -111,7 +144,7 @@ def _shuffled_by_stratum(stratum: np.ndarray, rng: np.random.Generator) -> np.nd
     return order[np.argsort(stratum[order], kind="stable")]
 
 
-def _codes(X: Any, column: Any, rows: int, role: str) -> np.ndarray:
+def _codes(X: UserArray, column: UserArray, rows: int, role: str) -> np.ndarray:
     if isinstance(column, str):
         columns = table_columns(X)
         if column not in columns:

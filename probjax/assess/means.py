@@ -46,31 +46,44 @@ def expected(
     seed: int = 0,
     category: Hashable = None,
 ) -> np.ndarray:
-    """Draws of the response's mean at each row. Unlike `predict`'s, they have no noise of its own.
+    """Draw the mean of the response at each row.
 
-    A fit's draws are from the normal approximation to its estimates and integrated effects. A
-    discrete unknown with a value for each row is averaged over its prior.
+    These draws show only the uncertainty about the mean. Those of `predict` also have the noise of
+    a new observation. For a fit, they come from the normal approximation to its estimates and its
+    integrated effects. A discrete unknown with a value for each row is averaged over its prior.
 
     Args:
         result: A posterior or a fit, of a formula or of any other model.
         table: New rows, as a data frame or a dict of columns. By default, the fitted rows.
-        term: The observed term, if there are several. Earlier ones keep their observed values.
-        effects: What group effects are: "fitted"; "zero", their prior mean; or "new", drawn afresh
-            for each label. The table then needs no labels. A dict chooses for each parameter.
-        draws: How many; by default one for each posterior draw, or 1,000 for a fit.
+        term: The name of the observed term, if there are several. Terms before it keep their
+            observed values.
+        effects: What to use for group effects: their `"fitted"` values; `"zero"`, which is their
+            prior mean; or `"new"` draws from their prior, one for each label. With the last two,
+            the table needs no group labels. A dict such as `{"u": "zero"}` chooses by parameter.
+        draws: The number of draws. By default, one for each posterior draw, or 1,000 for a fit.
+            For a fit, `draws=1` gives the mean at the estimates.
         seed: The same seed gives the same draws.
-        category: A class or a count, whose probability then takes the mean's place.
+        category: A class or a count. If it is given, the result is its probability, not the mean.
 
     Returns:
-        An array (draw, row). Classes that have no order have no mean, so their probabilities come
-        along a third axis.
+        An array of shape (draw, row). Unordered classes have no mean, so for them it holds
+        probabilities, and has the shape (draw, row, class).
 
     Raises:
-        DataError: If the table lacks something that the model needs.
-        ModelError: If a fit has no standard errors to draw from.
+        DataError: If the table lacks a column that the model needs, or `category` is no class.
+        ModelError: If a fit has no standard errors, or `effects` cannot be applied to the model.
 
-    Example:
-        >>> pj.expected(post, {"age": [20, 40]}, effects="zero").mean(axis=0)
+    Warns:
+        InferenceWarning: If some means are NaN, or depend on an estimate that is on a boundary.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> means = pj.expected(pj.fit_mle(model), {"x": [0, 10]})
+        >>> means.shape
+        (1000, 2)
+        >>> print(means.mean(axis=0).round(2))
+        [ 0.14 10.  ]
     """
     means = Means.of(result, table, term, effects, category)
     if isinstance(result, FitRecord):

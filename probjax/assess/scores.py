@@ -1,7 +1,7 @@
-"""How well a result predicts held-out rows: `score(result, X, y)`.
+"""Scores of how well a result predicts rows, usually ones that it was not fitted to.
 
-The result is a learner's, a trained network, a `Fit` or a `Posterior`. For the last two, `X` is a
-table that holds the response too, and `y` may be left out.
+Each is a function `score(result, X, y)`, and can be given to `pj.cross_validate` by name. Rows
+count by their weights, if the result's model has `weights=` or `where=`.
 """
 
 from collections.abc import Callable
@@ -20,6 +20,7 @@ from probjax.modeling.data import Matrix
 from probjax.modeling.discrete import discrete_names
 from probjax.modeling.groups import Groups
 from probjax.modeling.identity import structure_of
+from probjax.modeling.model import Model
 from probjax.modeling.prediction.inputs import columns_read, row_columns
 from probjax.modeling.prediction.pointwise import (
     exact_rows_of,
@@ -33,6 +34,7 @@ from probjax.modeling.prediction.predict import expectation, rerun
 from probjax.modeling.prediction.replay import Draw
 from probjax.modeling.structure import names_of
 from probjax.runtime.arrays import (
+    UserArray,
     as_finite,
     as_rows,
     column_names,
@@ -51,15 +53,56 @@ _LARGEST_SHARE = 0.2  # Of one draw in the density of a row.
 
 
 @placed
-def mse(result: Any, X: Any, y: Any = None) -> float:
-    """The mean squared error of the predicted means."""
+def mse(result: Any, X: UserArray, y: UserArray = None) -> float:
+    """The mean squared error of the predicted means. Lower is better.
+
+    A classifier's mean is that of its classes, so for classes 0 and 1 this is the Brier score.
+
+    Args:
+        result: A `Fit` or a `Posterior` with its model, a learner's result, or a trained network.
+        X: The rows to predict. For a fit or a posterior, a table with the model's columns.
+        y: The real response of each row. For a fit or a posterior, it may be in `X` instead.
+
+    Returns:
+        The score, in the squared units of the response.
+
+    Raises:
+        DataError: If responses are missing, or do not match the predictions in shape.
+        TypeError: If the classes are text, which has no mean.
+
+    Examples:
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [1.2, 1.9, 3.4, 3.8, 5.3, 5.7]
+        >>> fit = pj.learn.least_squares(X, y)
+        >>> round(pj.scores.mse(fit, [[7], [8]], [7.4, 7.9]), 2)
+        0.15
+    """
     predicted, actual, weights = _means(result, X, y)
     return float(np.average((actual - predicted) ** 2, weights=weights))
 
 
 @placed
-def r_squared(result: Any, X: Any, y: Any = None) -> float:
-    """One less the ratio of the squared error to that of these rows' own mean."""
+def r_squared(result: Any, X: UserArray, y: UserArray = None) -> float:
+    """The share of the responses' variance that the predicted means explain. Higher is better.
+
+    It is 1 minus the ratio of the mean squared error to the variance of these rows' responses.
+
+    Args:
+        result: A `Fit` or a `Posterior` with its model, a learner's result, or a trained network.
+        X: The rows to predict. For a fit or a posterior, a table with the model's columns.
+        y: The real response of each row. For a fit or a posterior, it may be in `X` instead.
+
+    Returns:
+        The score, which is at most 1. It is negative if these rows' own mean predicts them better.
+
+    Raises:
+        DataError: If responses are missing, or are all the same.
+
+    Examples:
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [1.2, 1.9, 3.4, 3.8, 5.3, 5.7]
+        >>> fit = pj.learn.least_squares(X, y)
+        >>> round(pj.scores.r_squared(fit, X, y), 2)
+        0.98
+    """
     predicted, actual, weights = _means(result, X, y)
     spread = np.average((actual - np.average(actual, 0, weights)) ** 2, weights=weights)
     if not spread > 0:
@@ -68,8 +111,26 @@ def r_squared(result: Any, X: Any, y: Any = None) -> float:
 
 
 @placed
-def accuracy(result: Any, X: Any, y: Any = None) -> float:
-    """The share of rows whose most probable class is the right one."""
+def accuracy(result: Any, X: UserArray, y: UserArray = None) -> float:
+    """The share of rows whose most probable class is the right one. Higher is better.
+
+    Args:
+        result: A `Fit` or a `Posterior` with its model, a learner's result, or a trained network.
+        X: The rows to predict. For a fit or a posterior, a table with the model's columns.
+        y: The real class of each row. For a fit or a posterior, it may be in `X` instead.
+
+    Returns:
+        The score, from 0 to 1.
+
+    Raises:
+        DataError: If classes are missing, or are text where the fitted ones were numbers.
+        TypeError: If the result predicts amounts, not classes.
+
+    Examples:
+        >>> fit = pj.learn.logistic([[1], [2], [3], [4], [5], [6]], [0, 0, 1, 0, 1, 1])
+        >>> pj.scores.accuracy(fit, [[0], [2], [5], [7]], [0, 1, 1, 1])
+        0.75
+    """
     if _has_model(result):
         table, name = _table(result, X, y), scored_term(result)
         rows = exact_rows_of(result, name, table, "accuracy")
@@ -100,8 +161,28 @@ def accuracy(result: Any, X: Any, y: Any = None) -> float:
     return float(np.mean(predicted == actual))
 
 
-def cross_entropy(result: Any, X: Any, y: Any = None) -> float:
-    """Minus the mean log probability of the right class."""
+def cross_entropy(result: Any, X: UserArray, y: UserArray = None) -> float:
+    """Minus the mean log probability of the right class: the log loss. Lower is better.
+
+    It is minus `log_density`, so it serves any result that has that score.
+
+    Args:
+        result: A `Fit` or a `Posterior` with its model, a learner's result, or a trained network.
+        X: The rows to predict. For a fit or a posterior, a table with the model's columns.
+        y: The real class of each row. For a fit or a posterior, it may be in `X` instead.
+
+    Returns:
+        The score, in natural logarithms. It is infinite if a row's class has no probability.
+
+    Raises:
+        DataError: If classes are missing.
+        TypeError: If the result predicts no distribution.
+
+    Examples:
+        >>> fit = pj.learn.logistic([[1], [2], [3], [4], [5], [6]], [0, 0, 1, 0, 1, 1])
+        >>> round(pj.scores.cross_entropy(fit, [[3.5]], [1]), 3)  # Minus the log of 1/2.
+        0.693
+    """
     return -log_density(result, X, y)
 
 
@@ -119,8 +200,33 @@ def _warn_of_rare_values(result: Any, logs: np.ndarray) -> None:
 
 
 @placed
-def log_density(result: Any, X: Any, y: Any = None) -> float:
-    """The mean log predictive density, or probability, of a row."""
+def log_density(result: Any, X: UserArray, y: UserArray = None) -> float:
+    """The mean log predictive density of a row, or its log probability. Higher is better.
+
+    For a posterior, each row's density is averaged over the draws before its log is taken. A
+    density estimate, such as a Gaussian mixture, is scored on `X` alone.
+
+    Args:
+        result: A `Fit` or a `Posterior` with its model, a learner's result, or a trained network.
+        X: The rows to predict. For a fit or a posterior, a table with the model's columns.
+        y: The real response of each row. For a fit or a posterior, it may be in `X` instead.
+
+    Returns:
+        The score, in natural logarithms.
+
+    Raises:
+        DataError: If responses are missing.
+        TypeError: If the result predicts no distribution.
+
+    Warns:
+        InferenceWarning: If a row's density rests on a few draws of a discrete unknown.
+
+    Examples:
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [1.2, 1.9, 3.4, 3.8, 5.3, 5.7]
+        >>> fit = pj.learn.least_squares(X, y)
+        >>> round(pj.scores.log_density(fit, [[7], [8]], [7.4, 7.9]), 1)
+        -0.5
+    """
     if _has_model(result):
         table, names = _table(result, X, y), scored_terms(result, likelihood_terms(result, None))
         terms, rows = marginal_log_likelihoods(result, names, table), rows_of(result, names, table)
@@ -152,7 +258,9 @@ def log_density(result: Any, X: Any, y: Any = None) -> float:
 
 
 @placed
-def _weights_of(score: Callable[..., Any], result: Any, X: Any, y: Any) -> np.ndarray | None:
+def _weights_of(
+    score: Callable[..., Any], result: Any, X: UserArray, y: UserArray
+) -> np.ndarray | None:
     """The weights with which a score averages over these rows; None if the result has none."""
     if not _has_model(result) or result.model is None:
         return None
@@ -170,8 +278,14 @@ def _has_model(result: Any) -> bool:
     return hasattr(result, "_pooled")
 
 
-def _chosen(result: Any, X: Any) -> tuple[Any, Any]:
-    """A selection is scored as the fit that it chose."""
+def _chosen(result: Any, X: UserArray) -> tuple[Any, Any]:
+    """What predicts, and its rows. A selection is scored as the fit that it chose."""
+    methods = ("predict", "probabilities", "log_density")
+    if isinstance(result, Model) or not any(hasattr(result, name) for name in methods):
+        raise TypeError(
+            f"A score takes a fitted result, then X and y, but got a {type(result).__name__}. Fit "
+            "a model first, with pj.fit_mle or pj.sample. A learner must return its result."
+        )
     return (result.fit, result._rows(X)) if hasattr(result, "_rows") else (result, X)
 
 
@@ -180,7 +294,7 @@ def _classes(result: Any) -> tuple[Any, ...]:
     return () if classes is None or not hasattr(result, "probabilities") else tuple(classes)
 
 
-def _table(result: Any, X: Any, y: Any) -> dict[Any, Any]:
+def _table(result: Any, X: UserArray, y: UserArray) -> dict[Any, Any]:
     """The new rows. `y` is what the model observes, and an unnamed `X` its one other column."""
     structure = structure_of(result)
     rows = row_columns(structure)
@@ -221,7 +335,7 @@ def _only(columns: list[Column], role: str) -> Column:
     return columns[0]
 
 
-def _means(result: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+def _means(result: Any, X: UserArray, y: UserArray) -> tuple[np.ndarray, np.ndarray, Any]:
     if _has_model(result):
         table, name = _table(result, X, y), scored_term(result)
         rows: Any = exact_rows_of(result, name, table, "A squared error")
@@ -246,7 +360,7 @@ def _class_probabilities(distribution: Any) -> Any:
     return jnp.stack([jnp.exp(distribution.log_prob(k)) for k in range(int(support.high) + 1)], -1)
 
 
-def _numbers(result: Any, y: Any) -> np.ndarray:
+def _numbers(result: Any, y: UserArray) -> np.ndarray:
     """The responses. Several of a network's are matched by name, if y has names that it knows."""
     _labels(y)
     fitted = getattr(result, "_response_columns", None) or ()
@@ -255,7 +369,7 @@ def _numbers(result: Any, y: Any) -> np.ndarray:
     return np.asarray(as_finite(y, "y"), float)
 
 
-def _labels(y: Any) -> np.ndarray:
+def _labels(y: UserArray) -> np.ndarray:
     if y is None:
         raise DataError("This score needs the responses, y.")
     if isinstance(y, Groups):

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
-from probjax.assess.comparison import Loo, comparable, warn_of_each
+from probjax.assess.comparison import comparable, warn_of_each
 from probjax.assess.grouping import By
+from probjax.assess.leave_one_out import Loo
 from probjax.results.posterior import Posterior
 from probjax.runtime.errors import DataError
 from probjax.runtime.problems import warn
@@ -23,24 +24,34 @@ def stacking(
     *,
     by: By | None = None,
 ) -> pd.Series:
-    """The weights with which a mixture of models best predicts rows that are left out.
+    """Find the weights with which a mixture of models best predicts rows that are left out.
 
-    They are not the models' probabilities: one that adds nothing to the others gets 0, and copies
-    of one model share its weight.
+    The weights maximise the leave-one-out log score of the mixture. They are not the probabilities
+    of the models: one that adds nothing to the others gets 0, and copies of one share its weight.
 
     Args:
-        posteriors: Each model's posterior, or the result of `pj.loo`, by name.
-        term: As for `pj.loo`.
-        by: As for `pj.loo`, to predict whole groups.
+        posteriors: Each model's posterior, or its result from `pj.loo`, by name.
+        term: The observed terms to predict, as for `pj.loo`. By default, all of them.
+        by: Groups to leave out whole, as for `pj.loo`. By default, single rows are left out.
 
     Returns:
-        A weight for each name, in the order given. They sum to 1.
+        A Series with a weight for each name, in the order given. The weights sum to 1.
 
     Raises:
-        DataError: If the models are not of the same data, as for `pj.compare`.
+        DataError: If the models differ in their responses, rows, weights, censoring or groups, or
+            if one has a probability where another has a density.
+        TypeError: If `posteriors` is not a dict of posteriors or `Loo` results.
 
-    Example:
-        >>> weights = pj.stacking({"normal": post_a, "robust": post_b})
+    Warns:
+        InferenceWarning: For each model's problems, and if the models may not be of the same data.
+
+    Examples:
+        >>> x, z, noise = np.random.default_rng(0).normal(size=(3, 50))
+        >>> table = {"x": x, "z": z, "y": 2 * x + noise}
+        >>> posts = {name: pj.sample(pj.formula(f"y ~ {name}", table)) for name in ("z", "x")}
+        >>> weights = pj.stacking(posts)
+        >>> weights.idxmax(), round(float(weights.sum()), 6)
+        ('x', 1.0)
     """
     found = comparable(posteriors, term, by, "stacking")
     warn_of_each(found)

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from probjax.assess import scores
 from probjax.assess.folds import assign_folds, count_rows, take_rows
 from probjax.modeling.groups import Groups
-from probjax.runtime.arrays import as_series
+from probjax.runtime.arrays import UserArray, as_series
 from probjax.runtime.errors import DataError, ModelError, suggest
 from probjax.runtime.placement import placed
 from probjax.runtime.problems import Problem, warn_of
@@ -20,14 +21,22 @@ from probjax.runtime.results import Saved
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CrossValidation(Saved):
-    """How well a learner predicted each fold from the others.
+    """How well a learner predicted each fold from the others, as `pj.cross_validate` returns it.
 
     Attributes:
-        scores: That of each fold; NaN for one whose rows are all left out.
-        folds: The fold of each row, from 0.
+        scores: The score of each fold, of shape (fold, ...). It is NaN for a fold whose rows are
+            all excluded by `where=` or have no weight.
+        folds: The fold of each row, counted from 0, of shape (row,).
         weights: The total weight of each fold's rows, if a model's `weights=` or `where=` makes
-            them differ. Otherwise it is None, and the folds count equally.
-        problems: Reasons not to trust `mean`.
+            the rows differ. Otherwise it is None, and the folds count equally.
+        problems: Any reasons not to trust `mean`.
+
+    Examples:
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [1.2, 1.9, 3.4, 3.8, 5.3, 5.7]
+        >>> folds = ["a", "b", "c", "a", "b", "c"]
+        >>> found = pj.cross_validate(pj.learn.least_squares, X, y, score="mse", folds=folds)
+        >>> print(found.folds, found.scores.round(2))
+        [0 1 2 0 1 2] [0.04 0.15 0.13]
     """
 
     kind = "cross_validation"
@@ -38,13 +47,13 @@ class CrossValidation(Saved):
     problems: tuple[Problem, ...] = ()
 
     @property
-    def mean(self) -> Any:
-        """The mean of the folds' scores, by their weights."""
+    def mean(self) -> np.ndarray:
+        """The weighted mean of the folds' scores: a number, or a vector if each score is one."""
         scores, weights = self._counted()
         return np.average(scores, axis=0, weights=weights)
 
     @property
-    def se(self) -> Any:
+    def se(self) -> np.ndarray:
         """The standard error of `mean`, as if the folds were independent."""
         scores, weights = self._counted()
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -61,7 +70,7 @@ class CrossValidation(Saved):
         return f"Cross-validation in {len(self.scores)} folds: mean score {mean}, se {se}"
 
 
-def brief(figures: Any) -> str:
+def brief(figures: ArrayLike) -> str:
     """A number or an array, to four digits."""
     return np.array2string(np.asarray(figures), formatter={"float_kind": "{:.4g}".format})
 
@@ -69,39 +78,62 @@ def brief(figures: Any) -> str:
 @placed
 def cross_validate(
     learner: Callable[..., Any],
-    X: Any,
-    y: Any = None,
+    X: UserArray,
+    y: UserArray = None,
     *,
     score: Callable[..., Any] | str,
-    folds: Any = 10,
-    stratify: Any = None,
-    by: Any = None,
+    folds: int | str | UserArray = 10,
+    stratify: UserArray = None,
+    by: UserArray = None,
     seed: int = 0,
 ) -> CrossValidation:
-    """`score(learner(X_train, y_train), X_test, y_test)`, with each fold held out in turn.
+    """Score a learner on each fold of the rows, after fitting it to the other folds.
 
-    If the learner fits a model with `weights=` or `where=`, each fold counts by the total weight
-    of its rows, so that every row counts by its own.
+    For each fold this computes `score(learner(X_train, y_train), X_test, y_test)`. If the learner
+    fits a model with `weights=` or `where=`, each fold counts by the total weight of its rows.
 
     Args:
-        learner: A function from training rows to a result. Without `y`, it need not take one.
-        X: An array, a table or a dict of columns.
-        y: The responses, unless they are in `X` or there are none.
-        score: The name of one in `pj.scores`, or a function that likewise gives a mean over the
-            rows. It may return a vector.
-        folds: A count (shuffled), a label for each row, or "leave_one_out".
-        stratify: Classes to share out evenly among shuffled folds: a column or its name. Classes
-            in `y` are, unless this is False.
-        by: Groups to keep whole: a column or its name.
-        seed: Of the shuffle.
+        learner: A function from the training rows to a result, such as `pj.learn.least_squares` or
+            `lambda rows: pj.fit_mle(pj.formula("y ~ x", rows))`. It needs a second argument only
+            if `y` is given.
+        X: An array, a data frame or a dict of columns, with a row for each observation.
+        y: The response of each row. Leave it out if the responses are in `X`, or there are none.
+        score: `"mse"`, `"r_squared"`, `"accuracy"`, `"cross_entropy"` or `"log_density"`; or a
+            function `(result, X, y)` that gives a mean over the rows, as a number or a vector.
+        folds: The number of random folds, a fold label for each row, or `"leave_one_out"`.
+        stratify: Classes to spread evenly over random folds: a column, or its name in `X`. By
+            default `y` is used if it holds classes and `by` is not given. False turns that off.
+        by: Groups to keep whole within a fold: a column, or its name in `X`.
+        seed: The same seed gives the same folds.
 
     Returns:
-        The folds' scores, with their mean and its standard error.
+        A `CrossValidation`, with the folds' `scores`, their `mean`, and its standard error `se`.
+
+    Raises:
+        DataError: If the data differ in their number of rows, or have too few for the folds.
+        TypeError: If `learner` is not a function, or its result cannot be scored.
+
+    Warns:
+        InferenceWarning: If the model has weights that cannot be read from the held-out rows.
+
+    Examples:
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [1.2, 1.9, 3.4, 3.8, 5.3, 5.7]
+        >>> learner = pj.learn.least_squares
+        >>> found = pj.cross_validate(learner, X, y, score="mse", folds="leave_one_out")
+        >>> print(found.mean.round(3))
+        0.127
     """
-    if isinstance(score, str):
+    if not callable(learner):
+        raise TypeError(
+            f"learner must be a function that fits some rows, not a {type(learner).__name__}. "
+            'Write one such as lambda rows: pj.fit_mle(pj.formula("y ~ x", rows)).'
+        )
+    if not callable(score):
         if score not in scores.__all__:
             raise ValueError(f"There is no score {score!r}. {suggest(score, scores.__all__)}")
         score = getattr(scores, score)
+    if stratify is True and y is None:
+        raise ValueError("stratify=True needs y. Without it, name the column of classes.")
     count_rows(*([X] if y is None else [X, y]))
     if stratify is None and by is None and isinstance(folds, int | np.integer):
         stratify = _holds_classes(y, score)
@@ -109,7 +141,7 @@ def cross_validate(
         stratify = y if stratify else None
     fold = assign_folds(X, folds, stratify, by, seed)
 
-    def apply(function: Any, chosen: np.ndarray, *first: Any) -> Any:
+    def apply(function: Any, chosen: np.ndarray, *first: object) -> Any:
         rows = np.flatnonzero(chosen)
         arguments = (*first, take_rows(X, rows))
         if y is None and _accepts(function, arguments):
@@ -147,7 +179,7 @@ def _unknown_weights(error: Exception) -> Problem:
     return Problem("unweighted", (), message)
 
 
-def _holds_classes(y: Any, score: Any) -> bool:
+def _holds_classes(y: UserArray, score: object) -> bool:
     if isinstance(y, Groups) or np.ndim(y) != 1:
         return isinstance(y, Groups)
     kind = pd.api.types.infer_dtype(as_series(y).dropna())

@@ -38,40 +38,62 @@ def formula(
     missing: str = "raise",
     **parts: UserArray,
 ) -> Model:
-    """A regression model, written as for lme4, brms or mgcv.
+    """Build a regression model from a formula and a table, as in lme4, brms or mgcv.
+
+    The model has weakly informative priors that follow the scale of the data; `print(model)` lists
+    them. Fits integrate its group effects and processes out automatically.
 
     The formula is Python code, and may use the caller's functions and constants. Never take one
-    from a source that you do not trust. The table's names and labels are only ever data.
+    from a source that you do not trust. The table's column names and labels are never evaluated.
 
     Args:
-        formula: "response ~ terms". The terms are formulaic's, with treatment coding; `(x | g)`,
-            `(x || g)`, `(1 | a/b)` and `(1 | a:b)`; `offset(x)`; and the processes `s(x)`,
-            `gp(x, ...)`, `rw(t)`, `ar(t)`, `icar(g, adjacency)` and `bym2(g, adjacency)`.
-        table: A pandas or Polars data frame, or a dict of columns.
-        family: "normal", "student_t", "lognormal", "gamma", "weibull", "beta", "bernoulli",
-            "binomial", "poisson", "negative_binomial", "ordinal" or "categorical". Of two labels
-            in a bernoulli response, the later in order is the success.
-        link: "identity", "log", "inverse", "logit", "probit" or "cloglog", as far as the family
-            allows. By default the identity, the log or the logit, whichever suits its range.
-        priors: In place of the defaults, by the name of a parameter or of one entry, such as
-            "sd_district" or "coef[age]". `print(model)` lists them all.
-        weights: A column, or its name, that says how many times each row counts.
-        missing: "raise", or "drop" to leave out the rows that lack a value which the model uses.
-        parts: A formula for another argument of the family, such as `sigma="~ x"`; `zero="~ 1"`
-            for extra zeros; and the columns `trials` and `censored`, which is true where the real
-            value is above the one given.
+        formula: `"response ~ terms"`. Fixed terms are written as in R, and factors get treatment
+            coding. Group effects are `(x | g)`, `(x || g)`, `(1 | a/b)` and `(1 | a:b)`. Processes
+            are `s(x)`, `gp(x, ...)`, `rw(t)`, `ar(t)`, `icar(g, areas)` and `bym2(g, areas)`.
+            `offset(x)` has a coefficient of 1.
+        table: A pandas or Polars data frame, or a dict of columns of one length.
+        family: `"normal"`, `"student_t"`, `"lognormal"`, `"gamma"`, `"weibull"`, `"beta"`,
+            `"bernoulli"`, `"binomial"`, `"poisson"`, `"negative_binomial"`, `"ordinal"` or
+            `"categorical"`. If a Bernoulli response has two labels, the later one is the success.
+        link: `"identity"`, `"log"`, `"inverse"`, `"logit"`, `"probit"` or `"cloglog"`, as far as
+            the family allows. By default it is the identity for a response that can be any number,
+            the log for a positive one or a count, and the logit for proportions and classes.
+        priors: Priors to use in place of the defaults, by the name of a parameter or of one entry,
+            such as `"sd_district"` or `"coef[age]"`. A support, such as `pj.real`, is a flat prior.
+        weights: How many times each row counts: the name of a column, or the column itself. By
+            default each counts once.
+        missing: What to do if a column that the model uses has a missing value: `"raise"`, or
+            `"drop"` to leave those rows out.
+        **parts: Further parts of the model. `sigma="~ x"` is a formula for the log of one of the
+            family's other parameters (`sigma`, `df`, `shape`, `precision` or `concentration`).
+            `zero="~ 1"` is one for the log odds of an extra zero. `trials` is a binomial's column
+            of trials, or one number. `censored` is a column that is true where the real value is
+            above the recorded one. Any keyword may hold a `pj.adjacency` that the formula names.
 
     Returns:
-        An ordinary model. Its coefficients are `coef`, and a factor `g` has the effects `g`, with
-        `sd_g` and `corr_g`. Fits integrate group effects and processes out unasked.
+        An ordinary `Model`. Its coefficients are named `coef`. A grouping factor `g` has the
+        effects `g`, their standard deviations `sd_g`, and their correlations `corr_g`.
 
     Raises:
-        DataError: If a column is unknown, has missing values, or is redundant.
-        ModelError: If the formula cannot be read, or the other arguments do not suit the family.
+        DataError: If a column is unknown, has missing values, is a linear combination of others,
+            or does not suit the family.
+        ModelError: If the formula cannot be read, or the link, a part or a prior does not suit it.
 
-    Example:
-        >>> model = pj.formula("use ~ age + (1 | district)", table, family="bernoulli")
-        >>> post, fit = pj.sample(model), pj.fit_mle(model)
+    Warns:
+        InferenceWarning: If rows are dropped, or a column of text looks as if it held numbers.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> print(model)
+        Model: y ~ x
+        Family: normal, identity link, 8 rows
+        Priors:
+          coef[Intercept]  Normal(loc=4.5..., scale=12.5)
+          coef[x]          Normal(loc=0, scale=2.48)
+          sigma            HalfStudentT(df=3, scale=2.27)
+        >>> print(pj.fit_mle(model).params["coef"].round(2))
+        [0.14 0.99]
     """
     caller = sys._getframe(1)
     maps = {name: part for name, part in parts.items() if isinstance(part, Adjacency)}

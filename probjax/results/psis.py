@@ -5,10 +5,17 @@ import math
 import numpy as np
 from scipy import special
 
+HIGHEST_K = 0.7  # Above this, no practical number of draws gives a reliable estimate.
+
 _FINITE_VARIANCE = 0.5  # No shape up to this one is ever a cause for alarm.
 _NEARLY_CONSTANT = 10.0  # The largest ratio, as a multiple of the median.
 _EXTREMES = 20  # The largest ratios, from which their growth is judged.
 _ROUNDING = 1e-12  # Relative differences between ratios that say nothing of a tail.
+
+
+def highest_reliable_k(draws: int) -> float:
+    """The Pareto k above which an estimate from so many draws cannot be trusted."""
+    return min(HIGHEST_K, 1 - 1 / math.log10(max(draws, 2)))
 
 
 def smooth(log_ratios: np.ndarray, efficiency: float) -> tuple[np.ndarray, np.ndarray]:
