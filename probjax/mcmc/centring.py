@@ -31,6 +31,8 @@ _MOST_SKEWED = 1000  # Elements of one parameter.
 
 
 class Centring(NamedTuple):
+    """The w and log s₀ of each element of one parameter."""
+
     weight: Any
     log_typical_scale: Any
 
@@ -54,6 +56,8 @@ Changes = Mapping[str, Centring | Skew]
 
 
 class Density(NamedTuple):
+    """A target in the coordinates that a centring gives it."""
+
     target: Target
     centring: Changes
     sweep: Program | None = None  # Of any discrete unknowns; see `sweeps.py`.
@@ -67,7 +71,7 @@ class Density(NamedTuple):
         return self.target.log_density(blocks) + log_jacobian
 
     def as_written(self, y: Array) -> tuple[dict[str, Array], Array, dict[str, Hierarchy]]:
-        """The target's own blocks at `y`, the log Jacobian of that map, and its ingredients."""
+        """The target's own blocks at `y`, the log Jacobian of that map, and each `Hierarchy`."""
         blocks, log_jacobian, hierarchies = self.target.layout.split(y, split), jnp.zeros(()), {}
         # A prior reads only earlier blocks, which by then are as written.
         read = self.target.reader(blocks)
@@ -125,7 +129,7 @@ def initial_centring(
 
 
 def without_centring(centring: Changes) -> dict[str, Centring | Skew]:
-    """The centring that this one started from."""
+    """The centring of the same parameters that leaves them all as written."""
     return {
         name: (no_skew if isinstance(change, Skew) else _centred)(change[0].shape)
         for name, change in centring.items()

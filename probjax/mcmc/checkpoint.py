@@ -52,6 +52,7 @@ class Journal:
             self._pages = [] if self.checkpoint.upgraded else saved["pages"]
 
     def _claim(self, structure: Structure, settings: dict[str, Any]) -> None:
+        """Record which run this is, and raise if the file holds another."""
         self._model = fingerprint(structure, {})
         identity = _identify(structure.target) | {
             k: digest_of_leaves(v) for k, v in settings.items()

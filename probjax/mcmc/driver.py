@@ -1,4 +1,4 @@
-"""Take a run from its starts, or from its checkpoint, to its last draw.
+"""Run the chains of a `Job`, from their starts or their checkpoint to their last draw.
 
 This and `runner.py` own all the threads, progress and files. What they call is pure.
 """

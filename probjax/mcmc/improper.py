@@ -16,6 +16,7 @@ from probjax.runtime.problems import Problem
 # Each ray is probed this many of the metric's standard deviations out, and so many times further.
 _FAR = 1e9
 _FURTHER = 8
+_CLEAR_RISE = 1.0  # In log density, between those two points.
 _MOST_AXES = 200
 _ABSURD_LOG = 100  # No bounded parameter really lies at 1e43, or within 1e-43 of its bound.
 _FAINTEST_PULL = 1e-3  # A gradient under this does not bring such a parameter back.
@@ -27,7 +28,7 @@ Probe = Callable[[np.ndarray], Point]  # The density at points of shape (..., si
 def find_improper(
     sampler: Sampler, state: SamplerState, settled: bool
 ) -> tuple[SamplerState, tuple[str, ...]]:
-    """`improper_parameters`, from the highest chain."""
+    """The `improper_parameters`, as seen from the chain of highest density."""
 
     def probe(points: np.ndarray) -> Point:
         nonlocal state
@@ -71,14 +72,14 @@ def improper_parameters(
         rays = np.vstack([rays, -rays])
         ends = probe(here + _FAR * np.stack([rays, _FURTHER * rays]))
         far, further = ends.log_density
-        slope = further - far > (-np.log(_FURTHER) if settled else 1.0)
+        slope = further - far > (-np.log(_FURTHER) if settled else _CLEAR_RISE)
         level_rays = np.abs(rays[slope & (far > level - np.log(_FAR))] / scale)
     moved = level_rays > _LEAST_PART * level_rays.max(axis=1, keepdims=True, initial=0)
     return layout.owners(np.flatnonzero(gone | moved.any(axis=0)))
 
 
 def improper_problem(names: Sequence[str]) -> Problem:
-    """What to report of such parameters."""
+    """The problem that names the `improper_parameters`."""
     return Problem(
         "improper",
         tuple(names),
@@ -91,7 +92,7 @@ def improper_problem(names: Sequence[str]) -> Problem:
 def _flattest_direction(
     probe: Probe, here: np.ndarray, scale: np.ndarray, axes: np.ndarray
 ) -> np.ndarray:
-    """The combination of `axes` that nearby gradients have least of: all of it, if collinear."""
+    """The combination of `axes` in which nearby gradients vary least. It finds collinearity."""
     offsets = np.zeros((2 * len(axes) + 2, len(here)))
     offsets[:, axes] = np.random.default_rng(0).normal(size=(len(offsets), len(axes)))
     nearby = probe(here + scale * offsets)

@@ -32,9 +32,7 @@ class Limits(NamedTuple):
 def limits_for(quantities: Sequence[Quantity], chains: int, superchains: int | None) -> Limits:
     """R-hat² - 1 is a multiple of χ² over the groups compared, and log ESS is about normal."""
     sizes = np.array([quantity.size for quantity in quantities])
-    if (
-        sizes.sum() <= _FEW_SCALARS
-    ):  # Then SciPy's functions, which are slow to load, are not needed.
+    if sizes.sum() <= _FEW_SCALARS:  # This saves loading SciPy's functions, which is slow.
         return Limits(np.full(sizes.sum(), MOST_R_HAT), np.full(sizes.sum(), float(LEAST_ESS)))
     checked = np.clip(len(sizes) * sizes, _FEW_SCALARS, sizes.sum())
     tail = _USUAL_TAIL * _FEW_SCALARS / checked

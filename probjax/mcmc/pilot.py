@@ -1,4 +1,8 @@
-"""Before warm-up proper: fit the effects' map to where the chains find the posterior."""
+"""A pilot run before warm-up, for Gaussian effects under a likelihood that is not normal.
+
+The effects are standardised by a normal approximation, which was first made at the starting point.
+This makes it again where the chains find the posterior.
+"""
 
 from dataclasses import replace
 
@@ -47,7 +51,7 @@ def pilot(
 
 
 def typical_chain(state: SamplerState) -> int:
-    """The one of median density."""
+    """The chain whose log density is the median."""
     return int(np.argsort(state.point.log_density)[state.chains // 2])
 
 

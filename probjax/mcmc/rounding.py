@@ -1,7 +1,7 @@
-"""Check that rounding leaves the effects' map alone, wherever the posterior has any mass.
+"""Check that standardising the effects is numerically accurate wherever the posterior has mass.
 
-A precision whose entries differ by sixteen digits factorises to noise or NaN. Chains turn back
-from such a region as from a wall, so it is not enough to look where they are.
+A precision matrix whose entries differ by sixteen digits has a factor of noise or NaN. Chains turn
+back from such a region as from a wall, so it is not enough to look where they are.
 """
 
 import numpy as np

@@ -20,7 +20,7 @@ _SECONDS_A_FIRST_TURN = 1e-2  # A cautious guess, until a call has been timed.
 
 
 class Runner:
-    """Its `fill` is a sampler's `Fill`. With no `pool`, tasks take turns on the caller's thread."""
+    """Provides a `Sampler`'s `fill`. With no `pool`, tasks take turns on the caller's thread."""
 
     def __init__(
         self,

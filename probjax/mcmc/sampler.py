@@ -1,4 +1,8 @@
-"""A target and a method, as pure functions of a `SamplerState`."""
+"""The `Sampler`: a target and a method, as pure functions of a `SamplerState`.
+
+`run` moves the chains, `probe` evaluates the density at given points, and `report` turns points in
+the sampler's coordinates into values of the model as it was written.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -66,13 +70,13 @@ class Sampler:
 
     @property
     def quantities(self) -> tuple[Quantity, ...]:
-        """Those that are kept."""
+        """The quantities that are kept."""
         written = self.whole if self.recovery is None else self.recovery.target
         return tuple(q for q in written.layout.quantities if q.name in self.kept)
 
     @property
     def layout(self) -> Layout:
-        """The model's own, less any unknowns that are summed out."""
+        """The model's layout, without any unknowns that are summed out."""
         return self.whole.layout
 
     @property
@@ -85,7 +89,7 @@ class Sampler:
         return Density(self.target, centring, self.sweep)
 
     def with_quadratics(self, quadratics: Quadratics) -> Self:
-        """The same sampler, with other stand-ins for the curves in its effects' map."""
+        """The same sampler, with its effects standardised by these quadratics."""
         if self.effects is None or not quadratics:
             return self
         target = self.place.put(self.effects.standardised(quadratics))
@@ -181,7 +185,7 @@ class Sampler:
         )
 
     def hierarchies(self, centring: Changes, points: np.ndarray) -> dict[str, Hierarchy]:
-        """The ingredients of a centring at these points. A skew alone needs no compiled code."""
+        """Each changed parameter's `Hierarchy` at these points. Skews need no compiled code."""
         skews = {name: x for name, x in jax.device_get(centring).items() if isinstance(x, Skew)}
         if len(skews) < len(centring):
             names = self.kept if self.recovery is None else self.layout.names

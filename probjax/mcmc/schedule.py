@@ -19,7 +19,7 @@ from probjax.transforms.choice import MOST_FOR_A_METRIC
 
 
 class Stage(NamedTuple):
-    draws: int  # A chain, if there are four.
+    draws: int  # For each chain, if there are four or more.
     depth: int  # Of the deepest tree: long trajectories are wasted on a poor metric.
 
 
@@ -34,7 +34,9 @@ _SCOUTING = Stage(8, 3)
 _TRIAL_DRAWS = 40
 _MOST_EXTRA_DEPTH = 4  # Repeats of a window deepen its trees by up to this.
 
-_FEW_CHAINS_POWER = 0.75  # Under 1, since a longer chain also has longer to settle.
+# With fewer than the usual chains, windows lengthen by this power of the shortfall. It is under 1,
+# since a longer chain also has longer to settle.
+_FEW_CHAINS_POWER = 0.75
 _WALK_DRAWS = 8  # A random walk needs this many draws, and two a coordinate, for one of NUTS.
 _DRAWS_A_DIRECTION = 2  # Over all chains, to learn a dense metric from.
 _STEP_DRAWS = 25  # The last window, which tunes the step alone.

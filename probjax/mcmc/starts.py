@@ -26,7 +26,8 @@ def first_state(
 ) -> SamplerState | None:
     """A start in each region, with nothing tuned. Any further chains share these, in turn.
 
-    If there is none, it raises with the cause; or returns None, if the effects' map may be that.
+    If no start is found, it raises an error that names the cause. But if effects are standardised
+    it returns None, since the model as written may have a start.
     """
     unplaced = np.full((chains, sampler.size), np.nan)
     state = SamplerState(
@@ -38,7 +39,7 @@ def first_state(
     )
 
     def usable(points: np.ndarray) -> np.ndarray:
-        """All usable points tie, so the first is taken. The densest would herd the chains."""
+        """All usable points tie, so the first is taken. The best would start the chains alike."""
         nonlocal state
         state, found = sampler.probe(state, points)
         return np.where(np.isfinite(found.log_density), 0.0, -np.inf)

@@ -35,8 +35,8 @@ class SamplerState:
     metric: Metric
     centring: Changes
     most_steps: int  # Of a trajectory.
-    length: float = 0.0  # As in `Tuning`.
-    most_halvings: int = 0  # Likewise.
+    length: float = 0.0  # Of a trajectory, in time; see `kernels.base.Tuning`.
+    most_halvings: int = 0  # Of a step that is split.
     pages: int = 0  # How many have been drawn. Each takes its random numbers from its number.
     evaluations: int = 0
 

@@ -18,7 +18,7 @@ _FIRST_STEP = 0.25
 _LARGEST_STEP = 1.5  # Leapfrog is unstable from 2, even on a standard normal.
 _WALK_STEP = 2.0  # Over √size: a little under Roberts, Gelman and Gilks's (1997) 2.38.
 _LEAST_NUTS_LENGTH = 2.5  # In standard deviations of the widest whitened direction.
-_HMC_LENGTH = math.pi / 2  # Likewise. A quarter of a period forgets where it began.
+_HMC_LENGTH = math.pi / 2  # In the same units: a quarter of a period, which forgets the start.
 _LONG_TRAJECTORY = 16  # With more steps than this, a richer metric is worth trying.
 # Shares of the draws with a split step: the most that a normal posterior gives while the step is
 # being tuned, and what any harder posterior is brought down to.
@@ -50,7 +50,7 @@ def tune(
         The new state, the block in its coordinates, and whether the scales moved a long way.
     """
     old = state.metric
-    old_kick = old.whiten_gradient(deviations(block.gradient))
+    old_gradients = old.whiten_gradient(deviations(block.gradient))
     if recentre and state.centring:
         state, block = _recentre(sampler, state, block)
     x = deviations(block.position) * sampler.is_continuous
@@ -65,8 +65,8 @@ def tune(
     with np.errstate(all="ignore"):
         if g is None:
             step = np.full(state.chains, _WALK_STEP / math.sqrt(sampler.size))
-        else:  # The same kick from the gradient as before.
-            ratio = np.linalg.norm(old_kick) / np.linalg.norm(metric.whiten_gradient(g))
+        else:  # Keep the change that one step makes to the momentum as it was.
+            ratio = np.linalg.norm(old_gradients) / np.linalg.norm(metric.whiten_gradient(g))
             step = np.minimum(state.step * (ratio if 0 < ratio < np.inf else 1), _LARGEST_STEP)
         length = _length(sampler.method, _widest(metric.whiten(x)) if lengthen else 1.0)
         rescaled = bool(np.max(np.abs(np.log(metric.scale / old.scale))) > _RESCALED)
@@ -108,7 +108,7 @@ def tune_together(sampler: Sampler, state: SamplerState, block: Block, last: boo
 
 
 def _shortening(sampler: Sampler, block: Block) -> float:
-    """A factor for the step, if many draws needed one split. Their share goes about as its square.
+    """A factor that shortens the step if many draws had a split one. Their share goes as step².
 
     Split steps are often irreversible, so chains that need many are slow to leave hard regions.
     A step that still diverges has most likely met a wall, where a shorter one would do no better.

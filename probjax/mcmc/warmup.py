@@ -35,9 +35,9 @@ _CHANCE_RISERS = 20  # One chain in this many may rise far by chance.
 class WarmupOptions(NamedTuple):
     """What the user's arguments mean for warm-up."""
 
-    total: int | None  # Its draws a chain, or None for as many as it takes.
+    total: int | None  # The draws for each chain, or None for as many as it takes.
     regions: Sequence[Region]  # Of the distinct starts.
-    may_move: bool  # False if each chain was given a start of its own.
+    may_move: bool  # Whether a chain may be moved out of a region of negligible mass.
 
 
 @dataclass(frozen=True)
@@ -189,5 +189,6 @@ def _search_for_modes(
 
 
 def _climbing(rise: np.ndarray, size: int) -> bool:
+    """Whether the chains' log densities rose by more than they would in equilibrium."""
     high = np.sort(rise)[-1 - len(rise) // _CHANCE_RISERS]
     return bool(high > chance_rise(size))

@@ -10,6 +10,8 @@ HIGHEST_K = 0.7  # Above this, no practical number of draws gives a reliable est
 _FINITE_VARIANCE = 0.5  # No shape up to this one is ever a cause for alarm.
 _NEARLY_CONSTANT = 10.0  # The largest ratio, as a multiple of the median.
 _EXTREMES = 20  # The largest ratios, from which their growth is judged.
+_SHORTEST_TAIL = 5  # Fewer ratios are not fitted, and their shape counts as infinite.
+_PRIOR_SHAPE, _PRIOR_DRAWS = 0.5, 10  # The paper's prior, which steadies the shape of a short tail.
 _ROUNDING = 1e-12  # Relative differences between ratios that say nothing of a tail.
 
 
@@ -28,7 +30,7 @@ def smooth(log_ratios: np.ndarray, efficiency: float) -> tuple[np.ndarray, np.nd
     size = math.ceil(min(draws / 5, 3 * math.sqrt(draws / efficiency)))
     weights = log_ratios - log_ratios.max(axis=1, keepdims=True)
     k = np.full(len(weights), np.inf)
-    if size >= 5:
+    if size >= _SHORTEST_TAIL:
         top = np.argpartition(weights, -size - 1, axis=1)[:, -size - 1 :]
         top = np.take_along_axis(top, np.take_along_axis(weights, top, 1).argsort(axis=1), 1)
         largest = np.exp(np.take_along_axis(weights, top, 1))
@@ -76,5 +78,4 @@ def _fit_pareto(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     profile = size * (np.log(-grid / shapes) - shapes - 1)
     theta = np.sum(grid * special.softmax(profile, axis=1), axis=1)
     shape = np.log1p(-theta[:, None] * excess).mean(axis=1)
-    # A prior worth ten draws at 0.5 steadies the shape where the tail is short.
-    return (size * shape + 5) / (size + 10), -shape / theta
+    return (size * shape + _PRIOR_DRAWS * _PRIOR_SHAPE) / (size + _PRIOR_DRAWS), -shape / theta

@@ -1,4 +1,4 @@
-"""What a run found. The modules that work on draws take this; `Posterior` offers them."""
+"""The fields of a `Posterior`, apart from its methods, so that their modules can import it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

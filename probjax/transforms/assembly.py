@@ -36,7 +36,7 @@ class Placing(Protocol):
 
 
 class Summand(NamedTuple):
-    """A product, or a curve's stand-in, and the pairs of its features that meet in some row."""
+    """A product, or a curve's quadratics, and the pairs of its features that meet in some row."""
 
     product: Product
     pairs: tuple[np.ndarray, np.ndarray] | None  # None if its rows are formed.
@@ -76,7 +76,7 @@ class Assembly(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """The part that changes with the curves' stand-ins."""
+    """The part that changes with the curves' quadratics."""
 
     columns: np.ndarray  # (pair, place)
     scattered: np.ndarray
@@ -104,7 +104,7 @@ def assemble(assembly: Assembly, sums: Sums, monomials: Array) -> Array:
 
 
 def all_products(form: Form) -> list[Product]:
-    """The exact ones, and then one for each curve."""
+    """The form's exact products, and then one for each curve's quadratics."""
     return [*form.products, *(Product(name, c.rows, c.rows) for name, c in form.curves.items())]
 
 
@@ -120,7 +120,10 @@ def work_of(product: Product) -> tuple[float, float]:
 
 
 def as_summand(product: Product) -> Summand:
-    """Which pairs there are must not depend on the responses, lest new ones compile anew."""
+    """The product in the cheaper of its two forms.
+
+    Which pairs are listed must not depend on the responses, or new data would compile again.
+    """
     by_pairs, by_rows = work_of(product)
     if by_rows < by_pairs:
         return Summand(product, None)
@@ -162,7 +165,7 @@ class Assembler:
         )
 
     def sums(self, quadratics: Quadratics) -> Sums:
-        """With these stand-ins for the curves."""
+        """The sums over the rows, with these quadratics in place of the curves."""
         values = [np.zeros(0)]
         for (term, left, right), (one, other) in self._paired:  # type: ignore[misc]
             weights, slopes = _weights(quadratics.get(term), left)

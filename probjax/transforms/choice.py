@@ -1,13 +1,16 @@
-"""Choose the rewrites by counted work. The clock has no say, so a seed fixes the draws."""
+"""Decide which transforms to apply, by counting operations.
+
+Nothing is timed, so the same seed always gives the same draws.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-import jax
 import numpy as np
 
 from probjax.modeling.starts import Region
 from probjax.modeling.target import Target
+from probjax.runtime.settings import is_double_precision
 from probjax.transforms.balancing import broadcast_balanced
 from probjax.transforms.blocking import block_scans
 from probjax.transforms.coordinates import Coordinates, Quadratics, Singular
@@ -20,15 +23,16 @@ from probjax.transforms.rows import large_terms
 if TYPE_CHECKING:
     from probjax.transforms.standardising import Standardiser
 
-_LEAST_HIERARCHY = 3  # Scalars. Fewer are coefficients that happen to be multiplied.
+_LEAST_HIERARCHY = 3  # Fewer scalars with a varying scale are not taken for a hierarchy.
 # Up to here a dense metric costs next to nothing, and does as much for effects with a fixed prior.
 MOST_FOR_A_METRIC = 64
 # The map typically saves this factor in gradients, so it may make each one that much dearer.
 _TYPICAL_SAVING = 20
 # Without it, trajectories grow with a power of a series' length, or a kernel's conditioning.
 _SAVING_ON_A_PROCESS = 500
-WORK_A_COORDINATE = 20  # Of a sampler's step, besides the gradient.
-_LEAST_WORK = 5000  # Likewise, however few coordinates there are.
+# Besides the gradient, a sampler's step takes this much work for each coordinate, and a fixed part.
+WORK_A_COORDINATE = 20
+_LEAST_WORK = 5000
 _LEAST_LATENT_ARRAY = 16
 _MOST_ATTEMPTS = 4
 _OFF_CENTRE = 0.3  # The map is first fitted this far from the start, which may be a special point.
@@ -51,10 +55,10 @@ class Chosen(NamedTuple):
 
 
 def with_fewer_rows(target: Target) -> tuple[Target, dict[str, dict[str, int]]]:
-    """The same density from fewer rows; and, for either way, how many each term has left."""
+    """The same density from fewer rows, and how many rows each "reduced" or "merged" term has."""
     shortened: dict[str, dict[str, int]] = {"reduced": {}, "merged": {}}
     target = fold_designs(target)
-    if not (_has_all_digits() and large_terms(target)):
+    if not (is_double_precision() and large_terms(target)):
         return target, shortened
     from probjax.transforms.merging import merge_rows
     from probjax.transforms.reducing import reduce_rows
@@ -78,7 +82,8 @@ def choose_coordinates(
         start: Where a chain starts.
         among: The parameters that may be taken for effects.
     """
-    found = _find_effects(written, target, start, among) if _has_all_digits() else None
+    # A factor in single precision would be too rough to integrate with.
+    found = _find_effects(written, target, start, among) if is_double_precision() else None
     if found is None:
         blocked = block_scans(target)
         return Chosen(blocked, blocked, target.program.work, None, Coordinates())
@@ -96,6 +101,7 @@ def choose_coordinates(
 def _find_effects(
     written: Target, target: Target, start: Region, among: Collection[str]
 ) -> "tuple[Standardiser, Quadratics] | None":
+    """The map and its first quadratics. Each attempt that fails leaves some effects out."""
     offsets = _OFF_CENTRE * np.sin(1.0 + np.arange(target.layout.size))
     readings = written.program.outputs.inspection.processes
     stiff = {name for name, reading in readings.items() if reading.process._is_stiff}
@@ -114,7 +120,7 @@ def _find_effects(
         saving = _TYPICAL_SAVING if stiff.isdisjoint(names) else _SAVING_ON_A_PROCESS
         try:
             found = standardising.standardiser(target, names, saving * plain)
-            if not (is_hierarchy or found.is_coupled) or _leaves_the_hard_part(written, found):
+            if not (is_hierarchy or found.is_coupled) or _has_another_latent_array(written, found):
                 return None
             return found, standardising.first_quadratics(found, point)
         except quadratic.Unfit as unfit:
@@ -131,7 +137,7 @@ def _find_effects(
     return None
 
 
-def _leaves_the_hard_part(written: Target, found: "Standardiser") -> bool:
+def _has_another_latent_array(written: Target, found: "Standardiser") -> bool:
     """Whether another large latent array would keep trajectories long in spite of the map.
 
     That is so for item response, whose effects multiply. The centring of each prior then does as
@@ -145,8 +151,3 @@ def _leaves_the_hard_part(written: Target, found: "Standardiser") -> bool:
 
 def _count(sizes: Mapping[str, int], names: Collection[str]) -> int:
     return sum(sizes[name] for name in names)
-
-
-def _has_all_digits() -> bool:
-    """A factor in single precision would be too rough to integrate with."""
-    return jax.dtypes.canonicalize_dtype(float) == np.float64

@@ -1,4 +1,4 @@
-"""What a run must remember of the effects' map, to build the same one again."""
+"""What a checkpoint keeps of the Gaussian effects' coordinates, to build the same ones again."""
 
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -12,7 +12,7 @@ class Singular(Exception):
 
 
 class Quadratic(NamedTuple):
-    """A curve's stand-in. For each row: slope (η - centre) - curvature (η - centre)² / 2."""
+    """For each row of a curve with predictor η: slope (η - centre) - curvature (η - centre)²/2."""
 
     centre: np.ndarray
     slope: np.ndarray

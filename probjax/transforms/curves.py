@@ -1,4 +1,4 @@
-"""Quadratics that stand in for the terms that are not quadratic, for choosing coordinates only.
+"""Approximate the terms that are not quadratic by quadratics, which only choose coordinates.
 
 They are fitted on the host, at one value of the other parameters. Newton's method finds the
 effects' mode. Each row's quadratic is then made to agree with its curve over the spread of its
@@ -140,11 +140,11 @@ class Conditional:
         self._exact = (half + half.T).tocsr()
 
     def normal(self, quadratics: Quadratics) -> Gaussian:
-        """The effects' distribution, were these the curves. Raises `Singular` if there is none."""
+        """The effects' distribution under these quadratics. Raises `Singular` if it has none."""
         return Gaussian(self._matrix(quadratics), self._order)
 
     def rounding_error(self, quadratics: Quadratics) -> float:
-        """That of `normal`; infinite if there is none."""
+        """The `rounding_error` of `normal`; infinite if the precision is singular."""
         try:
             return self.normal(quadratics).rounding_error()
         except Singular:
@@ -173,19 +173,21 @@ class Conditional:
                 for name, rows in self._rows.items():
                     variances = np.mean((rows[:, :-1] @ deviations) ** 2, axis=1)
                     spacing = np.clip(np.sqrt(3 * variances), *_SPACING)
-                    quadratics[name] = self._through(name, rows @ normal.mean, spacing)
+                    quadratics[name] = self._quadratic_through(name, rows @ normal.mean, spacing)
             if not self.rounding_error(quadratics) < _MOST_ERROR:
                 raise Singular
         return quadratics
 
     def is_concave(self, name: str) -> bool:
-        """See the function of that name."""
+        """Whether the curve of this term is concave in each row's predictor."""
         return is_concave(self._program, self._form.curves[name], self._blocks)
 
     def _heights(self, name: str, predictor: np.ndarray) -> np.ndarray:
         return _heights(self._program, self._form.curves[name], self._blocks, predictor)
 
-    def _through(self, name: str, centre: np.ndarray, spacing: np.ndarray | float) -> Quadratic:
+    def _quadratic_through(
+        self, name: str, centre: np.ndarray, spacing: np.ndarray | float
+    ) -> Quadratic:
         below, at, above = (self._heights(name, centre + side * spacing) for side in (-1, 0, 1))
         curvature = np.maximum(2 * at - below - above, 0) / spacing**2
         return Quadratic(centre, (above - below) / (2 * spacing), curvature)
@@ -200,7 +202,10 @@ class Conditional:
         u = np.append(np.zeros(len(self._order)), 1.0)
         level = height(u)
         for _ in range(_MOST_NEWTON_STEPS):
-            found = {n: self._through(n, rows @ u, _SPACING[0]) for n, rows in self._rows.items()}
+            found = {
+                n: self._quadratic_through(n, rows @ u, _SPACING[0])
+                for n, rows in self._rows.items()
+            }
             step = self.normal(found).mean - u
             change = max(np.abs(rows @ step).max() for rows in self._rows.values())
             for halvings in range(_MOST_HALVINGS):

@@ -97,10 +97,13 @@ def _unfit(target: Target, names: Collection[str]) -> set[str]:
     for name, slot in density_terms(target).items():
         if name not in joint and degrees[slot].degree == CURVED and degrees.predictor(slot) is None:
             faulty.append(degrees[slot])
-    return {name for term in faulty for name in _to_blame(degrees, term)}
+    return {name for term in faulty for name in _to_give_up(degrees, term)}
 
 
-def _to_blame(degrees: Degrees, term: Dependence) -> frozenset[str]:
-    """The fewest scalars whose loss would help: the least of the culprits, or all but that one."""
+def _to_give_up(degrees: Degrees, term: Dependence) -> frozenset[str]:
+    """The effects to give up for a term that is not linear in them: the fewest scalars that help.
+
+    That is the smallest group of effects that makes it so, or all the effects but that group.
+    """
     culprit = min(sorted(term.culprits, key=sorted), key=degrees.size, default=term.sources)
     return min(culprit, term.sources - culprit or culprit, key=degrees.size)

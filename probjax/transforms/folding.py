@@ -1,4 +1,4 @@
-"""Work out each process's design once. The program finds it from the points, at every gradient."""
+"""Compute each process's design once, where the model would compute it for every gradient."""
 
 import functools
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Split a field that is too dear to standardise, so that its independent half still can be.
+"""Split a field that is too costly to standardise, so that its independent half still can be.
 
 In a BYM2, an area with much data pins down the sum of its two effects. Given the spatial ones, the
 independent ones have a diagonal precision, so their map costs little and removes that ridge.

@@ -27,7 +27,8 @@ _WRITTEN = "written block of "  # Before an effect's name, among the values.
 def sparse_form(target: Target, effects: Sequence[str], scales_may_vanish: bool = True) -> Target:
     """The same posterior, with these Gaussian effects in coordinates whose precision is sparse.
 
-    An estimate of a scale may be 0, where a draw never is. A series then needs dearer coordinates.
+    A fit may estimate a scale at exactly 0, which a draw never is. With `scales_may_vanish`, a
+    series gets costlier coordinates that still hold there.
     """
     declared = as_declared(target, effects, scales_may_vanish)
     return use_states(non_centre(declared, effects), effects)

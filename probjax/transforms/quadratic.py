@@ -23,7 +23,7 @@ from probjax.transforms.rewriting import block_slots
 
 
 class Unfit(Exception):
-    """Standardising must go on without the effects that this `names`."""
+    """The effects in `names` cannot be standardised. The caller may try again without them."""
 
     def __init__(self, names: Sequence[str] | frozenset[str]) -> None:
         self.names = frozenset(names)

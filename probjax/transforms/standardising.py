@@ -60,7 +60,7 @@ class Standardiser:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Those of the effects."""
+        """The effects' names."""
         return self.form.layout.names
 
     @property
@@ -169,14 +169,19 @@ def standardiser(target: Target, effects: Sequence[str], most_work: float) -> St
     dense = np.isin(np.arange(size), np.concatenate([[], *formed]))
     ordering = find_ordering(links, owners, dense)
     if sum(costs) + ordering.work > most_work:
-        raise Unfit([_dearest(ordering, owners)])
+        raise Unfit([_costliest(ordering, owners)])
     pattern = Pattern(links, ordering)
     work = sum(costs) + ordering.work
     return Standardiser(source, form, pattern, Assembler(summands, pattern), work, links.nnz > 0)
 
 
 def first_quadratics(standardiser: Standardiser, point: Point) -> Quadratics:
-    """Those to start with. Raises `Unfit` for a curve that is not concave, or else `Singular`."""
+    """The quadratics for warm-up to start with.
+
+    Raises:
+        Unfit: If a curve is not concave.
+        Singular: If the effects have no mode.
+    """
     given, owners = standardiser.given(point), standardiser.form.layout.owner_of_each
     for name, curve in standardiser.form.curves.items():
         if not given.is_concave(name):
@@ -185,7 +190,7 @@ def first_quadratics(standardiser: Standardiser, point: Point) -> Quadratics:
     return given.fit()
 
 
-def _dearest(ordering: Ordering, owners: np.ndarray) -> str:
+def _costliest(ordering: Ordering, owners: np.ndarray) -> str:
     """The effect with the most rows in the band and the border."""
     rows = np.concatenate([ordering.band, ordering.border])
     return _commonest(owners[rows] if len(rows) else owners)

@@ -195,6 +195,9 @@ def test_selection_has_the_exact_inclusion_probabilities(vectorize):
     post = pj.sample(SELECTION, draws=2000, vectorize=vectorize)
     assert post.info["gibbs"] == ("included",)
     assert close_to(post, "included", special.softmax(logs) @ subsets)
+    # A sweep is no leapfrog step, and a tree of depth d has at least 2^(d - 1) of those.
+    depth = post.to_arviz().sample_stats["tree_depth"].values
+    assert not np.any(2 ** (depth - 1) > post.stats["steps"] - 1)
 
 
 def test_a_fit_refuses_coupled_unknowns():

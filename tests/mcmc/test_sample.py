@@ -106,6 +106,7 @@ def test_each_method(method, draws):
         assert np.all(result.stats["step_size"] == 0.8)
     if getattr(method, "steps", None):
         assert np.all(result.stats["steps"] == 3)
+    assert not result.stats["cut_short"].any()
 
 
 def test_metropolis_needs_no_gradient():
@@ -121,10 +122,7 @@ def test_metropolis_needs_no_gradient():
 
 
 def test_thinning_keeps_every_third_draw_and_counts_all_the_work(post):
-    whole, thinned = (
-        pj.sample(SMALL, draws=1500),
-        pj.sample(SMALL, draws=500, thin=3, keep="gap"),
-    )
+    whole, thinned = pj.sample(SMALL, draws=1500), pj.sample(SMALL, draws=500, thin=3, keep="gap")
     assert list(thinned) == ["gap"]
     np.testing.assert_array_equal(thinned["gap"], whole["gap"][:, 2::3])
     assert thinned.stats["steps"].sum() == whole.stats["steps"].sum()
@@ -158,11 +156,30 @@ def test_any_counts_are_honoured(chains, warmup, draws):
         ({"start": [{}, {}], "chains": 3}, "2 entries"),
         ({"device": "tpu"}, "no device 'tpu'"),
         ({"draws": 10**12}, "GB"),
+        ({"method": pj.NUTS}, r"method=pj.NUTS\(\)"),
+        ({"until_ess": "many"}, "until_ess must be"),
+        ({"keep": 3}, "keep names 3"),
+        ({"keep": []}, "at least one"),
+        ({"start": []}, "empty list"),
     ],
 )
 def test_bad_arguments_are_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         pj.sample(SMALL, **arguments)
+
+
+@pytest.mark.parametrize("name", ["target_accept", "step", "metric"])
+@pytest.mark.parametrize("value", ["high", np.eye(2), -1])
+def test_bad_settings_are_refused(name, value):
+    with pytest.raises(ValueError, match=name):
+        pj.NUTS(**{name: value})
+
+
+@pytest.mark.parametrize("diagnostic", [pj.r_hat, pj.ess, pj.mcse])
+def test_a_diagnostic_does_not_take_a_table_of_draws_for_chains(post, diagnostic):
+    for draws in (post, post.draws, post.to_frame()):
+        with pytest.raises(pj.DataError, match="array of one quantity"):
+            diagnostic(draws)
 
 
 def test_priors_far_from_zero_and_of_wild_scales_need_no_start():

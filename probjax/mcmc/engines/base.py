@@ -1,4 +1,4 @@
-"""What a sampler asks of the code that moves its chains. There are two such engines."""
+"""What a sampler asks of the code that moves its chains. It is threaded or vectorized."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
@@ -18,7 +18,7 @@ class PageRequest(NamedTuple):
     density: Density
     factors: tuple[np.ndarray, ...]  # Of the metric.
     origins: np.ndarray  # Of each chain's whitened coordinates.
-    gains: np.ndarray  # One for each draw.
+    gains: np.ndarray  # Of the step's adaptation, one for each draw.
     controls: Controls
     entropy: tuple[int, int]  # The run's seed, and the page's number.
 

@@ -1,8 +1,9 @@
 """What the kernels share.
 
-A kernel works in whitened coordinates, so it knows of no metric. It is a small state machine:
-`begin` starts a transition, and `advance` spends one evaluation of the density, until the state
-is `done` and holds the `outcome`. The state is only numbers, and its vectors are on a `Shelf`.
+A kernel works in whitened coordinates, so it knows of no metric. It is a small state machine.
+`begin` starts a transition. Each *turn* then calls `advance`, which evaluates the density once,
+until the state is `done` and holds the `outcome`. The state has only scalars: its vectors are rows
+of one array, the `Shelf`.
 """
 
 from collections.abc import Callable
@@ -31,6 +32,8 @@ class Noise(NamedTuple):
 
 
 class Tuning(NamedTuple):
+    """What warm-up has chosen for a transition."""
+
     step: Array
     most_steps: Array
     length: Array  # In time: the least for NUTS; the mean for HMC, where 0 means `most_steps`.
@@ -38,6 +41,8 @@ class Tuning(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """A transition's draw, and its figures."""
+
     draw: Held
     acceptance: Array
     steps: Array  # Evaluations of the density.
@@ -113,7 +118,7 @@ def kinetic_energy(momentum: Array) -> Array:
 
 
 def hamiltonian(kinetic: Array | float, log_density: Array) -> Array:
-    """It is infinite wherever the density, or a gradient that gave the momentum, is not finite."""
+    """The energy: infinite if the density, or a gradient that gave the momentum, is not finite."""
     energy = kinetic - log_density
     return jnp.where(jnp.isfinite(energy), energy, jnp.inf)
 

@@ -9,9 +9,9 @@ all three of Stan's tests for a U-turn. It departs from Stan's transition in the
 - Spans under a least length are not tested for a U-turn, lest many narrow directions turn a
   trajectory before a wide one has moved.
 - The first doubling always runs forwards, since the momentum's sign is already random.
-- Its uniforms come from a hash (`kernel.uniform`), which is far cheaper than JAX's generator.
+- Its uniforms come from a hash (`base.uniform`), which is far cheaper than JAX's generator.
 
-docs/sampling.md lists how warm-up departs from Stan's.
+docs/methods.md lists how warm-up departs from Stan's.
 
 The start is leaf 0, and a doubling ends when a leaf's number is all 1s. If the next runs the other
 way, the old leaves count from the other end. `uturns.py` has the tests.

@@ -42,14 +42,14 @@ def review_modes(
 ) -> tuple[SamplerState, tuple[SeparateMode, ...] | None]:
     """The separate modes, heaviest first; none if there is one, or if the chains cross freely.
 
-    They are None if the target cannot be searched.
+    They are None if the model has Gibbs steps, since it cannot then be searched.
 
     Args:
         sampler: The target and the method.
         state: Where the chains stand. It comes back with this work counted.
-        landmarks: As in `Findings`.
+        landmarks: A point of each mode that warm-up found, in coordinates as written.
         stored: The kept draws, of shape (chain, draw, scalar).
-        r_hat: That of each scalar.
+        r_hat: The R-hat of each scalar.
     """
     disagree = np.any(r_hat >= _TELLING_R_HAT)
     if sampler.sweep is not None:  # The search follows gradients, which discrete unknowns lack.
@@ -113,7 +113,7 @@ def _crossed(sampler: Sampler, state: SamplerState, modes: list[Mode], stored: n
 def _described(
     sampler: Sampler, state: SamplerState, modes: list[Mode]
 ) -> tuple[SeparateMode, ...]:
-    """These name every parameter, whether or not the user keeps it."""
+    """The modes with a few draws of every parameter, whether or not the user keeps it."""
     layout = sampler.layout
     reporter = replace(sampler, kept=layout.names, recovery=None)
     described = []

@@ -1,4 +1,4 @@
-"""Look for modes that no chain has found, with many very short chains.
+"""Look for modes that no chain has found, with many very short chains, the *scouts*.
 
 A scout is dropped once it is seen to be on a hill that is known, or somewhere of negligible mass.
 With one mode that takes a few dozen gradients, so many scouts cost less than one more chain.
@@ -18,7 +18,8 @@ from probjax.mcmc.state import Block, SamplerState, Stream
 from probjax.modeling.starts import USUAL_RADIUS, Region
 
 _SCOUTS_OF_A_KIND = 6  # There are three kinds of start.
-# Where a chain was lost, so are most scouts, and R-hat has one witness fewer. So more set out.
+# If a chain had to be rescued, most scouts will get stuck too, and R-hat has one independent chain
+# fewer. So this many times more scouts are run.
 _MORE_IF_RUGGED = 4
 _WIDE_RADIUS = 6.0
 _ROUNDS = 4

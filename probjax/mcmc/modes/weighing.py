@@ -100,7 +100,7 @@ def chains_soon_cross(
 def _explore(
     sampler: Sampler, explorer: SamplerState, chains: tuple[int, ...], best_lower: float
 ) -> Mode:
-    """A short warm-up of one chain, which ends early if the hill is plainly of no account."""
+    """A short warm-up of one chain, which ends early if the hill is plainly of negligible mass."""
     level = explorer.point.log_density
     for stage in schedule.EXPLORING:
         window = schedule.exploring_window(sampler, explorer, stage)
@@ -128,9 +128,10 @@ def _merge(
 
 
 def _with_capped_mass(mode: Mode, modes: list[Mode]) -> Mode:
-    """A mode that no chain is in gets little more benefit of the doubt than the surest one needs.
+    """Cap the mass of a mode that no chain is in at a little above its own lower bound.
 
     Scouts also stray to where rounding ruins the density, and there the upper bound means nothing.
+    The margin is `_DOUBT` times 1 plus the gap between the bounds of the surest mode.
     """
     surest = max(modes, key=lambda one: one.mass.lower[0]).mass
     most = mode.mass.lower + _DOUBT * (1 + surest.upper - surest.lower)
