@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,7 +31,8 @@ from probjax.modeling.sites import Dimension
 from probjax.modeling.terms import Prior, as_array
 from probjax.runtime.errors import ModelError, ShapeError, list_some, require_count
 
-Over = tuple[Groups | Labels, ...]  # An entry for each labelled axis.
+Labelling = Groups | Collection[Any]  # What `over=` takes: labels, or a tuple of several sets.
+Over = tuple[Groups | Labels, ...]  # The same once checked, with an entry for each labelled axis.
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,32 @@ Nodes = Hashable | Iterable[Hashable]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph(Saved):
-    """A graph of `(parent, child)` edges. `nodes` need only be given to add ones without edges.
+    """A directed acyclic graph, for factorising a joint density and testing d-separation.
 
-    A `derived` node is a function of its parents. `plates` maps a node that repeats to the label
-    of its plate.
+    `model.graph()` gives a model's own, and this class makes one from a list of edges.
+    `pj.plot.graph` draws either. Graphs need NetworkX.
+
+    Args:
+        edges: Pairs `(parent, child)`. A node is any hashable value, usually a name.
+        nodes: Needed only for nodes that have no edges. The attribute of this name has every
+            node, with parents before their children.
+        observed: The nodes that are data, which a plot shades.
+        derived: The nodes that are functions of their parents, and so are not random.
+        plates: For each node that is repeated, the label of its plate.
+
+    Raises:
+        ModelError: If an edge is not a pair, the edges form a cycle, or `observed` or `derived`
+            names an unknown node.
+        ImportError: If NetworkX is not installed.
+
+    Examples:
+        >>> graph = pj.Graph([("rain", "wet"), ("sprinkler", "wet")])
+        >>> graph.factorization()
+        'p(rain) p(sprinkler) p(wet | rain, sprinkler)'
+        >>> graph.d_separated("rain", "sprinkler")
+        True
+        >>> graph.d_separated("rain", "sprinkler", given="wet")
+        False
     """
 
     kind = "graph"
@@ -45,12 +67,26 @@ class Graph(Saved):
             vars(self)[role] = self._known(getattr(self, role))
 
     def parents(self, node: Hashable) -> tuple[Any, ...]:
-        """The nodes with an edge to this one."""
+        """The nodes that have an edge to this one.
+
+        Args:
+            node: One of `nodes`.
+
+        Returns:
+            A tuple of nodes, in the order of `nodes`.
+
+        Raises:
+            ModelError: If the node is unknown.
+        """
         self._known(node)
         return tuple(other for other in self.nodes if (other, node) in self.edges)
 
     def factorization(self) -> str:
-        """The joint density as a product, such as "p(mu) p(y | mu)", without the derived nodes."""
+        """The joint density, written as a product of each node's density given its parents.
+
+        Returns:
+            Text such as `"p(mu) p(y | mu)"`. A derived node is replaced by its own parents.
+        """
         causes: dict[Any, set[Any]] = {}
         for node in self.nodes:
             parts = (causes[p] if p in self.derived else {p} for p in self.parents(node))
@@ -60,14 +96,32 @@ class Graph(Saved):
         return " ".join(f"p({n} | {given[n]})" if given[n] else f"p({n})" for n in random)
 
     def d_separated(self, a: Nodes, b: Nodes, given: Nodes = ()) -> bool:
-        """Whether the graph makes `a` and `b` independent once `given`, and no other, is known."""
+        """Whether the graph implies that `a` and `b` are independent, conditional on `given`.
+
+        Args:
+            a: A node, or a collection of nodes.
+            b: Another node, or a collection of others.
+            given: The node or nodes to condition on. By default there are none: `observed` nodes
+                count only if they are listed here.
+
+        Returns:
+            True if `given` blocks every path between `a` and `b`.
+
+        Raises:
+            ModelError: If a node is unknown.
+            ValueError: If a node is in more than one of the three.
+        """
         sets = [set(self._known(nodes)) for nodes in (a, b, given)]
         if any(one & other for one, other in itertools.combinations(sets, 2)):
             raise ValueError("A node can be in only one of a, b and given.")
         return bool(networkx().is_d_separator(self.to_networkx(), *sets))
 
     def to_networkx(self) -> Any:
-        """The same graph as a `networkx.DiGraph`."""
+        """The same graph for NetworkX's algorithms.
+
+        Returns:
+            A new `networkx.DiGraph`, with these nodes and edges.
+        """
         graph = networkx().DiGraph()
         graph.add_nodes_from(self.nodes)
         graph.add_edges_from(self.edges)

@@ -20,7 +20,7 @@ from probjax.modeling.labels import (
 )
 from probjax.program.followed import Followed, follow
 from probjax.program.indexing import PER_GROUP
-from probjax.runtime.arrays import as_finite, as_series, unmasked
+from probjax.runtime.arrays import UserArray, as_finite, as_series, unmasked
 from probjax.runtime.errors import DataError, ShapeError, list_rows, list_some
 from probjax.runtime.problems import warn
 
@@ -40,9 +40,27 @@ class Order(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
 class Groups:
-    """Row `i` is in the group `labels[codes[i]]`. Its `len` is the number of groups.
+    """A categorical column, like a factor in R: row `i` is in the group `labels[codes[i]]`.
 
-    `==` and `!=` compare each row's label with one label, or with that in another column.
+    A model function receives one for any column of text, categories or dates, and `pj.groups` makes
+    one from any column. Declare a parameter `over=` it, and index that parameter with its `codes`.
+
+    `==` and `!=` compare each row's label with one label, or with that row's label in another
+    column. Arithmetic, and use as an index without `.codes`, raise `DataError`.
+
+    Attributes:
+        codes: Each row's group number, counting from 0. Integers of shape `(row,)`.
+        labels: A tuple with each group's label.
+        name: What messages and plots call the column.
+
+    Examples:
+        >>> site = pj.groups(["south", "north", "south"])
+        >>> site.labels, site.codes
+        (('north', 'south'), array([1, 0, 1]))
+        >>> site == "south"
+        array([ True, False,  True])
+        >>> site.per_group([120, 800, 120])  # Each site's altitude.
+        array([800, 120])
     """
 
     codes: Any
@@ -52,16 +70,30 @@ class Groups:
     _order: ClassVar[Order | None] = None  # An `Order`, unless the labels were listed one by one.
 
     def __len__(self) -> int:
+        """The number of groups, not of rows."""
         return len(self.labels)
 
     def __repr__(self) -> str:
         return f"Groups({len(self.codes)} rows in {len(self)}: {list_some(self.labels)})"
 
-    def per_group(self, column: Any) -> Any:
-        """One value a group, in the order of the labels.
+    def per_group(self, column: UserArray) -> UserArray:
+        """Reduce a column that is constant within groups to one value for each group.
+
+        Use it for a group-level predictor that is stored with a value in every row.
 
         Args:
-            column: Numbers or `Groups`, with an entry for each row, constant within each group.
+            column: Numbers of shape `(row, ...)`, or `Groups` in which these groups are nested.
+
+        Returns:
+            An array of shape `(group, ...)`, in the order of `labels`. For `Groups`, it is `Groups`
+            with a row for each of these groups.
+
+        Raises:
+            DataError: If the column has another length, has missing values, or varies within a
+                group.
+
+        Warns:
+            InferenceWarning: If a group has no rows. Its value is then 0.
         """
         if isinstance(column, Groups):
             return Groups(self.per_group(column.codes), column.labels, column.name)
@@ -75,7 +107,14 @@ class Groups:
         return follow(PER_GROUP, choose, None, (self.codes, values), {})
 
     def refuse_as_numbers(self, *_: Any, **__: Any) -> NoReturn:
-        """Raise the error for labels used where numbers belong."""
+        """Raise the error that comes from using the labels as numbers, as arithmetic on them does.
+
+        Returns:
+            Never.
+
+        Raises:
+            DataError: Always. The message says how to convert the column, or to use `codes`.
+        """
         if any(isinstance(label, datetime.date | pd.Period) for label in self.labels):
             raise DataError(
                 f"{self.name!r} is used as numbers, but holds dates such as {self.labels[0]}, "
@@ -147,18 +186,39 @@ class _Comparison(np.ndarray):
         return np.asarray(array)[()] if return_scalar else np.asarray(array)
 
 
-def groups(*columns: Any, name: str | None = None, labels: Iterable[Any] | None = None) -> Groups:
-    """Groups from any column, or from the combinations that occur in several.
+def groups(
+    *columns: UserArray, name: str | None = None, labels: Iterable[Hashable] | None = None
+) -> Groups:
+    """Make `Groups` from a column of labels, or from the combinations that occur in several.
+
+    Columns of text, categories or dates become `Groups` by themselves when they are passed to a
+    model. Call this for labels that are numbers, to cross two columns, or to set the labels.
 
     Args:
-        columns: Each has a label for each row: text, numbers, dates or categories. A combination
-            of "a" and "b" has the label "a:b".
-        name: What messages call the result. By default, the column's own name.
-        labels: All the labels, in the order wanted; some may have no rows. Give two columns the
-            same, and both can index one parameter. By default, those that occur, sorted.
+        *columns: One or more columns, each with a label for each row: text, numbers, dates or
+            categories. The combination of `"a"` and `"b"` has the label `"a:b"`.
+        name: What messages call the result. By default it is the column's own name.
+        labels: All the labels, in the order wanted. Some may have no rows. If two columns are
+            given the same, both can index one parameter. By default they are those that occur,
+            sorted, or for a pandas categorical in its own order.
+
+    Returns:
+        `Groups`, with a code for each row.
 
     Raises:
-        DataError: If a row has no label, or one that is not in `labels`.
+        DataError: If a row has no label, or one that is not in `labels`; if `labels` repeats one;
+            or if the columns differ in length.
+
+    Warns:
+        InferenceWarning: If two labels differ only in case, surrounding spaces or Unicode form.
+
+    Examples:
+        >>> pj.groups([308, 17, 308]).codes
+        array([1, 0, 1])
+        >>> pj.groups(["low", "high"], labels=["low", "medium", "high"]).codes
+        array([0, 2])
+        >>> pj.groups(["a", "a", "b"], [1, 2, 1]).labels
+        ('a:1', 'a:2', 'b:1')
     """
     if not columns:
         raise TypeError("groups needs at least one column.")

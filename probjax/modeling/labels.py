@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from probjax.runtime.arrays import unmasked
 from probjax.runtime.errors import DataError, list_some
 from probjax.runtime.problems import warn
 
 Labels = tuple[Hashable, ...]
+# A user's value for a parameter: an array in the order of its labels, or entries by label.
+ParameterValue = ArrayLike | pd.Series | pd.DataFrame | Mapping[Any, Any]
 
 UNSEEN = -1  # The place of a label that is not among the known ones.
 

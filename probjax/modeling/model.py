@@ -8,47 +8,78 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from probjax.distributions.supports import Support, real
 from probjax.modeling import densities
 from probjax.modeling.analysis import analyse, checked_structure
 from probjax.modeling.data import bind
 from probjax.modeling.graph import Graph, graph_of
-from probjax.modeling.labels import has_labels, in_order_of
+from probjax.modeling.labels import ParameterValue, has_labels, in_order_of
 from probjax.modeling.prediction.simulation import simulate
 from probjax.modeling.record import ModelRecord
 from probjax.modeling.statements import Recorder
 from probjax.modeling.terms import as_array
-from probjax.runtime.arrays import table_columns
+from probjax.runtime.arrays import UserArray, table_columns
 from probjax.runtime.errors import DataError, ModelError, ShapeError, require_known, suggest
 from probjax.runtime.placement import placed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model(ModelRecord):
-    """A model function bound to a copy of its data.
+    """A model function together with its data. `pj.sample`, `pj.fit_mle` and the rest take one.
+
+    You get one by calling a `@pj.model` function with data, or from `pj.formula` or
+    `pj.from_log_density`. It cannot be changed, and holds its own copy of the data.
 
     Attributes:
-        function: As it was given to `pj.model`.
-        data: Its arguments, in the form that it receives them.
-        fixed: The values given to `fix`.
+        function: The Python function, which takes `m` and then the data.
+        data: A read-only mapping from each argument's name to its value, in the form that the
+            function receives: arrays for numbers, and `Groups` for labels.
+        fixed: A read-only mapping from each parameter that `fix` holds to its value.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> list(model.terms({"coef": {"Intercept": 0, "x": 1}, "sigma": 0.3}))
+        ['coef', 'sigma', 'y']
+        >>> list(model.fix(sigma=0.3).fixed)
+        ['sigma']
     """
 
-    def log_density(self, params: Mapping[str, Any]) -> Any:
-        """The log of prior times likelihood, with no Jacobian.
+    def log_density(self, params: Mapping[str, ParameterValue]) -> float | jax.Array:
+        """The log of prior times likelihood, at given values of the parameters.
+
+        No Jacobian is added for constrained parameters. `jax.grad` and `jax.jit` can be applied.
 
         Args:
-            params: As for `terms`.
+            params: Every parameter's value, by name, as for `terms`.
+
+        Returns:
+            A scalar, which is the sum of `terms(params)`. It is minus infinity if a value is
+            outside its parameter's support.
+
+        Raises:
+            ModelError: As for `terms`.
+            DataError: As for `terms`.
         """
         return sum(self.terms(params).values())
 
     @placed
-    def terms(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        """Each prior's and each likelihood term's total contribution to `log_density`.
+    def terms(self, params: Mapping[str, ParameterValue]) -> dict[str, float | jax.Array]:
+        """The log density of each prior and each likelihood term, at given parameter values.
 
         Args:
-            params: Every parameter's value, on its natural scale. A Series or a dict is matched
-                with the labels of `over=`.
+            params: Every parameter's value, by name, on its own scale. A Series, a data frame or a
+                dict is matched with the labels of `over=`. Values for derived quantities and fixed
+                parameters are ignored, so a fit's `params` can be passed.
+
+        Returns:
+            A dict from each statement's name to its total, a scalar. A flat prior gives 0.
+
+        Raises:
+            ModelError: If a parameter is left out or unknown, or its value has the wrong shape.
+            DataError: If the model's data fail their checks, or a response is None.
         """
         if "_is_checked" in vars(self):
             return densities.terms(analyse(self), params)
@@ -57,12 +88,22 @@ class Model(ModelRecord):
         return densities.terms(structure, params)
 
     @placed
-    def fix(self, /, **values: Any) -> "Model":
-        """The model with some parameters held, and their priors dropped.
+    def fix(self, /, **values: ParameterValue) -> "Model":
+        """A new model, in which some parameters are held at given values.
+
+        Their priors are dropped. Use it for a known variance, or for the null model of a
+        likelihood-ratio test. An unknown name, or a value outside the parameter's support, raises
+        `ModelError`, at the latest when the new model is fitted or sampled.
 
         Args:
-            values: By the parameters' names. A Series, a data frame or a dict is matched with the
-                labels of `over=`.
+            **values: The value of each parameter to hold, on its own scale. One number stands for
+                every entry. A Series, a data frame or a dict is matched with the labels of `over=`.
+
+        Returns:
+            The new `Model`. This one is unchanged.
+
+        Raises:
+            DataError: If a value is not numbers, or is given by label and lacks a label.
         """
         if labelled := [name for name, value in values.items() if has_labels(value)]:
             sites = analyse(self).sites
@@ -74,28 +115,67 @@ class Model(ModelRecord):
 
     @placed
     def simulate(
-        self, draws: int = 1000, *, params: Mapping[str, Any] | None = None, seed: int = 0
+        self,
+        draws: int = 1000,
+        *,
+        params: Mapping[str, ParameterValue] | None = None,
+        seed: int = 0,
     ) -> dict[str, np.ndarray]:
-        """Draw the parameters from their priors, and then every observed term.
+        """Draw from the prior predictive distribution: first the parameters, then the responses.
+
+        The observed responses are not used, and may be None.
 
         Args:
-            draws: How many.
-            params: Values at which to hold some parameters, as for `terms`.
+            draws: How many data sets to draw.
+            params: Values at which to hold some parameters, as for `terms`. By default all are
+                drawn. A parameter with a flat prior must be given here.
             seed: The same seed gives the same draws.
 
         Returns:
-            Each parameter, derived quantity and observed term, of shape (draw, ...).
+            A dict with an array of shape `(draws, ...)` for each parameter, derived quantity and
+            observed term.
+
+        Raises:
+            ModelError: If a parameter that is not in `params` has a flat prior, or one from
+                `m.add`; or if a value in `params` is outside its support.
+            DataError: If a predictor has missing values.
+
+        Warns:
+            InferenceWarning: If a term's distribution is invalid in some draws, which are then NaN.
+
+        Examples:
+            >>> @pj.model
+            ... def coin(m, heads=None):
+            ...     m.observe("heads", pj.Bernoulli(m.param("p", pj.Uniform(0, 1))), heads, shape=5)
+            >>> coin().simulate(200)["heads"].shape
+            (200, 5)
         """
         return simulate(analyse(self), draws, params or {}, seed)
 
     @placed
     def graph(self) -> Graph:
-        """The model's `Graph`, read from what its function computes from what."""
+        """The model's directed acyclic graph, read from what its function computes.
+
+        Returns:
+            A `Graph` with a node for each statement, and an edge wherever the value of one is used
+            by another. `pj.plot.graph` draws it.
+
+        Raises:
+            ImportError: If NetworkX is not installed.
+
+        Warns:
+            InferenceWarning: If the data go through code that probjax cannot follow, such as
+                pandas, so that an edge between two observed terms may be missing.
+        """
         return graph_of(analyse(self))
 
 
 class ModelFunction:
-    """What `@pj.model` makes. Call it with data to get a `Model`."""
+    """A function decorated with `@pj.model`. Call it with data, or use `from_table`, to get a `Model`.
+
+    Attributes:
+        function: The undecorated function.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function)
@@ -114,6 +194,24 @@ class ModelFunction:
         self._named = {p.name: p for p in rest if p.kind != p.VAR_KEYWORD}
 
     def __call__(self, /, *args: Any, **data: Any) -> Any:
+        """Give the model its data.
+
+        Numbers become float64, int64 or bool arrays, with NaN where a value is missing. A column
+        of text, categories or dates becomes `Groups`, and a data frame of numbers becomes a
+        matrix. The data are copied. The function itself does not run until the model is used.
+
+        If the first argument is another model's `m`, the function runs at once as a submodel.
+
+        Args:
+            *args: The function's arguments after `m`, by position.
+            **data: The same, by name.
+
+        Returns:
+            A `Model`. As a submodel, whatever the function returns.
+
+        Raises:
+            DataError: If an argument is unknown or is left out, or a column of labels has gaps.
+        """
         if args and isinstance(args[0], Recorder):  # A model used as a submodel.
             return self.function(*args, **data)
         if len(self._named) == len(self._signature.parameters):
@@ -127,12 +225,28 @@ class ModelFunction:
         data |= {name: given.arguments[name] for name in self._named}
         return Model(self.function, {name: bind(name, value) for name, value in data.items()})
 
-    def from_table(self, table: Any, /, **overrides: Any) -> Model:
-        """Take each argument from the column of its name.
+    def from_table(self, table: UserArray, /, **overrides: Any) -> Model:
+        """Give the model its data, taking each argument from the table's column of the same name.
+
+        Other columns are ignored. An argument that has a default needs no column.
 
         Args:
             table: A pandas or Polars data frame, or a dict of columns.
-            overrides: Arguments to take from here instead.
+            **overrides: Arguments to take from here instead of from the table.
+
+        Returns:
+            A `Model`, as if the function had been called with those columns.
+
+        Raises:
+            DataError: If the table lacks a column that is needed, or is not a table.
+
+        Examples:
+            >>> @pj.model
+            ... def fields(m, field, y):
+            ...     m.observe("y", pj.Normal(m.param("level", over=field)[field.codes], 1), y)
+            >>> table = pd.DataFrame({"field": [7, 9, 7], "y": [4.1, 6.0, 5.2]})
+            >>> fields.from_table(table, field=pj.groups(table.field))
+            <Model fields(field (3,), y (3,))>
         """
         columns = table_columns(table)
         spellings = {str(column).strip().casefold() for column in columns.keys() - self._named}
@@ -145,29 +259,70 @@ class ModelFunction:
 
 
 def model(function: Callable[..., Any]) -> ModelFunction:
-    """Make a model function.
+    """Turn a Python function into a model function. Use it as a decorator.
+
+    The function declares parameters and likelihood terms with the statements of `m`, such as
+    `m.param` and `m.observe`. It must compute with parameters in `jax.numpy`.
 
     Args:
-        function: Takes `m`, a `pj.Recorder`, and then its data by name.
+        function: Takes `m`, a `pj.Recorder`, and then its data, as arguments with names.
+
+    Returns:
+        A function that takes the data alone, and gives a `Model`. Its `from_table` method takes the
+        data from a table's columns.
+
+    Raises:
+        ModelError: If the function has no argument for `m`, or takes `*args` or positional-only
+            data.
+
+    Examples:
+        >>> @pj.model
+        ... def line(m, x, y=None):
+        ...     slope = m.param("slope", pj.Normal(0, 10))
+        ...     sigma = m.param("sigma", pj.HalfNormal(1))
+        ...     m.observe("y", pj.Normal(slope * x, sigma), y)
+        >>> line(x=[1, 2, 3], y=[1.1, 1.9, 3.2])  # Ready for pj.sample or pj.fit_mle.
+        <Model line(x (3,), y (3,))>
     """
     return ModelFunction(function)
 
 
 def from_log_density(
     log_density: Callable[..., Any],
-    start: Mapping[str, Any],
+    start: Mapping[str, ArrayLike],
     *,
     supports: Mapping[str, Support] | None = None,
     data: Mapping[str, Any] | None = None,
 ) -> Model:
-    """A model from a plain function. Its parameters have flat priors.
+    """Make a model from a plain function that returns a log density.
+
+    The parameters get flat priors on their supports, and the function's whole result counts as the
+    likelihood. The model can be sampled and fitted, but has no responses to predict.
 
     Args:
-        log_density: Is called with the entries of `start` and `data` as keywords. A vector result
-            is a pointwise likelihood.
-        start: A value for each parameter, which also gives its shape.
-        supports: For the parameters that are not on the whole real line.
-        data: Any other arguments.
+        log_density: A JAX function, which is called with the entries of `start` and `data` as
+            keywords. It returns one number, or a vector with a log likelihood for each row. LOO
+            and the bootstrap need the vector.
+        start: A starting value for each parameter, by name. It also gives the parameter's shape.
+        supports: The support of each constrained parameter, such as `{"sigma": pj.positive}`. The
+            others are on the whole real line.
+        data: Any other arguments of the function, by name.
+
+    Returns:
+        A `Model` with one likelihood term, called `"log_density"`.
+
+    Raises:
+        ModelError: If `start` is not a mapping, `supports` names something that is not in `start`,
+            or a name is in both `start` and `data`.
+
+    Examples:
+        >>> def log_density(rate, y):
+        ...     return jnp.log(rate) - rate * y
+        >>> model = pj.from_log_density(
+        ...     log_density, {"rate": 1.0}, supports={"rate": pj.positive}, data={"y": [0.5, 1.5]}
+        ... )
+        >>> print(model.log_density({"rate": 1.0}))
+        -2.0
     """
     starts = {name: bind(name, as_array(value, name) * 1.0) for name, value in start.items()}
     supports = dict(supports or {})
