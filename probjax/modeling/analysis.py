@@ -66,11 +66,11 @@ def _domains_of(structure: Structure) -> Domains:
 
 def _as_traced(model: ModelRecord, floats: Collection[Path], domains: Domains) -> Structure:
     traced = trace_model(model, floats, domains)
-    sites = _with_parents(traced.ledger.sites, traced.to_read)
+    sites = _with_parents(traced.log.sites, traced.to_read)
     target = Target(traced.to_compile, sites, _lay_out(sites, traced.blocks))
     require_whole(target, model.fixed)
     is_traced = traced.to_compile is traced.to_read
-    unobserved = tuple(traced.ledger.unobserved)
+    unobserved = tuple(traced.log.unobserved)
     return Structure(
         model=traced.model,
         target=target,
@@ -78,7 +78,7 @@ def _as_traced(model: ModelRecord, floats: Collection[Path], domains: Domains) -
         from_numpy=traced.from_numpy,
         is_traced=is_traced,
         unobserved=unobserved,
-        placings=traced.ledger.placings,
+        placings=traced.log.placings,
     )
 
 

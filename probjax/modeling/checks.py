@@ -6,11 +6,13 @@ from dataclasses import replace
 import jax
 import numpy as np
 
+from probjax.distributions.supports import Interval
 from probjax.modeling.columns import Column, with_values
 from probjax.modeling.discrete import discrete_names
 from probjax.modeling.incomplete_checks import check_intervals, check_weights_of_gaps
 from probjax.modeling.index_checks import check_indices
 from probjax.modeling.label_checks import check_labels
+from probjax.modeling.layout import arbitrary_point
 from probjax.modeling.left_out import left_out_rows
 from probjax.modeling.process_checks import check_processes
 from probjax.modeling.record import ModelRecord
@@ -22,6 +24,8 @@ from probjax.runtime.errors import DataError, ModelError, list_rows, list_some
 from probjax.runtime.problems import Problem, warn
 
 Analyse = Callable[[ModelRecord], Structure]
+
+_JUST_POSITIVE = 1e-3  # Tried in place of a fixed 0, to see whether that is what breaks a density.
 
 
 def check(structure: Structure, analyse: Analyse) -> None:
@@ -35,9 +39,7 @@ def check(structure: Structure, analyse: Analyse) -> None:
         check_weights_of_gaps(structure, site.name)
         _check_support(structure, site.name)
     for site in structure.having(Role.FIXED):
-        slot = structure.slots.inspection.in_support[site.name]
-        if structure.is_known(slot) and not structure.evaluate(slot).all():
-            raise ModelError(f"The value that {site.name!r} is fixed at is outside its support.")
+        _check_fixed_value(structure, site.name)
     check_processes(structure, {})
     check_indices(structure)
     check_labels(structure)
@@ -173,7 +175,10 @@ def _check_row_options(structure: Structure, name: str) -> None:
     if structure.is_known(term.weights):
         weights = structure.evaluate(term.weights)
         if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
-            raise DataError(f"weights= of {name!r} cannot be negative; see {list_rows(wrong)}.")
+            raise DataError(
+                f"weights= of {name!r} cannot be negative, infinite or missing; see "
+                f"{list_rows(wrong)}."
+            )
     if not structure.is_share:
         require_rows(name, [has_rows(structure, name)])
 
@@ -221,6 +226,35 @@ def _check_support(structure: Structure, name: str) -> None:
         f"{support.description}, but it is {list_some(found.tolist(), 3)} in "
         f"{list_rows(outside)}. Correct the data, or choose a distribution that allows them."
     )
+
+
+def _check_fixed_value(structure: Structure, name: str) -> None:
+    """It must be in its support. A scale may be 0 in `sd * z`, but not in a distribution."""
+    inside = structure.slots.inspection.in_support[name]
+    if structure.is_known(inside) and not structure.evaluate(inside).all():
+        raise ModelError(f"The value that {name!r} is fixed at is outside its support.")
+    slot, support = structure.slot(name), structure.prior(name).support
+    if not isinstance(support, Interval) or not structure.is_known(support.low):
+        return
+    value, low = structure.evaluate((slot, support.low))
+    if not np.any((value == 0) & (low == 0)):
+        return
+    run, layout = structure.slots, structure.target.layout
+    point = layout.split(arbitrary_point(layout.size))
+    affected = structure.flow.downstream([slot])
+
+    def is_undefined(density: Slot, fixed: np.ndarray) -> bool:
+        known = {**structure.from_numpy, slot: fixed}
+        return bool(np.isnan(structure.program.evaluate(density, point, known=known)).any())
+
+    for term, density in (run.log_priors | run.log_likelihoods).items():
+        if density not in affected or not is_undefined(density, value):
+            continue
+        if not is_undefined(density, np.where(value == 0, _JUST_POSITIVE, value)):
+            raise ModelError(
+                f"{name!r} is fixed at 0, where the distribution of {term!r} has no density. To "
+                "remove an effect or a source of noise, leave it out of the model instead."
+            )
 
 
 def find_jumps(target: Target) -> tuple[Problem, ...]:

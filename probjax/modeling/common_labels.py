@@ -1,18 +1,16 @@
-"""Give each column of labels those of every process, in the order that one process would."""
+"""Under `local_rows=`, give each column the labels of all processes, in the order of one table."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from probjax.modeling.columns import columns_of, with_values
+from probjax.modeling.fixing import refixed
 from probjax.modeling.groups import Groups, Order, relabel
 from probjax.modeling.labels import Labels, warn_of_lookalikes
-from probjax.modeling.record import ModelRecord
+from probjax.modeling.record import AnyModel, ModelRecord
 from probjax.runtime.cluster import exchange
 from probjax.runtime.devices import Place
 from probjax.runtime.errors import DataError, list_some
-
-AnyModel = TypeVar("AnyModel", bound=ModelRecord)
 
 
 def common_labels(columns: Mapping[str, Groups], place: Place) -> dict[str, Labels]:
@@ -38,11 +36,11 @@ def with_labels(model: AnyModel, labels: Mapping[str, Labels]) -> AnyModel:
     """The model, with the named columns coded by these labels."""
     columns = [c for c in columns_of(model.data) if c.is_labels and c.name in labels]
     recoded = {column.path: relabel(column.value, labels[column.name]) for column in columns}
-    return replace(model, data=with_values(model.data, recoded)) if recoded else model
+    return refixed(replace(model, data=with_values(model.data, recoded))) if recoded else model
 
 
 def merged_labels(name: str, lists: Sequence[Labels], orders: Sequence[Order | None]) -> Labels:
-    """The order may matter to the model, so it is never guessed at."""
+    """All the labels. Their order may matter to the model, so it is an error if that is unknown."""
     longest = max(lists, key=len)
     if all(_is_subsequence(labels, longest) for labels in lists):
         return longest

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from probjax.distributions.base import Distribution
 from probjax.modeling.groups import Groups, groups
 from probjax.modeling.labels import places_of
 from probjax.program.followed import Followed
@@ -22,11 +23,12 @@ from probjax.runtime.arrays import (
     table_columns,
     unmasked,
 )
-from probjax.runtime.errors import DataError, suggest
+from probjax.runtime.errors import DataError, ModelError, suggest
 
 Data = Mapping[str, Any]  # A model's arguments, by name.
 
-_WORTH_SHARING = 2**26  # Bytes.
+_WORTH_SHARING = 2**26  # Bytes. A read-only array of this size or more is not copied.
+_ALIGNMENT = 64  # Bytes. JAX uses a CPU array's own memory if its address is a multiple of this.
 
 
 @jax.tree_util.register_dataclass
@@ -133,6 +135,29 @@ def bind(name: str, value: Any) -> Any:
     return np.nan if value is pd.NA else value
 
 
+def as_array(value: Any, name: str) -> Any:
+    """Anything numeric that a model function may hold, as a NumPy or JAX array.
+
+    Raises:
+        DataError: If it is anything else. The message calls it `name`.
+    """
+    if isinstance(value, Distribution):
+        raise ModelError(
+            f"{name!r} needs numbers, but is given a {type(value).__name__}. For a value with that "
+            "prior use m.param, and for its log density at x use .log_prob(x)."
+        )
+    if value is None or isinstance(value, str | Mapping) or callable(value):
+        found = "None" if value is None else f"a {type(value).__name__}"
+        raise DataError(f"{name!r} needs a number or an array of numbers, but is given {found}.")
+    value = unmasked(value)
+    if isinstance(value, Groups):
+        value.refuse_as_numbers()
+    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
+        return jnp.asarray(value.values if isinstance(value, Matrix) else value)
+    is_plain = isinstance(value, np.ndarray) and value.dtype != object
+    return np.asarray(value if is_plain else bind(name, value))  # `Groups` refuse this too.
+
+
 def _bind_array(name: str, value: Any) -> Any:
     value = unmasked(value)
     if holds_labels(value, name):
@@ -146,10 +171,10 @@ def _widened_copy(array: np.ndarray) -> np.ndarray:
     dtype = {"b": np.bool_, "i": np.int64, "u": np.int64}.get(array.dtype.kind, np.float64)
     if array.nbytes >= _WORTH_SHARING and array.dtype == dtype and _is_read_only(array):
         return array
-    # JAX shares a CPU array's memory, rather than copy it again, if it starts on a 64-byte line.
-    space = np.empty(array.size * np.dtype(dtype).itemsize + 64, np.uint8)
-    first = -space.ctypes.data % 64
-    copy: np.ndarray = space[first : first + len(space) - 64].view(dtype).reshape(array.shape)
+    size = array.size * np.dtype(dtype).itemsize
+    space = np.empty(size + _ALIGNMENT, np.uint8)
+    first = -space.ctypes.data % _ALIGNMENT
+    copy: np.ndarray = space[first : first + size].view(dtype).reshape(array.shape)
     copy[...] = array
     copy.flags.writeable = False
     return copy

@@ -24,11 +24,12 @@ from probjax.distributions.supports import (
     ordered,
     positive_ordered,
 )
+from probjax.modeling.data import as_array
 from probjax.modeling.discrete import unbounded
 from probjax.modeling.groups import Groups
 from probjax.modeling.labels import Labels, in_order_of
 from probjax.modeling.sites import Dimension
-from probjax.modeling.terms import Prior, as_array
+from probjax.modeling.terms import Prior
 from probjax.runtime.errors import ModelError, ShapeError, list_some, require_count
 
 Labelling = Groups | Collection[Any]  # What `over=` takes: labels, or a tuple of several sets.
@@ -65,7 +66,7 @@ def dimensions_of(over: Over) -> tuple[Dimension, ...]:
 
 def fit_to_shape(value: object, name: str, shape: Shape, role: str) -> Array:
     """A value that the user gave for a parameter, as floats of its shape."""
-    array = jnp.asarray(as_array(value), float)
+    array = jnp.asarray(as_array(value, name), float)
     if not _broadcasts(array.shape, shape):
         raise ShapeError(
             f"{role} of {name!r} has shape {array.shape}, but the parameter has shape {shape}."
@@ -85,8 +86,11 @@ def as_over(name: str, over: object) -> Over:
 def as_shape(name: str, shape: object) -> Shape:
     """A size or a sequence of sizes, checked."""
     sizes = shape if isinstance(shape, Sequence) else [shape]
-    plain = (np.asarray(size).item() for size in sizes)
-    return tuple(require_count(size, f"Each size in the shape of {name!r}", 0) for size in plain)
+    plain = [np.asarray(size).tolist() for size in sizes]
+    try:
+        return tuple(require_count(n, f"Each size in the shape of {name!r}", 0) for n in plain)
+    except ValueError as error:
+        raise ModelError(str(error)) from None
 
 
 def _make_prior(name: str, prior: object, support: object, start: object) -> Prior:
@@ -149,7 +153,7 @@ def _restrict(name: str, natural: Support, support: object) -> Support:
 def _as_axis(name: str, over: Any) -> Groups | Labels:
     if isinstance(over, Groups):
         return over
-    if isinstance(over, str) or not hasattr(over, "__len__"):
+    if isinstance(over, str) or not hasattr(over, "__len__") or getattr(over, "ndim", 1) != 1:
         raise ModelError(
             f"over= of {name!r} must be Groups or a sequence of labels, not {over!r}. "
             "For an axis without labels use shape=."

@@ -9,15 +9,21 @@ from jax import Array
 
 from probjax.distributions.fields import GaussianField
 from probjax.modeling.checks import require_responses
+from probjax.modeling.data import as_array
 from probjax.modeling.declaring import fit_to_shape
 from probjax.modeling.discrete import require_whole
 from probjax.modeling.labels import in_order_of
 from probjax.modeling.structure import Structure
-from probjax.modeling.terms import as_array
 from probjax.program.core import Program, trace
 from probjax.program.running import Run, bind
 from probjax.runtime.compiling import call
 from probjax.runtime.errors import ModelError, require_known
+
+
+def require_by_name(params: object) -> None:
+    """Refuse values for parameters that do not come with their names."""
+    if not hasattr(params, "keys"):
+        raise ModelError(f"params must be a dict from parameters' names to values, not {params!r}.")
 
 
 def given_values(structure: Structure, params: Mapping[str, Any]) -> dict[str, Any]:
@@ -33,6 +39,7 @@ def given_values(structure: Structure, params: Mapping[str, Any]) -> dict[str, A
 def terms(structure: Structure, params: Mapping[str, Any]) -> dict[str, Any]:
     """See `Model.terms`."""
     require_responses(structure)
+    require_by_name(params)
     layout = structure.target.layout
     require_known(params, [*(q.name for q in layout.quantities), *structure.model.fixed], "params")
     if absent := [name for name in layout.names if name not in params]:

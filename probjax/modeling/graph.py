@@ -55,8 +55,8 @@ class Graph(Saved):
     plates: Mapping[Any, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        nx = networkx()
-        vars(self)["edges"] = tuple(dict.fromkeys((parent, child) for parent, child in self.edges))
+        nx = _networkx()
+        vars(self)["edges"] = tuple(dict.fromkeys(map(_as_edge, self.edges)))
         graph = self.to_networkx()
         if not nx.is_directed_acyclic_graph(graph):
             cycle = " → ".join(str(parent) for parent, _ in nx.find_cycle(graph))
@@ -114,7 +114,7 @@ class Graph(Saved):
         sets = [set(self._known(nodes)) for nodes in (a, b, given)]
         if any(one & other for one, other in itertools.combinations(sets, 2)):
             raise ValueError("A node can be in only one of a, b and given.")
-        return bool(networkx().is_d_separator(self.to_networkx(), *sets))
+        return bool(_networkx().is_d_separator(self.to_networkx(), *sets))
 
     def to_networkx(self) -> Any:
         """The same graph for NetworkX's algorithms.
@@ -122,7 +122,7 @@ class Graph(Saved):
         Returns:
             A new `networkx.DiGraph`, with these nodes and edges.
         """
-        graph = networkx().DiGraph()
+        graph = _networkx().DiGraph()
         graph.add_nodes_from(self.nodes)
         graph.add_edges_from(self.edges)
         return graph
@@ -137,7 +137,14 @@ class Graph(Saved):
         return f"Graph: {self.factorization()}"
 
 
-def networkx() -> Any:
+def _as_edge(edge: Any) -> tuple[Any, Any]:
+    ends = tuple(edge) if isinstance(edge, Iterable) else ()
+    if len(ends) != 2:
+        raise ModelError(f"Each edge must be a pair (parent, child), not {edge!r}.")
+    return ends[0], ends[1]
+
+
+def _networkx() -> Any:
     """The library, imported when first needed."""
     try:
         import networkx
@@ -151,12 +158,12 @@ def graph_of(structure: Structure) -> Graph:
     sites = structure.having(Role.PARAMETER, Role.DERIVED, Role.OBSERVED, Role.LIKELIHOOD)
     sites = [site for site in sites if site.fills is None]  # Those are part of their term's node.
     names = [site.name for site in sites]
-    graph = networkx().DiGraph()
+    graph = _networkx().DiGraph()
     graph.add_nodes_from(names)
     graph.add_edges_from((a, site.name) for site in sites for a in site.parents if a in graph)
     # The statements do not settle the direction of these, so they yield to the edges above.
     for a, b in (*_edges_of_added_priors(structure), *_edges_through_columns(structure, sites)):
-        if a in graph and b in graph and not networkx().has_path(graph, b, a):
+        if a in graph and b in graph and not _networkx().has_path(graph, b, a):
             graph.add_edge(a, b)
     observed = tuple(site.name for site in structure.having(Role.OBSERVED, Role.LIKELIHOOD))
     if structure.escaped_columns and len(observed) > 1:

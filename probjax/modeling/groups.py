@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, NoReturn
@@ -279,6 +280,11 @@ def _combine(parts: list[Groups], name: str | None) -> Groups:
         ":".join(str(part.labels[code]) for part, code in zip(parts, combination, strict=True))
         for combination in combinations
     )
+    if repeats := [label for label, count in Counter(labels).items() if count > 1]:
+        raise DataError(
+            f"Different combinations of the columns would share the label {repeats[0]!r}, as the "
+            'columns\' own labels contain ":". Replace that character in them.'
+        )
     combined = Groups(_read_only(codes.ravel()), labels, name or ":".join(p.name for p in parts))
     orders = [order for part in parts if (order := part._order) is not None]
     if len(orders) < len(parts):

@@ -17,7 +17,7 @@ from probjax.modeling.common_labels import with_labels
 from probjax.modeling.densities import evaluate_at
 from probjax.modeling.encoded import Encoded
 from probjax.modeling.labels import Labels
-from probjax.modeling.layout import Quantity
+from probjax.modeling.layout import Quantity, arbitrary_point
 from probjax.modeling.record import ModelRecord
 from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target
@@ -260,7 +260,7 @@ def fingerprint(structure: Structure, point: Mapping[str, np.ndarray]) -> Finger
     """A model's parameters, some values of them, and what it computes at those values."""
     target = structure.target
     if point.keys() != set(target.layout.names):
-        point = call(_parameters, target, np.sin(np.arange(1.0, target.layout.size + 1)) / 4)
+        point = call(_parameters, target, arbitrary_point(target.layout.size))
     terms, derived = evaluate_at(structure, point)
     return {
         "parameters": describe(target.layout.parameters),

@@ -34,7 +34,7 @@ def declare_missing(term: Observation, gaps: np.ndarray, columns: Sequence[Hasha
     distribution = term.distribution
     if distribution._has_elementwise_parameters():
         # The family itself, which transforms and fits then know for what it is.
-        prior = jax.tree.map(lambda leaf: at_gaps(leaf, gaps), distribution)
+        prior = jax.tree.map(lambda leaf: _at_gaps(leaf, gaps), distribution)
     else:
         prior = MissingEntries(distribution, term.value, gaps)
     labels = list(_labels(gaps, columns))
@@ -48,7 +48,7 @@ def as_returned(term: Observation, filled: Array) -> Array:
     return jnp.where(jnp.isnan(term.value) & ~term.imputed, 0.0, filled).astype(int)
 
 
-def at_gaps(array: ArrayLike, gaps: np.ndarray) -> ArrayLike:
+def _at_gaps(array: ArrayLike, gaps: np.ndarray) -> ArrayLike:
     """The entries of an array, broadcast to the value, that lie in its gaps. A number stays one."""
     if not np.ndim(array):
         return array
@@ -83,7 +83,7 @@ class MissingEntries(Distribution):
         support = distribution.support
         entry = of_each_number(support)
         self.distribution = distribution
-        self.support = jax.tree.map(lambda bound: at_gaps(bound, gaps), entry)
+        self.support = jax.tree.map(lambda bound: _at_gaps(bound, gaps), entry)
         self.gaps = gaps
         self.numbers = _numbers_of(gaps)
         event = tuple(range(-support.event_ndim, 0))
@@ -93,7 +93,7 @@ class MissingEntries(Distribution):
         is_needed = gaps.any(axis=event, keepdims=True) & ~gaps
         stand_in = jax.lax.stop_gradient(support).inner_point(gaps.shape)
         self.rest = jnp.where(is_needed, value, stand_in)
-        self.centre = jnp.asarray(at_gaps(_column_means(value), gaps))
+        self.centre = jnp.asarray(_at_gaps(_column_means(value), gaps))
 
     def _typical_start(self) -> TypicalStart | None:
         return None if self.support.discrete else TypicalStart(self.centre, None)

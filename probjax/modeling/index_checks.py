@@ -8,7 +8,7 @@ from probjax.modeling.discrete import Range, ranges_of
 from probjax.modeling.structure import Structure, names_of
 from probjax.program.alignment import SCATTERS
 from probjax.program.flow import LOOPS, Shape, Slot, Step
-from probjax.program.indexing import Copies, Index, indices_of, wrapped_index
+from probjax.program.indexing import Copies, Index, indices_of, one_hot_of, wrapped_index
 from probjax.runtime.errors import ShapeError, list_rows, list_some
 from probjax.runtime.problems import warn
 
@@ -23,31 +23,45 @@ def check_indices(structure: Structure) -> None:
 
     # NumPy has checked its own, or was told to clip them.
     by_numpy = structure.flow.upstream(structure.from_numpy)
-    for step in structure.flow.steps:
-        if structure.relevant.isdisjoint(step.outputs):
-            continue
+    for step in _relevant_steps(structure):
         if step.name in LOOPS:
             _check_loop(structure, step)
         elif not (by_numpy.issuperset(step.outputs) and indices_of(step)):
             check_step(structure, step, value_of, structure.program.shape)
-    _check_discrete_indices(structure)
+    if ranges := ranges_of(structure.target):
+        _warn_of_indices_in_loops(structure, ranges)
+        _check_discrete_indices(structure, ranges)
+    _warn_of_one_hot_from_one(structure, ranges)
 
 
-def _check_discrete_indices(structure: Structure) -> None:
+def _relevant_steps(structure: Structure) -> list[Step]:
+    """Those of the user's function, and not of the densities, which allow for any value."""
+    return [s for s in structure.flow.steps if not structure.relevant.isdisjoint(s.outputs)]
+
+
+def _parameters_read(structure: Structure) -> dict[Slot, frozenset[str]]:
+    program = structure.program
+    return program.sources(structure.target.layout.marks(program.free_slots))
+
+
+def _at_limits(structure: Structure, ranges: Mapping[str, Range], slot: Slot) -> list[np.ndarray]:
+    """A slot's value with every discrete unknown at its lower limit, and then at its upper one."""
+    layout = structure.target.layout
+    zeros = layout.split(np.zeros(layout.size))
+    points = (
+        zeros | dict(zip(ranges, ends, strict=True)) for ends in zip(*ranges.values(), strict=True)
+    )
+    return [structure.program.evaluate(slot, x, known=structure.from_numpy) for x in points]
+
+
+def _check_discrete_indices(structure: Structure, ranges: Mapping[str, Range]) -> None:
     """Raise for an index that is out of range with the discrete unknowns at either limit."""
-    program, layout = structure.program, structure.target.layout
-    if not (ranges := ranges_of(structure.target)):
-        return
-    _warn_of_indices_in_loops(structure, ranges)
-    sources = program.sources(layout.marks(program.free_slots))
-    # What each statement reads, and not the densities, which allow for values out of range.
-    steps = (s for s in structure.flow.steps if not structure.relevant.isdisjoint(s.outputs))
+    sources = _parameters_read(structure)
+    steps = _relevant_steps(structure)
     indices = (index for step in steps for index in indices_of(step) if not index.is_guarded)
     for index in (i for i in indices if sources[i.slot] and sources[i.slot] <= ranges.keys()):
-        size = program.shape(index.step.inputs[0])[index.axis]
-        for ends in zip(*ranges.values(), strict=True):
-            blocks = layout.split(np.zeros(layout.size)) | dict(zip(ranges, ends, strict=True))
-            values = index.pick(program.evaluate(index.slot, blocks, known=structure.from_numpy))
+        size = structure.program.shape(index.step.inputs[0])[index.axis]
+        for values in map(index.pick, _at_limits(structure, ranges, index.slot)):
             if (wrong := (values < 0) | (values > size - index.width)).any():
                 worst = values[wrong].flat[0]
                 names = list_some(map(repr, sorted(sources[index.slot])))
@@ -58,11 +72,34 @@ def _check_discrete_indices(structure: Structure) -> None:
                 )
 
 
+def _warn_of_one_hot_from_one(structure: Structure, ranges: Mapping[str, Range]) -> None:
+    """Warn of codes that miss the first class and pass the last, which then gets a row of zeros.
+
+    Either alone is how a reference class is dropped, so only both together are suspect.
+    """
+    found = [x for step in _relevant_steps(structure) if (x := one_hot_of(structure.flow, step))]
+    sources = _parameters_read(structure) if found else {}
+    for slot, classes in found:
+        if sources[slot] and sources[slot] <= ranges.keys():
+            names = sorted(map(repr, sources[slot]))
+            values = np.stack(_at_limits(structure, ranges, slot))
+        elif not sources[slot] and _is_data(structure, slot):
+            names = names_of(structure.column_sources[slot] or structure.escaped_columns)
+            values = structure.evaluate(slot)
+        else:
+            continue
+        if values.size and values.min() == 1 and values.max() == classes:
+            warn(
+                f"Codes from {list_some(names)} run from 1 to {classes}, but are one-hot encoded "
+                f"with classes numbered 0 to {classes - 1}. So the first class is never used, and "
+                f"the code {classes} gets only zeros. For codes that count from 1, subtract 1."
+            )
+
+
 def _warn_of_indices_in_loops(structure: Structure, ranges: Mapping[str, Range]) -> None:
     """A branch may never take such a value, so this is no error."""
     flow = structure.flow
-    steps = (step for step in flow.steps if not structure.relevant.isdisjoint(step.outputs))
-    inner = {own for step in steps for own in step.nested() if own is not step}
+    inner = {own for step in _relevant_steps(structure) for own in step.nested() if own is not step}
     for index, name in Copies(flow, {structure.slot(name): name for name in ranges}).indices:
         size, high = flow.shapes[index.step.inputs[0]][index.axis], ranges[name].high.max()
         if index.step in inner and high >= size and not index.is_guarded:

@@ -43,11 +43,11 @@ def unseen_among(labels: Iterable[Hashable], known: Labels, name: str) -> Labels
     distinct = list(dict.fromkeys(labels))
     is_unseen = places_of(distinct, known) == UNSEEN
     unseen = tuple(distinct[i] for i in np.flatnonzero(is_unseen))
-    refuse_lookalikes(name, unseen, known)
+    _refuse_lookalikes(name, unseen, known)
     return unseen
 
 
-def refuse_lookalikes(name: str, unseen: Sequence[Hashable], known: Labels) -> None:
+def _refuse_lookalikes(name: str, unseen: Sequence[Hashable], known: Labels) -> None:
     """A label that is new only in its case, spaces or type would be taken for a new group."""
     spellings = {_spelling_of_any_type(label): label for label in known if unseen}
     for label in unseen:

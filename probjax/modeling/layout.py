@@ -61,6 +61,11 @@ def named_draws(quantities: Sequence[Quantity], values: np.ndarray) -> dict[str,
     return {q.name: x.reshape(leading + q.shape) for q, x in zip(quantities, pieces, strict=True)}
 
 
+def arbitrary_point(size: int) -> np.ndarray:
+    """Unconstrained values at which to try a model: small, all different, and none of them 0."""
+    return np.sin(np.arange(1.0, size + 1)) / 4
+
+
 Names = str | Iterable[str] | None
 
 

@@ -3,8 +3,8 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
@@ -13,14 +13,14 @@ from numpy.typing import ArrayLike
 from probjax.distributions.supports import Support, real
 from probjax.modeling import densities
 from probjax.modeling.analysis import analyse, checked_structure
-from probjax.modeling.data import bind
+from probjax.modeling.data import as_array, bind
+from probjax.modeling.fixing import with_fixed
 from probjax.modeling.graph import Graph, graph_of
-from probjax.modeling.labels import ParameterValue, has_labels, in_order_of
+from probjax.modeling.labels import ParameterValue
 from probjax.modeling.prediction.simulation import simulate
 from probjax.modeling.record import ModelRecord
 from probjax.modeling.statements import Recorder
-from probjax.modeling.terms import as_array
-from probjax.runtime.arrays import UserArray, table_columns
+from probjax.runtime.arrays import UserArray, has_columns, table_columns
 from probjax.runtime.errors import DataError, ModelError, ShapeError, require_known, suggest
 from probjax.runtime.placement import placed
 
@@ -105,13 +105,7 @@ class Model(ModelRecord):
         Raises:
             DataError: If a value is not numbers, or is given by label and lacks a label.
         """
-        if labelled := [name for name, value in values.items() if has_labels(value)]:
-            sites = analyse(self).sites
-            require_known(labelled, sites, "fix")
-            for name in labelled:
-                values[name] = in_order_of(values[name], sites[name].quantity.axis_labels, name)
-        held = {name: bind(name, as_array(value, name) * 1.0) for name, value in values.items()}
-        return replace(self, fixed={**self.fixed, **held})
+        return with_fixed(self, values)
 
     @placed
     def simulate(
@@ -141,7 +135,7 @@ class Model(ModelRecord):
             DataError: If a predictor has missing values.
 
         Warns:
-            InferenceWarning: If a term's distribution is invalid in some draws, which are then NaN.
+            InferenceWarning: If a term's distribution is invalid in some draws. Those are NaN.
 
         Examples:
             >>> @pj.model
@@ -150,7 +144,7 @@ class Model(ModelRecord):
             >>> coin().simulate(200)["heads"].shape
             (200, 5)
         """
-        return simulate(analyse(self), draws, params or {}, seed)
+        return simulate(analyse(self), draws, {} if params is None else params, seed)
 
     @placed
     def graph(self) -> Graph:
@@ -171,7 +165,7 @@ class Model(ModelRecord):
 
 
 class ModelFunction:
-    """A function decorated with `@pj.model`. Call it with data, or use `from_table`, to get a `Model`.
+    """What `@pj.model` makes. Call it with data, or use `from_table`, to get a `Model`.
 
     Attributes:
         function: The undecorated function.
@@ -220,10 +214,23 @@ class ModelFunction:
         try:
             given = self._signature.bind(*args, **data)
         except TypeError as error:
-            raise DataError(f"The data do not match the model's arguments: {error}.") from None
+            cure = " To take them from a table's columns, use .from_table(table)."
+            raise DataError(
+                f"The data do not match the model's arguments: {error}."
+                + (cure if len(args) == 1 and has_columns(args[0]) else "")
+            ) from None
         given.apply_defaults()
         data |= {name: given.arguments[name] for name in self._named}
         return Model(self.function, {name: bind(name, value) for name, value in data.items()})
+
+    def __repr__(self) -> str:
+        name = getattr(self.function, "__name__", "model")
+        return f"<Model function {name}({', '.join(self._signature.parameters)})>"
+
+    def __getattr__(self, name: str) -> NoReturn:
+        is_of_a_model = not name.startswith("_") and name in vars(Model)
+        cure = f" Call it with its data first, as in model(...).{name}." if is_of_a_model else ""
+        raise AttributeError(f"A model function has no attribute {name!r}.{cure}")
 
     def from_table(self, table: UserArray, /, **overrides: Any) -> Model:
         """Give the model its data, taking each argument from the table's column of the same name.
@@ -324,6 +331,11 @@ def from_log_density(
         >>> print(model.log_density({"rate": 1.0}))
         -2.0
     """
+    if not hasattr(start, "items"):
+        raise ModelError(
+            f"start must be a dict from each parameter's name to its value, not {start!r}. For a "
+            'function of one vector x, write {"x": ...}.'
+        )
     starts = {name: bind(name, as_array(value, name) * 1.0) for name, value in start.items()}
     supports = dict(supports or {})
     data = dict(data or {})

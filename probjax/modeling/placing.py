@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from probjax.modeling.columns import array_of
-from probjax.modeling.data import bind
+from probjax.modeling.data import as_array, bind
 from probjax.modeling.declaring import Unknown
 from probjax.modeling.groups import Groups, groups
 from probjax.modeling.labels import Labels
-from probjax.modeling.terms import Prior, as_array
+from probjax.modeling.terms import Prior
 from probjax.processes.base import Domain, Points, Process
 from probjax.program.followed import Followed
 from probjax.runtime.errors import DataError, ModelError, ShapeError

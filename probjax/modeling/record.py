@@ -1,10 +1,10 @@
-"""What a model is. The modules that work on one take this; `Model` offers them as methods."""
+"""`ModelRecord`: a model's fields, which lower modules work on. `Model` adds the methods."""
 
 import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
 
@@ -20,11 +20,16 @@ _ARRAYS = (np.ndarray, Groups, Matrix)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ModelRecord:
-    """The fields of a `Model`."""
+    """The fields of a `Model`.
+
+    `_fixed_by_label` has those of the `fixed` values that came with labels, as they were given.
+    Under `local_rows=` the model gains other processes' labels, and they are matched again.
+    """
 
     function: Callable[..., Any]
     data: Mapping[str, Any]
     fixed: Mapping[str, Any] = field(default_factory=dict)
+    _fixed_by_label: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name in ("data", "fixed"):
@@ -39,7 +44,14 @@ class ModelRecord:
             code = pickling.dumps((self.function, others))
         except Exception as error:  # A user's objects may refuse with any error.
             code = _lose(self._name, f"could not be pickled ({error})")
-        return _unpickle, (type(self), self._name, code, arrays, dict(self.fixed))
+        return _unpickle, (
+            type(self),
+            self._name,
+            code,
+            arrays,
+            dict(self.fixed),
+            dict(self._fixed_by_label),
+        )
 
     def __copy__(self) -> Self:
         return self
@@ -56,6 +68,9 @@ class ModelRecord:
             return self.function.describe(self.fixed)
         fixed = f", with {', '.join(self.fixed)} fixed" if self.fixed else ""
         return f"<Model {self._name}({describe_shapes(self.data)}){fixed}>"
+
+
+AnyModel = TypeVar("AnyModel", bound=ModelRecord)
 
 
 class _LostFunction:
@@ -84,12 +99,12 @@ def _unpickle(
     name: str,
     code: bytes | _LostFunction,
     arrays: dict[str, Any],
-    fixed: dict[str, Any],
+    *fixed: dict[str, Any],
 ) -> ModelRecord:
     if isinstance(code, _LostFunction):
-        return cls(code, arrays, fixed)
+        return cls(code, arrays, *fixed)
     try:
         function, others = pickle.loads(code)
     except Exception as error:  # As when its module is gone, or fails as it is imported.
-        return cls(_lose(name, f"could not be unpickled ({error})"), arrays, fixed)
-    return cls(function, others | arrays, fixed)
+        return cls(_lose(name, f"could not be unpickled ({error})"), arrays, *fixed)
+    return cls(function, others | arrays, *fixed)

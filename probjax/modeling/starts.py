@@ -9,19 +9,26 @@ import numpy as np
 
 from probjax.distributions.supports import Real, Support
 from probjax.modeling.columns import columns_of
-from probjax.modeling.data import Data
+from probjax.modeling.data import Data, as_array
 from probjax.modeling.labels import in_order_of
 from probjax.modeling.layout import Layout, Quantity
 from probjax.modeling.target import Target
-from probjax.modeling.terms import Prior, as_array
+from probjax.modeling.terms import Prior
 from probjax.program.core import Program, on_host
 from probjax.runtime.devices import is_spread
-from probjax.runtime.errors import DataError, ModelError, ShapeError, list_rows, require_known
+from probjax.runtime.errors import (
+    DataError,
+    ModelError,
+    ShapeError,
+    list_rows,
+    require_known,
+)
 
 USUAL_RADIUS = 2.0  # As in Stan.
 # Half-widths of the boxes searched in turn. A recursion that explodes wants a small one; a
 # parameter that must exceed the data, as in Uniform(0, theta), a large one.
 _RADII = (USUAL_RADIUS, USUAL_RADIUS, 0.5, 0.0, 5.0, 10.0, 20.0, 40.0)
+_TRIES = 16  # Random points in each box.
 
 
 class NoStartFound(ModelError):
@@ -109,7 +116,7 @@ def best_start(
     region: Region,
     score: Callable[[np.ndarray], np.ndarray],
     rng: np.random.Generator,
-    tries: int = 16,
+    tries: int = _TRIES,
 ) -> np.ndarray | None:
     """The best of `tries` random points in the first box that holds a usable one, or None.
 

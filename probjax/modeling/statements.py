@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 
 from probjax.distributions.base import Distribution
 from probjax.distributions.supports import Support, real
+from probjax.modeling.data import as_array
 from probjax.modeling.declaring import Labelling, as_over, as_shape, declare_unknown
 from probjax.modeling.labels import ParameterValue
-from probjax.modeling.ledger import Ledger
 from probjax.modeling.networks import Network, apply_to_rows, split_weights
 from probjax.modeling.placing import read_request
-from probjax.modeling.terms import Observation, as_array
+from probjax.modeling.statement_log import StatementLog
+from probjax.modeling.terms import Observation
 from probjax.processes.base import Process
 from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import ModelError, ShapeError
@@ -40,8 +41,8 @@ class Recorder:
         'p(slope) p(sigma) p(y | slope, sigma)'
     """
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, _log: StatementLog) -> None:
+        self._log = _log
 
     def param(
         self,
@@ -88,8 +89,8 @@ class Recorder:
             >>> draws["level"].shape, draws["y"].shape  # Two fields, and three rows.
             ((10, 2), (10, 3))
         """
-        self._ledger.claim(name)
-        return self._ledger.enter_unknown(declare_unknown(name, prior, shape, over, support, start))
+        self._log.claim(name)
+        return self._log.enter_unknown(declare_unknown(name, prior, shape, over, support, start))
 
     def process(self, name: str, process: Process, *, at: UserArray, by: UserArray = None) -> Array:
         """Declare an unknown function of time, place or a predictor, and return it at each row.
@@ -127,8 +128,8 @@ class Recorder:
             >>> draws["level"].shape, draws["y"].shape  # Three distinct years, and four rows.
             ((10, 3), (10, 4))
         """
-        self._ledger.claim(name)
-        return self._ledger.enter_process(read_request(name, process, at, by))
+        self._log.claim(name)
+        return self._log.enter_process(read_request(name, process, at, by))
 
     def observe(
         self,
@@ -183,7 +184,7 @@ class Recorder:
             >>> print(f"{model.log_density({'rate': 0.5}):.3f}")  # 2 log(0.5) - 0.5 * 8
             -5.386
         """
-        self._ledger.claim(name)
+        self._log.claim(name)
         if not isinstance(distribution, Distribution):
             raise ModelError(
                 f"m.observe({name!r}, ...) needs a probjax distribution, such as pj.Normal(0, 1), "
@@ -198,7 +199,7 @@ class Recorder:
         if upper is not None:
             _require_intervals_possible(name, distribution, censored)
         term = Observation(name, distribution, value, where, weights, censored, upper, shape=shape)
-        return self._ledger.enter_observation(term, value, imputes=missing == "impute")
+        return self._log.enter_observation(term, value, imputes=missing == "impute")
 
     def add(self, name: str, log_density: ArrayLike, *, prior_of: str | Sequence[str] = ()) -> None:
         """Add any other term to the log density, as Stan's `target +=` does.
@@ -224,11 +225,11 @@ class Recorder:
             >>> print(smooth().terms({"level": [0, 1, 3]})["penalty"])
             -5.0
         """
-        self._ledger.claim(name)
+        self._log.claim(name)
         if log_density is None:
             raise ModelError(f"The log density {name!r} is None. Is a `return` missing?")
         owners = (prior_of,) if isinstance(prior_of, str) else tuple(prior_of or ())
-        self._ledger.enter_term(name, jnp.asarray(as_array(log_density), float), owners)
+        self._log.enter_term(name, jnp.asarray(as_array(log_density, name), float), owners)
 
     def derive(self, name: str, value: ArrayLike, *, over: Labelling | None = None) -> Array:
         """Report a function of the parameters beside them, and return its value.
@@ -255,14 +256,14 @@ class Recorder:
             >>> odds().simulate(1, params={"slope": 0.0})["odds_ratio"]
             array([1.])
         """
-        self._ledger.claim(name)
-        value = jnp.asarray(as_array(value))
+        self._log.claim(name)
+        value = jnp.asarray(as_array(value, name))
         axes = as_over(name, over)
         sizes = tuple(map(len, axes))
         if value.shape[: len(axes)] != sizes:
             counts = " by ".join(map(str, sizes))
             raise ShapeError(f"{name!r} has shape {value.shape}, but over= has {counts} labels.")
-        return self._ledger.enter_derived(name, value, axes)
+        return self._log.enter_derived(name, value, axes)
 
     def network(
         self, name: str, network: Network, prior: Distribution | Support
@@ -297,7 +298,7 @@ class Recorder:
         weights = self.param(name, prior, shape=start.shape, start=start)
         pieces = jnp.split(weights, np.cumsum([array.size for array in arrays])[:-1])
         loaded = rebuild([p.reshape(a.shape) for p, a in zip(pieces, arrays, strict=True)])
-        return lambda x: apply_to_rows(loaded, jnp.asarray(as_array(x)))
+        return lambda x: apply_to_rows(loaded, jnp.asarray(as_array(x, name)))
 
 
 def _require_intervals_possible(name: str, distribution: Distribution, censored: object) -> None:

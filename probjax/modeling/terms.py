@@ -12,26 +12,9 @@ from probjax.distributions.declarations import LocationScale
 from probjax.distributions.fields import GaussianField
 from probjax.distributions.intervals import log_prob_between, overlaps
 from probjax.distributions.supports import Ordered, OrderedWithin, Shape, Support
-from probjax.modeling.data import Matrix, bind
-from probjax.modeling.groups import Groups
-from probjax.runtime.arrays import unmasked
+from probjax.modeling.data import as_array
 from probjax.runtime.errors import DataError, ModelError, ShapeError
 from probjax.runtime.pytree import Pytree
-
-
-def as_array(value: Any, name: str = "the value") -> Any:
-    """Anything numeric that a model function may hold, as a NumPy or JAX array."""
-    value = unmasked(value)
-    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
-        plain = value.values if isinstance(value, Matrix) else value
-    elif isinstance(value, Groups) or (isinstance(value, np.ndarray) and value.dtype != object):
-        plain = value
-    else:
-        plain = bind(name, value)
-    if isinstance(plain, Groups):
-        plain.refuse_as_numbers()
-    traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(plain))
-    return jnp.asarray(plain) if traced else np.asarray(plain)
 
 
 def sum_by_row(log_density: Array) -> Array:
@@ -44,7 +27,9 @@ class Prior(Pytree):
     """A parameter's `support` and its `distribution`, which is None for a flat prior."""
 
     def __init__(self, distribution: Distribution | None, support: Support, start: Any) -> None:
-        self.distribution, self.support, self.start = distribution, support, start
+        self.distribution = distribution
+        self.support = support
+        self.start = start
 
     @property
     def is_ordered(self) -> bool:
@@ -112,7 +97,8 @@ class Observation(Pytree):
         *,
         shape: Shape | None = None,
     ) -> None:
-        self.name, self.distribution = name, distribution
+        self.name = name
+        self.distribution = distribution
         self.value, self.where, self.weights, self.censored = (
             None if array is None else as_array(array, name)
             for array in (value, where, weights, censored)
@@ -315,7 +301,8 @@ class Observation(Pytree):
         return ShapeError(
             f"The distribution of {self.name!r} has shape {shape}, but its value has shape "
             f"{self.value.shape}. The distribution must broadcast to the value without enlarging "
-            "it: check that the columns have the same length, and drop stray axes of size 1."
+            "it. Check that the columns have the same length, that a value for each group is "
+            "indexed by the groups' .codes, and that there is no stray axis of size 1."
         )
 
 

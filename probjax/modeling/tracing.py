@@ -16,13 +16,14 @@ from probjax.modeling.columns import Column, Path, columns_of, with_values
 from probjax.modeling.data import bind
 from probjax.modeling.declaring import Unknown
 from probjax.modeling.groups import Groups, groups
-from probjax.modeling.ledger import Ledger
+from probjax.modeling.layout import arbitrary_point
 from probjax.modeling.placing import NumberedCopies
 from probjax.modeling.record import ModelRecord
-from probjax.modeling.slips import explain, is_float_index, to_blame
+from probjax.modeling.statement_log import StatementLog
 from probjax.modeling.statements import Recorder
 from probjax.modeling.surveying import find_gaps, survey
 from probjax.modeling.target import Evaluation
+from probjax.modeling.tracing_errors import explain, is_float_index, to_blame
 from probjax.processes.base import Domain
 from probjax.program.core import Program, trace
 from probjax.program.flow import Slot
@@ -60,14 +61,14 @@ class Trace(NamedTuple):
 
     Attributes:
         model: With its data as the function took them.
-        ledger: Of the traced run. Only its names, shapes and labels may be read.
+        log: Of the traced run. Only its names, shapes and labels may be read.
         to_compile: What NumPy has computed from the data is among its constants.
         to_read: It starts from the data themselves: its first bound arguments are the columns.
         from_numpy: The values that NumPy gave for some slots of `to_read`.
     """
 
     model: ModelRecord
-    ledger: Ledger
+    log: StatementLog
     blocks: dict[str, jax.ShapeDtypeStruct]
     to_compile: Program
     to_read: Program
@@ -134,14 +135,14 @@ def _trace_faithfully(form: Form, model: ModelRecord, domains: Domains) -> Trace
 def _differs_from_plain(traced: Trace, model: ModelRecord) -> bool:
     try:
         with warnings.catch_warnings(action="ignore"):  # The other trace has given them.
-            domains = {name: placing.domain for name, placing in traced.ledger.placings.items()}
+            domains = {name: placing.domain for name, placing in traced.log.placings.items()}
             plain = _trace_in(Form.PLAIN, model, domains)
     except Exception:  # It may need what only JAX's arrays have, such as `.at`.
         return False
-    if plain.ledger.sites != traced.ledger.sites:
+    if plain.log.sites != traced.log.sites:
         return True
     point = {
-        name: np.sin(1.0 + np.arange(block.size)).reshape(block.shape).astype(block.dtype) / 4
+        name: arbitrary_point(block.size).reshape(block.shape).astype(block.dtype)
         for name, block in traced.blocks.items()
     }
     programs = (plain.to_compile, traced.to_compile)
@@ -158,24 +159,24 @@ def _trace_in(form: Form, model: ModelRecord, domains: Domains, gaps: Gaps | Non
     columns = columns_of(model.data)
     trail = None if form is Form.TRACED else Trail()
     known = [_as_seen(column, form, trail) for column in columns]
-    ledgers: list[Ledger] = []
+    logs: list[StatementLog] = []
 
     def run(arrays: Sequence[Any], fixed: Any, choose: Callable[[Unknown], Array]) -> None:
         values = {c.path: c.holding(x) for c, x in zip(columns, arrays or known, strict=True)}
-        ledgers.append(Ledger(choose, fixed, trail, form is Form.PLAIN, domains, gaps or {}))
+        logs.append(StatementLog(choose, fixed, trail, form is Form.PLAIN, domains, gaps or {}))
         try:
-            model.function(Recorder(ledgers[-1]), **with_values(model.data, values))
+            model.function(Recorder(logs[-1]), **with_values(model.data, values))
         except NumberedCopies as copies:
             raise _as_labels(copies, columns, values) from None
-        ledgers[-1].check_names()
+        logs[-1].check_names()
 
     def evaluate(arrays: Sequence[Any], fixed: Any, blocks: Mapping[str, Array]) -> Evaluation:
         run(arrays, fixed, lambda unknown: unknown.prior.support.constrain(blocks[unknown.name]))
-        return ledgers[-1].evaluation(blocks)
+        return logs[-1].evaluation(blocks)
 
-    def explore(arrays: Sequence[Any], fixed: Any, unknown: Array) -> Ledger:
+    def explore(arrays: Sequence[Any], fixed: Any, unknown: Array) -> StatementLog:
         run(arrays, fixed, lambda own: own.prior.typed(jnp.broadcast_to(unknown, own.shape)))
-        return ledgers[-1]
+        return logs[-1]
 
     def points(*args: Any) -> dict[str, Any]:
         return {name: request.at.values for name, request in explore(*args).unsurveyed.items()}
@@ -187,23 +188,23 @@ def _trace_in(form: Form, model: ModelRecord, domains: Domains, gaps: Gaps | Non
     jax.eval_shape(
         lambda arrays, fixed: run(arrays, fixed, _placeholder), arrays, dict(model.fixed)
     )
-    if ledgers[0].unsearched:
+    if logs[0].unsearched:
         searched = trace(missing, arrays, dict(model.fixed), np.zeros((), _float()), bound=2)
         return _trace_in(form, model, domains, find_gaps(searched))
-    if ledgers[0].unsurveyed:
+    if logs[0].unsurveyed:
         located = trace(points, arrays, dict(model.fixed), np.zeros((), _float()), bound=2)
-        return _trace_in(form, model, {**domains, **survey(located, ledgers[-1].unsurveyed)}, gaps)
-    blocks = {name: _block(unknown) for name, unknown in ledgers[0].unknowns.items()}
+        return _trace_in(form, model, {**domains, **survey(located, logs[-1].unsurveyed)}, gaps)
+    blocks = {name: _block(unknown) for name, unknown in logs[0].unknowns.items()}
     if trail is not None:
         trail.forget()
     program = trace(evaluate, arrays, dict(model.fixed), blocks, bound=2)
     if trail is None:
-        return Trace(model, ledgers[-1], blocks, program, program, {})
+        return Trace(model, logs[-1], blocks, program, program, {})
     to_read = _from_the_data(program, known, trail, blocks)
     followed = [x.value for x in program.constants if isinstance(x, Followed)]
     from_numpy = dict(zip(to_read.outputs.inspection.from_numpy, followed, strict=True))
     to_compile = Program(program.code, list(map(value_of, program.constants)), program.bound)
-    return Trace(model, ledgers[-1], blocks, to_compile, to_read, from_numpy)
+    return Trace(model, logs[-1], blocks, to_compile, to_read, from_numpy)
 
 
 def _as_seen(column: Column, form: Form, trail: Trail | None) -> Any:

@@ -1,5 +1,6 @@
 """Where a program indexes an array, and with what."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Generic, NamedTuple
 
@@ -75,6 +76,18 @@ def wrapped_index(flow: Flow, step: Step) -> Slot | None:
             return None
     limit = flow.literals.get(flow.makers[test].inputs[1], np.nan)
     return index if flow.dtypes[index].kind in "iu" and np.array_equal(limit, 0) else None
+
+
+def one_hot_of(flow: Flow, step: Step) -> tuple[Slot, int] | None:
+    """The slot of some codes and n, if the step compares each with 0 to n - 1, as one-hot does."""
+    for codes, classes in itertools.permutations(step.inputs) if step.name == "eq" else ():
+        maker = flow.makers.get(original(flow, classes))
+        count = flow.size(classes)
+        if maker is None or maker.name != "iota" or flow.size(maker.outputs[0]) != count:
+            continue
+        if count > 1 and flow.size(step.outputs[0]) == count * flow.size(codes):
+            return codes, count
+    return None
 
 
 def original(flow: Flow, slot: Slot) -> Slot:

@@ -233,11 +233,78 @@ def test_python_on_a_parameter_gets_a_short_error_at_its_line(function, line, cu
         (lambda m: m.add("extra", m.param("mu"), prior_of="nu"), "'nu'.*unknown"),
         (lambda m: m.add("term", m.param("beta", shape=2)[2]), "index 2.*'beta'"),
         (lambda m: m.observe("y", Y, pj.Normal(0, 1)), "needs a probjax distribution"),
+        (lambda m: m.sample("mu", pj.Normal(0, 1)), r"no statement m\.sample.*m\.param"),
+        (lambda m: m.add("term", pj.Normal(m.param("mu"), 1)), r"'term'.*\.log_prob"),
+        (lambda m: m.param("a", shape=2.5), r"^Each size in the shape of 'a'"),
+        (lambda m: m.param("a", over=np.eye(2)), "sequence of labels"),
+        (lambda m: m.param("a", over=["north"])["north"], r"labels\.index"),
     ],
 )
 def test_faulty_statements_are_named(function, message):
     with pytest.raises(pj.ModelError, match=message):
         target_of(pj.model(function)())
+
+
+@pytest.mark.parametrize(
+    ("lookup", "message"),
+    [
+        (lambda alpha, site, other: alpha[site] + other.codes, r"a\[site\.codes\]"),
+        (lambda alpha, site, other: alpha.at[other].get() + site.codes, r"a\[other\.codes\]"),
+        (lambda alpha, site, other: alpha[site.cat.codes], r"'site' is Groups.*no \.cat"),
+    ],
+)
+def test_groups_used_without_their_codes_are_named(lookup, message):
+    @pj.model
+    def forgetful(m, site, other):
+        m.observe("y", pj.Normal(lookup(m.param("alpha", over=site), site, other), 1), Y)
+
+    with pytest.raises(pj.DataError, match=message):
+        target_of(forgetful(SITE, SITE))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda model: model.fix(beta=None), "'beta' needs a number.*None"),
+        (lambda model: model.fix(beta="0.5"), "'beta' needs a number.*str"),
+        (lambda model: model.terms(PARAMS | {"beta": {"a": 1}}), "'beta' needs a number.*dict"),
+        (lambda model: model.terms(np.zeros(4)), "params must be a dict"),
+        (lambda model: model.simulate(params=np.zeros(4)), "params must be a dict"),
+        (lambda model: pj.from_log_density(jnp.sum, np.zeros(2)), "start must be a dict"),
+        (lambda model: counts(table()), "from_table"),
+    ],
+)
+def test_values_of_the_wrong_kind_are_named(call, message):
+    with pytest.raises((pj.DataError, pj.ModelError), match=message):
+        call(counts.from_table(table()))
+
+
+def test_a_scale_may_be_fixed_at_zero_unless_a_density_needs_it():
+    @pj.model
+    def effects(m, site, centred):
+        sd = m.param("sd", pj.HalfNormal(1))
+        z = m.param("z", pj.Normal(0, sd if centred else 1), over=site)
+        m.observe("y", pj.Normal((z if centred else sd * z)[site.codes], 1), Y)
+
+    terms = effects(SITE, centred=False).fix(sd=0).terms({"z": [1, 2, 3]})
+    assert terms["y"] == pytest.approx(stats.norm.logpdf(Y).sum())
+    with pytest.raises(pj.ModelError, match=r"'sd' is fixed at 0.*'z' has no density"):
+        target_of(effects(SITE, centred=True).fix(sd=0))
+
+
+def test_one_hot_codes_from_one_are_warned_of_and_a_reference_class_is_not():
+    @pj.model
+    def encoded(m, code, classes):
+        code = m.param("k", pj.DiscreteUniform(*code)) if isinstance(code, tuple) else code
+        mean = jax.nn.one_hot(code, classes) @ m.param("beta", shape=classes)
+        m.observe("y", pj.Normal(mean, 1), Y)
+
+    code = np.array([0, 1, 2, 0, 1, 2])
+    for harmless in [(code, 3), (code, 2), (code - 1, 2), ((0, 2), 3), ((0, 2), 2)]:
+        target_of(encoded(*harmless))
+    for from_one, name in [(code + 1, "'code'"), ((1, 3), "'k'")]:
+        with pytest.warns(pj.InferenceWarning, match=f"{name} run from 1 to 3.*subtract 1"):
+            target_of(encoded(from_one, 3))
 
 
 def test_text_inside_a_jax_function_is_named():

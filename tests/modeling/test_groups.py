@@ -51,3 +51,8 @@ def test_lookalike_labels_are_reported_and_kept_apart():
     with pytest.warns(pj.InferenceWarning, match="'Anoka' and 'anoka '") as caught:
         groups = pj.groups(["Anoka", "anoka ", "Cook"])
     assert len(groups) == 3 and caught[0].filename == __file__
+
+
+def test_two_combinations_never_share_a_label():
+    with pytest.raises(pj.DataError, match="share the label 'a:b:c'"):
+        pj.groups(["a:b", "a"], ["c", "b:c"])

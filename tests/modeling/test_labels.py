@@ -9,6 +9,7 @@ import pytest
 
 import probjax as pj
 from probjax.modeling.analysis import target_of
+from probjax.modeling.common_labels import with_labels
 from probjax.modeling.starts import starting_region
 
 FIELDS = pd.DataFrame({"g": ["south", "north"] * 2, "y": [9.0, -1, 11, 1]})
@@ -217,3 +218,18 @@ def test_a_reference_level_may_be_left_out_of_a_parameter():
 
     found = contrasts(list("cabb")).simulate(1, params={"u": {"b": 2.0, "c": 3.0}})
     assert found["z"][0].tolist() == [3, 0, 2, 2]
+
+
+def test_values_fixed_by_label_follow_the_labels_of_other_processes():
+    @pj.model
+    def levels(m, site, y):
+        m.observe("y", pj.Normal(m.param("level", over=site)[site.codes] + m.param("shift"), 1), y)
+
+    share = levels(["c", "a"], [30.0, 10.0])
+    every = {"site": ("a", "b", "c")}
+    fixed = share.fix(level={"c": 3, "b": 2, "a": 1})
+    np.testing.assert_array_equal(fixed.fixed["level"], [1, 3])
+    np.testing.assert_array_equal(with_labels(fixed, every).fixed["level"], [1, 2, 3])
+    np.testing.assert_array_equal(with_labels(fixed.fix(level=5), every).fixed["level"], 5)
+    with pytest.raises(pj.DataError, match="no entry for 'b'"):
+        with_labels(share.fix(level={"c": 3, "a": 1}), every)

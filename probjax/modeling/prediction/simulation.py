@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from probjax.modeling.declaring import fit_to_shape
-from probjax.modeling.densities import given_values
+from probjax.modeling.densities import given_values, require_by_name
 from probjax.modeling.label_checks import warn_of_pairings
 from probjax.modeling.prediction.batches import run_draws, warn_of_failures
 from probjax.modeling.prediction.effects import Source
@@ -30,6 +30,7 @@ def simulate(
 ) -> dict[str, np.ndarray]:
     """See `Model.simulate`."""
     draws = require_count(draws, "draws")
+    require_by_name(params)
     layout = structure.target.layout
     require_known(params, [quantity.name for quantity in layout.quantities], "params")
 

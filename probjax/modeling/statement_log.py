@@ -26,7 +26,7 @@ from probjax.program.followed import Followed, Trail, follow
 from probjax.runtime.errors import ModelError, require_known
 
 
-class Ledger:
+class StatementLog:
     """Collects the statements of one run.
 
     Each value that a statement returns is tagged, so that it has a slot of its own in the traced

@@ -1,13 +1,16 @@
-"""Say plainly, and at the user's own line, why a model function could not be traced."""
+"""Turn the usual mistakes in a model function into plain errors that quote the user's line."""
 
 import linecache
+import re
 import traceback
 from collections.abc import Sequence
 
 import jax
 
+from probjax.modeling.columns import columns_of
 from probjax.modeling.data import Data, describe_shapes
 from probjax.modeling.groups import Groups
+from probjax.modeling.statements import Recorder
 from probjax.program.followed import CannotFollow
 from probjax.runtime.errors import DataError, ModelError, ShapeError
 
@@ -35,7 +38,7 @@ def to_blame(failures: Sequence[Exception]) -> Exception:
 
 
 def explain(error: Exception, data: Data) -> Exception:
-    """A short error at the user's line for the usual slips; any other error as it is."""
+    """A short error at the user's line for the usual mistakes; any other error as it is."""
     place, text = _users_line(error), str(error).split("\n")[0]
     if isinstance(error, jax.errors.TracerBoolConversionError):
         return ModelError(
@@ -57,9 +60,19 @@ def explain(error: Exception, data: Data) -> Exception:
             f"{place}This column holds numbers, so it has no .{error.name}. To use numbers as "
             "group labels, pass the column to the model as pj.groups(column)."
         )
-    for name, value in data.items():
-        if isinstance(value, Groups) and "Groups" in text and name in place.split("\n")[-2]:
-            value.refuse_as_numbers()
+    if isinstance(error, AttributeError) and isinstance(error.obj, Recorder):
+        return ModelError(
+            f"{place}There is no statement m.{error.name}. Use m.param for an unknown, m.observe "
+            "for data, m.derive for a quantity to report, and m.add for any other term."
+        )
+    if misuse := _misuse_of_groups(error, place, data):
+        return misuse
+    if isinstance(error, TypeError) and "string indexing" in text:
+        return ModelError(
+            f"{place}Inside the function a parameter is a plain array, which labels cannot index. "
+            "For Groups g, each row's value is a[g.codes], and one group's is "
+            'a[g.labels.index("north")].'
+        )
     if absent := "NoneType" in text and [name for name in data if data[name] is None]:
         return DataError(f"{place}No data were given for {', '.join(map(repr, absent))}.")
     if is_float_index(error):
@@ -74,7 +87,35 @@ def explain(error: Exception, data: Data) -> Exception:
     return error
 
 
+def _misuse_of_groups(error: Exception, place: str, data: Data) -> Exception | None:
+    """The error for `Groups` that are used as an index, as numbers or as a pandas column."""
+    if isinstance(error, AttributeError) and isinstance(error.obj, Groups):
+        return DataError(
+            f"{place}Inside the function {error.obj.name!r} is Groups, which have no "
+            f".{error.name}. They have .codes, .labels, .per_group(column), and len() for the "
+            "number of groups."
+        )
+    # JAX refuses them before it calls any method of theirs, and does not say which they were.
+    candidates = [column for column in columns_of(data) if column.is_labels]
+    if not candidates or not any(word in str(error) for word in ("Groups", "__jax_array__")):
+        return None
+    line = place.split("\n")[-2]
+    meant = [c for c in candidates if _is_bare_index(str(c.path[-1]), line)] or candidates
+    name = meant[0].name if len(meant) == 1 else "group"
+    return DataError(
+        f"{place}A column of labels cannot be used as an index or as numbers. To give each row its "
+        f"group's value, index with the column's codes, as in a[{name}.codes]. If the column "
+        "should be numeric, convert it before you pass it (pandas.to_numeric)."
+    )
+
+
+def _is_bare_index(name: str, line: str) -> bool:
+    """Whether a line of code has this name inside square brackets, with no attribute after it."""
+    return bool(re.search(rf"\[[^][]*\b{re.escape(name)}\b(?!\.)", line))
+
+
 def _users_line(error: Exception) -> str:
+    """The last line in the traceback that is no library's, to go in front of a message."""
     place = "\n"
     for frame, number in traceback.walk_tb(error.__traceback__):
         if frame.f_globals.get("__name__", "").split(".")[0] not in _LIBRARIES:
