@@ -5,13 +5,12 @@ import itertools
 from types import SimpleNamespace
 
 import jax
-import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
-from tests.compiling import quick
+from tests.compiling import quick, quick_key
 from tests.distributions.oracles import CASES
 
 # The scope keeps a family's tests together, so that parallel workers do not each compile it.
@@ -32,15 +31,13 @@ def results(name):
         d, ordinary = case.make(*parameters.T), case.make(*parameters[0])
         return {
             "quantiles": d.quantile(levels),
-            "draws": d.sample(jax.random.wrap_key_data(key, impl="rbg"), DRAWS),
+            "draws": d.sample(key, DRAWS),
             "moments": ordinary._mean_and_variance(),
             "entropy": ordinary.entropy() if ordinary._entropy() is not None else None,
         }
 
     found = SimpleNamespace(
-        **jax.tree.map(
-            np.asarray, quick(describe)(settings, LEVELS[:, None], np.arange(4, dtype="uint32"))
-        )
+        **jax.tree.map(np.asarray, quick(describe)(settings, LEVELS[:, None], quick_key()))
     )
     found.discrete = case.make(*settings[0]).support.discrete
     found.valid = len(case.settings)
@@ -48,37 +45,54 @@ def results(name):
     inner = np.nan_to_num(found.quantiles[1:-2], nan=1.0).clip(-1e300, 1e300)
     far = inner[-1] + 3 * (inner[-1] - inner[-2]) + found.discrete
     found.x = np.vstack([inner, far, np.repeat(np.c_[ODD_VALUES], len(settings), 1)])
-    points = np.concatenate(np.broadcast_arrays(found.x[..., None], settings[None, :, :1]), -1)
-    points = np.concatenate(
-        [points[..., :1], np.broadcast_to(settings, (len(points), *settings.shape))], -1
-    )
+    points = np.dstack([found.x, np.broadcast_to(settings, (len(found.x), *settings.shape))])
     found.points = points
     found.free = [
         i for i in range(points.shape[-1]) if i > case.counts or not (i or found.discrete)
     ]
 
-    def three(free, point):
-        x, *parameters = (
-            free[found.free.index(i)] if i in found.free else v for i, v in enumerate(point)
-        )
-        d = case.make(*parameters)
-        return jnp.stack([d.log_prob(x), *d._log_tails(x)])
-
-    def differentiate(point):
-        def gradient(free):
-            value, pull_back = jax.vjp(lambda free: three(free, point), free)
-            slopes = jax.vmap(pull_back)(jnp.eye(3))[0]
-            return slopes, (value, slopes)
-
-        curvature, (value, slopes) = jax.jacfwd(gradient, has_aux=True)(
-            point[np.array(found.free, int)]
-        )
-        return value, slopes, curvature, case.make(*point[1:]).support.contains(point[0])
-
-    flat = quick(jax.vmap(differentiate))(points.reshape(-1, points.shape[-1]))
-    shaped = (np.asarray(a).reshape(points.shape[:2] + a.shape[1:]) for a in flat)
-    found.values, found.slopes, found.curvature, found.inside = shaped
+    found.values, found.slopes, found.curvature, found.inside = derivatives(
+        case, points, found.free
+    )
     return found
+
+
+def derivatives(case, points, free):
+    """The log density and log tails at each point, their gradients and their Hessians.
+
+    Each point is repeated for every function and every column of its Hessian. One forward pass
+    over one reverse pass then gives them all, and every array is a vector of one length.
+    """
+    shape = (*points.shape[:-1], 3, max(len(free), 1))
+    *_, function, column = (index.ravel() for index in np.indices(shape))
+    arguments = list(np.repeat(points.reshape(-1, points.shape[-1]), shape[-2] * shape[-1], 0).T)
+
+    def differentiate(arguments, weights, direction):
+        def three(moved):
+            x, *parameters = (moved.get(i, fixed) for i, fixed in enumerate(arguments))
+            d = case.make(*parameters)
+            return [d.log_prob(x), *d._log_tails(x)], d.support.contains(x)
+
+        def gradient(moved):
+            values, pull_back, inside = jax.vjp(three, moved, has_aux=True)
+            return pull_back(weights)[0], (values, inside)
+
+        return jax.jvp(gradient, ({i: arguments[i] for i in free},), (direction,), has_aux=True)
+
+    weights = [1.0 * (function == k) for k in range(3)]
+    direction = {i: 1.0 * (column == j) for j, i in enumerate(free)}
+    program = quick(differentiate, fused=False)
+    slopes, curvature, (values, inside) = program(arguments, weights, direction)
+
+    def stacked(vectors):
+        return np.transpose([np.asarray(v) for v in vectors]).reshape(*shape, len(vectors))
+
+    return (
+        stacked(values)[..., 0, 0, :],
+        stacked(slopes.values())[..., 0, :],
+        stacked(curvature.values()),
+        np.reshape(inside, shape)[..., 0, 0],
+    )
 
 
 def exact(case, point, free):
