@@ -89,12 +89,6 @@ def gram(width: int, vectors: Array) -> Array:
     return lax.map(diagonal, jnp.arange(width + 1))
 
 
-def multiplicities(width: int, size: int) -> Array:
-    """How many times each of a band's entries occurs in the matrix."""
-    lag = jnp.arange(width + 1)[:, None]
-    return jnp.where(lag + jnp.arange(size) < size, 1 + (lag > 0), 0)
-
-
 def _multipliers(upper: Band) -> Band:
     """The other diagonals, over the main one."""
     if isinstance(upper, list):

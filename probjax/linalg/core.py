@@ -77,8 +77,8 @@ def gram(pattern: Pattern, vectors: Array) -> Array:
     return band.gram(pattern.bandwidth, vectors).ravel()
 
 
-def multiplicities(pattern: Pattern) -> Array:
-    """How many times each entry occurs in the matrix."""
+def in_use(pattern: Pattern) -> Array:
+    """Whether each place holds an entry of the matrix: one in a square's lower triangle does."""
     if pattern.square:
-        return square.multiplicities(pattern.square)
-    return band.multiplicities(pattern.bandwidth, pattern.band)
+        return jnp.tri(pattern.square, dtype=bool)
+    return jnp.arange(pattern.bandwidth + 1)[:, None] + jnp.arange(pattern.band) < pattern.band

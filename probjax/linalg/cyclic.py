@@ -17,8 +17,8 @@ from jax import Array, lax
 from probjax.linalg.blocks import as_diagonals, as_rows
 from probjax.linalg.stacks import cholesky, product, solve
 
-# After each round. Or XLA would work earlier rounds out again inside the kernels of later ones.
-_settled = lax.optimization_barrier
+# It follows each round, or XLA would work earlier rounds out again inside later ones' kernels.
+_barrier = lax.optimization_barrier
 
 
 class Round(NamedTuple):
@@ -49,7 +49,7 @@ def eliminate(band: Array, columns: Array) -> tuple[Reduction, Array]:
         to_odd, from_odd = _even_and_odd(links)
         lower = cholesky(own)
         found = Round(lower, solve(lower, to_odd[: len(own)].mT), solve(lower, from_odd))
-        squares, found = _settled((squares, found))
+        squares, found = _barrier((squares, found))
         rounds.append(found)
         _, before, after = found
         squares = _less(squares, product(before.mT, before), product(after.mT, after))
@@ -77,7 +77,7 @@ def substitute(factor: Reduction, vector: Array) -> Array:
     for (lower, before, after), own in zip(factor.rounds[::-1], parts, strict=True):
         earlier, later = _neighbours(solved, len(own))
         own -= product(before, earlier) + product(after, later)
-        solved = _settled(_interleaved(solved, solve(lower, own, transposed=True)))
+        solved = _barrier(_interleaved(solved, solve(lower, own, transposed=True)))
     return _joined(solved, len(vector))[0]
 
 
@@ -95,7 +95,7 @@ def invert(factor: Reduction, size: int) -> Array:
         explained = product(with_earlier, on_earlier.mT) + product(with_later, on_later.mT)
         links = _interleaved(_padded(with_earlier.mT, 0, len(squares)), with_later)
         squares = _interleaved(squares, _inverse(lower) + explained)
-        squares, links = _settled((squares, links))
+        squares, links = _barrier((squares, links))
     return _joined(as_diagonals(jnp.concatenate([squares, links], axis=-1)).mT, size)
 
 
@@ -105,7 +105,7 @@ def _forwards(factor: Reduction, columns: Array) -> Array:
     parts = []
     for lower, before, after in factor.rounds:
         rest, own = _even_and_odd(rest)
-        rest, own = _settled((rest, solve(lower, own)))
+        rest, own = _barrier((rest, solve(lower, own)))
         parts.append(own)
         rest = _less(rest, product(before.mT, own), product(after.mT, own))
     return _joined(jnp.concatenate([solve(factor.last, rest), *parts[::-1]]), columns.shape[1])

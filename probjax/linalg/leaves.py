@@ -87,7 +87,7 @@ class Stage(NamedTuple):
         others = [own, *(take(later, neighbour) for neighbour in self.neighbours)]
         return join([jnp.sum(own * other, axis=1) for other in others])
 
-    def multiplicities(self) -> Array:
-        """How many times each of the stage's entries occurs in the matrix."""
+    def in_use(self) -> Array:
+        """Whether each of the stage's places holds an entry of the matrix, and is not padding."""
         is_link = jnp.arange(len(self.neighbours))[:, None] < self.degrees
-        return jnp.concatenate([jnp.ones(self.size, int), 2 * is_link.ravel()])
+        return jnp.concatenate([jnp.ones(self.size, bool), is_link.ravel()])

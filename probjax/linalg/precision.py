@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from probjax.linalg import core, square
@@ -55,26 +54,6 @@ class Precision(NamedTuple):
             upper_corner, (last,) = square.eliminate(schur, last - taken[-1:, :-1])
         centre = join([inner[-1], last])
         return Factor(pattern, tuple(stages), upper_core, inner[:-1], upper_corner, centre)
-
-    def log_determinant(self) -> Array:
-        """log det P. Its derivative is from the selected inverse, so no loop's steps are stored."""
-        return _log_determinant(self)
-
-    def solve(self, vector: Array) -> Array:
-        """P⁻¹ times a vector.
-
-        Args:
-            vector: Of shape (row,). To solve for several, keep the `factor`.
-        """
-        return self.factor(vector).mean
-
-    def variances(self, diagonal: np.ndarray) -> Array:
-        """The diagonal of P⁻¹, given its places.
-
-        Args:
-            diagonal: The places of the entries that are wanted, from `Pattern.places`.
-        """
-        return take(self.factor(jnp.zeros(self.pattern.size)).inverse_entries(), diagonal)
 
 
 class Factor(NamedTuple):
@@ -142,11 +121,7 @@ class Factor(NamedTuple):
                 sides = -corner @ regression
                 inverse += _gram(pattern, square.substitute_forwards(self.corner, regression).T)
             inverse = join([inverse, sides.ravel(), corner.ravel()])
-        return jnp.where(_multiplicities(pattern) > 0, inverse, 0)
-
-    def log_determinant_gradient(self) -> Array:
-        """The slope of log det P in each entry. One off the diagonal is in the matrix twice."""
-        return _multiplicities(self.pattern) * self.inverse_entries()
+        return jnp.where(_in_use(pattern), inverse, 0)
 
     def _substitute_forwards(self, vector: Array) -> Array:
         """L⁻¹ times a vector, in the order of elimination."""
@@ -183,21 +158,6 @@ class Factor(NamedTuple):
         return later
 
 
-@jax.custom_jvp
-def _log_determinant(precision: Precision) -> Array:
-    return precision.factor(jnp.zeros(precision.pattern.size)).log_determinant
-
-
-@_log_determinant.defjvp
-def _log_determinant_jvp(
-    primals: tuple[Precision], tangents: tuple[Precision]
-) -> tuple[Array, Array]:
-    """d log det P = tr(P⁻¹ dP), as in TMB (Kristensen and others, 2016)."""
-    (precision,), (tangent,) = primals, tangents
-    factor = precision.factor(jnp.zeros(precision.pattern.size))
-    return factor.log_determinant, jnp.sum(factor.log_determinant_gradient() * tangent.entries)
-
-
 def _permuted(vector: Array, order: Index) -> Array:
     return take(vector, order, distinct=True)
 
@@ -213,15 +173,15 @@ def _gram(pattern: Pattern, vectors: Array) -> Array:
     return join(parts)
 
 
-def _multiplicities(pattern: Pattern) -> Array:
-    """How many times each entry occurs in the matrix: 1 on the diagonal, 2 off it, 0 if padding."""
+def _in_use(pattern: Pattern) -> Array:
+    """Whether each place holds an entry of the matrix, and is not padding."""
     parts = [
-        *(stage.multiplicities() for stage in pattern.stages),
-        core.multiplicities(pattern),
-        jnp.full(pattern.inner * pattern.border, 2),
-        square.multiplicities(pattern.border),
+        *(stage.in_use() for stage in pattern.stages),
+        core.in_use(pattern),
+        jnp.ones(pattern.inner * pattern.border, bool),
+        jnp.tri(pattern.border, dtype=bool),
     ]
-    return join([part.ravel().astype(jnp.int8) for part in parts])
+    return join([part.ravel() for part in parts])
 
 
 def _products(rows: Array) -> Array:

@@ -83,6 +83,6 @@ class RaggedStage(NamedTuple):
         products = take(own, self.leaves) * take(later, self.neighbours)
         return join([jnp.sum(own**2, axis=1), jnp.sum(products, axis=1)])
 
-    def multiplicities(self) -> Array:
-        """How many times each of the stage's entries occurs in the matrix."""
-        return jnp.concatenate([jnp.ones(self.size, int), jnp.full(len(self.leaves), 2, int)])
+    def in_use(self) -> Array:
+        """Whether each of the stage's places holds an entry of the matrix, and is not padding."""
+        return jnp.ones(self.length, bool)

@@ -12,7 +12,8 @@ from jax.scipy.linalg import solve_triangular
 from probjax.linalg import stacks
 from probjax.runtime.devices import current_place
 
-MOST_WITHOUT_LAPACK = 24 if jax.__version_info__ >= (0, 11) else 3  # Before, it never did that.
+# Before JAX 0.11, XLA did not compile such loops as one function, so LAPACK wins sooner.
+MOST_WITHOUT_LAPACK = 24 if jax.__version_info__ >= (0, 11) else 3
 _MOST_INVERTED_WHOLE = 320
 
 
@@ -72,8 +73,3 @@ def invert(upper: Array) -> Array:
     beside = -(multipliers @ last)
     first = invert(upper[:half, :half]) - beside @ multipliers.T
     return jnp.block([[first, beside], [beside.T, last]])
-
-
-def multiplicities(size: int) -> Array:
-    """How many times each entry of a square occurs in the matrix whose lower triangle it holds."""
-    return jnp.tri(size, dtype=int) + jnp.tri(size, k=-1, dtype=int)

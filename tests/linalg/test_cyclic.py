@@ -87,4 +87,4 @@ def test_a_stiff_smoother_is_solved_as_stably_as_by_lapack():
 def test_a_band_that_is_not_positive_definite_gives_nan(width):
     pattern, rows, columns = banded(13, width, 0)
     whole = precision(pattern, rows, columns, np.where(rows == columns, 1.0, 2.0))
-    assert np.isnan(quick(Precision.log_determinant)(whole))
+    assert np.isnan(quick(lambda p: p.factor(jnp.zeros(p.pattern.size)).log_determinant)(whole))

@@ -88,7 +88,7 @@ def test_the_factor_and_its_gradient_agree_with_dense_algebra(name):
     rng, size = np.random.default_rng(2), pattern.size
     matrix = dominant(size, rows, columns)
     shift, noise, weights = rng.normal(size=(3, size))
-    order, diagonal = pattern.order, np.arange(size)
+    order = pattern.order
 
     def precision(values):
         blank = jnp.zeros(sum(pattern.lengths))
@@ -107,21 +107,17 @@ def test_the_factor_and_its_gradient_agree_with_dense_algebra(name):
 
     @quick
     def everything(values):
-        whole = precision(values)
-        variances = whole.variances(pattern.places(diagonal, diagonal))
-        factor = whole.factor(shift)
+        factor = precision(values).factor(shift)
         return (
             factor.solve(weights),
-            jax.grad(lambda x: precision(x).log_determinant())(values),
-            variances,
+            factor.inverse_entries(),
             *(jax.value_and_grad(f)(values) for f in (ours, dense)),
         )
 
-    solved, slopes, variances, found, expected = everything(matrix[rows, columns])
+    solved, selected, found, expected = everything(matrix[rows, columns])
     np.testing.assert_allclose(solved, np.linalg.solve(matrix, weights), atol=1e-12)
-    expected_slopes = np.linalg.inv(matrix)[rows, columns] * (1 + (rows != columns))
-    np.testing.assert_allclose(slopes, expected_slopes, atol=1e-12)
-    np.testing.assert_allclose(variances, np.diag(np.linalg.inv(matrix)), rtol=1e-10)
+    inverse = np.linalg.inv(matrix)[rows, columns]
+    np.testing.assert_allclose(selected[pattern.places(rows, columns)], inverse, atol=1e-12)
     np.testing.assert_allclose(found[0], expected[0], rtol=1e-12)
     np.testing.assert_allclose(found[1], expected[1], atol=1e-10)
 
@@ -131,4 +127,5 @@ def test_a_matrix_that_is_not_positive_definite_gives_nan(name):
     pattern, rows, columns = laid_out(*PATTERNS[name][0])
     entries = np.zeros(sum(pattern.lengths))
     entries[pattern.places(rows, columns)] = np.where(rows == columns, 1.0, 2.0)
-    assert np.isnan(quick(Precision.log_determinant)(Precision(pattern, entries)))
+    log_determinant = quick(lambda p: p.factor(np.zeros(pattern.size)).log_determinant)
+    assert np.isnan(log_determinant(Precision(pattern, entries)))
