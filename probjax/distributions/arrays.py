@@ -15,6 +15,8 @@ import pandas as pd
 from jax import lax
 
 from probjax.runtime.arrays import UserArray, as_numbers, unmasked
+from probjax.runtime.errors import ModelError
+from probjax.runtime.pytree import Pytree
 
 Shape = tuple[int, ...]
 
@@ -25,7 +27,7 @@ def _is_float_array(value: Any) -> bool:
 
 
 def precision(tree: Any) -> np.dtype:
-    """The type to compute in. Only arrays of floats have a say: not lists, ints or numbers."""
+    """The float type to compute in, which only arrays of floats decide: not lists or numbers."""
     arrays = filter(_is_float_array, jax.tree.leaves(tree))
     dtypes = [array.dtype for array in arrays if not getattr(array, "weak_type", False)]
     return jnp.promote_types(jnp.result_type(float, *dtypes), np.float32)
@@ -43,6 +45,15 @@ def as_parameter(value: Any, dtype: Any = float) -> Any:
     elif not isinstance(value, jax.Array):
         value = _on_host(value)
     return value if _is_float_array(value) else value.astype(dtype)
+
+
+def require_numbers(value: object, name: str, owner: object) -> None:
+    """Refuse None, text or a prior as the argument `name` of a distribution or a process."""
+    if value is None or isinstance(value, Pytree | str):
+        raise ModelError(
+            f"{name} of {type(owner).__name__} must be numbers or a parameter from m.param, "
+            f"not {value!r}."
+        )
 
 
 def _on_host(value: UserArray) -> np.ndarray:
@@ -66,7 +77,10 @@ def in_one_precision(tree: Any) -> Any:
 
 
 def on_host_if_known(on_host: Callable[..., Any], otherwise: Callable[..., Any]) -> Any:
-    """One function from two that agree. Python numbers give a Python number."""
+    """A function that calls `on_host` unless an argument is a JAX array, and `otherwise` if so.
+
+    The two must compute the same thing. If all the arguments are Python numbers, so is the result.
+    """
 
     @functools.wraps(on_host)
     def call(*args: Any) -> Any:

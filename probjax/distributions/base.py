@@ -1,4 +1,4 @@
-"""What every distribution is."""
+"""`Distribution`: the public methods of every distribution, and the hooks behind them."""
 
 import functools
 import inspect
@@ -31,7 +31,10 @@ class _Derived:
 
 
 def derived(function: Callable[[Any], Any]) -> Any:
-    """A property that gives way to a parameter of the same name."""
+    """Like `property`, but an attribute of the same name on the instance takes precedence.
+
+    So a family can work out `scale` from `rate`, or store it, according to which it was given.
+    """
     return _Derived(function)
 
 
@@ -103,10 +106,37 @@ class _SupportOfEvents:
 
 
 class Distribution(Pytree):
-    """A batch of distributions. A subclass needs only `log_prob` and `support`.
+    """The base class of every distribution, and the one to subclass for a family of your own.
 
-    A scalar one that also defines `cdf`, `log_cdf` or `log_sf` gets every other method from it.
-    One of vectors or matrices declares `event_shape`; its `support` may be that of one element.
+    A distribution is immutable, and is a JAX pytree, so it can pass through `jit`, `vmap` and
+    `grad`. Its parameters may be numbers, lists, arrays, table columns or other parameters of a
+    model. They broadcast against each other, so one object can be a batch of distributions, such as
+    one for each row of data. Each can be read back as an attribute.
+
+    A parameter outside its range, such as a negative scale, raises nothing here: it makes the
+    results NaN. A built-in family raises `ModelError` or `DataError` for one that is not numbers.
+
+    A subclass needs only `support` and `log_prob`. If it is of single numbers, and also defines one
+    of `cdf`, `log_cdf` and `log_sf`, it gets every other method from that. A subclass of vectors or
+    matrices declares `event_shape`, and its `support` may be that of one element.
+
+    Attributes:
+        support: The set of possible values, such as `pj.positive`.
+        batch_shape: The shape to which the parameters broadcast, less the axes of one value.
+        event_shape: The shape of one value: `()` for a number, and `(K,)` for a vector.
+        mean: The mean, of shape `(*batch_shape, *event_shape)`. It is infinite or NaN where there
+            is none, and NaN where it cannot be computed.
+        variance: The variance of each element, of the same shape.
+
+    Examples:
+        >>> class Triangle(pj.Distribution):
+        ...     support = pj.unit_interval
+        ...     def log_prob(self, x):
+        ...         return jnp.log(2 * x)
+        ...     def cdf(self, x):
+        ...         return x**2
+        >>> print(f"{Triangle().sf(0.5):.2f}")
+        0.75
     """
 
     support: Support
@@ -136,47 +166,113 @@ class Distribution(Pytree):
         if is_wider:
             self._event_ndim = ndim
 
-    def log_prob(self, x: Any) -> Array:
-        """The log density or mass at `x`: -inf outside the support."""
+    def log_prob(self, x: ArrayLike) -> Array:
+        """The log density at `x`, or the log probability for a discrete family.
+
+        Args:
+            x: Values, of shape `(..., *event_shape)`. The leading axes broadcast with the batch.
+
+        Returns:
+            An array with one number for each value. It is -inf outside the support, and NaN for a
+            NaN value or invalid parameters.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define log_prob(x).")
 
     def sample(self, key: Array, shape: int | Shape = ()) -> Array:
-        """Draws, of shape `(*shape, *batch_shape, *event_shape)`."""
-        if isinstance(key, int | np.integer | np.random.Generator):
-            raise TypeError(f"sample takes a JAX key, such as jax.random.key(0), not {key!r}.")
+        """Draw random values.
+
+        Args:
+            key: A JAX random key, such as `jax.random.key(0)`. The same key gives the same draws.
+            shape: How many draws to make from each member of the batch. By default it is one.
+
+        Returns:
+            An array of shape `(*shape, *batch_shape, *event_shape)`, of integers for a family of
+            whole numbers. Invalid parameters give NaN, or the most negative integer.
+
+        Raises:
+            TypeError: If `key` is not a JAX key.
+
+        Examples:
+            >>> pj.Normal([0, 10], 1).sample(jax.random.key(0), 5).shape
+            (5, 2)
+        """
+        require_key(key)
         return self._draw(key, shape=(*as_shape(shape), *self.batch_shape))
 
     def sample_like(self, key: Array, value_shape: Shape) -> Array:
-        """Independent draws of exactly this shape, to which the batch must broadcast."""
+        """Draw independent values to fill an array of a given shape.
+
+        Args:
+            key: A JAX random key, such as `jax.random.key(0)`.
+            value_shape: The shape of the result, to which `(*batch_shape, *event_shape)` must
+                broadcast.
+
+        Returns:
+            An array of exactly that shape.
+
+        Raises:
+            ModelError: If the batch does not broadcast to the shape.
+        """
         value_shape = as_shape(value_shape)
-        rank = len(value_shape) - self.support.event_ndim
-        batch = (1,) * (rank - len(self.batch_shape)) + self.batch_shape
-        if len(batch) != rank or any(n not in (1, value_shape[i]) for i, n in enumerate(batch)):
-            shape = (*self.batch_shape, *self.event_shape)
-            raise ShapeError(f"A distribution of shape {shape} has no draw of shape {value_shape}.")
-        new = [axis for axis in range(rank) if batch[axis] != value_shape[axis]]
+        batch = self._batch_within(value_shape)
+        new = [axis for axis, size in enumerate(batch) if size != value_shape[axis]]
         kept = [size for axis, size in enumerate(value_shape) if axis not in new]
         draws = self.sample(key, tuple(value_shape[axis] for axis in new))
         return jnp.moveaxis(draws.reshape((*draws.shape[: len(new)], *kept)), range(len(new)), new)
 
-    def cdf(self, x: Any) -> Array:
-        """P(X <= x)."""
+    def cdf(self, x: ArrayLike) -> Array:
+        """The distribution function, P(X ≤ x), for a distribution of single numbers.
+
+        Args:
+            x: Any numbers, which broadcast with the batch.
+
+        Returns:
+            The probabilities, in the broadcast shape.
+        """
         return jnp.exp(self.log_cdf(x))
 
-    def sf(self, x: Any) -> Array:
-        """P(X > x)."""
+    def sf(self, x: ArrayLike) -> Array:
+        """The survival function, P(X > x), which is accurate where `1 - cdf(x)` would round to 0.
+
+        Args:
+            x: Any numbers, which broadcast with the batch.
+
+        Returns:
+            The probabilities, in the broadcast shape.
+        """
         return jnp.exp(self.log_sf(x))
 
-    def log_cdf(self, x: Any) -> Array:
-        """log P(X <= x)."""
+    def log_cdf(self, x: ArrayLike) -> Array:
+        """The log of P(X ≤ x), which is accurate where `cdf(x)` would underflow.
+
+        Args:
+            x: Any numbers, which broadcast with the batch.
+
+        Returns:
+            The log probabilities, in the broadcast shape.
+        """
         return self._log_tails(self._as_value(x))[0]
 
-    def log_sf(self, x: Any) -> Array:
-        """log P(X > x)."""
+    def log_sf(self, x: ArrayLike) -> Array:
+        """The log of P(X > x), which is accurate where `sf(x)` would underflow.
+
+        Args:
+            x: Any numbers, which broadcast with the batch.
+
+        Returns:
+            The log probabilities, in the broadcast shape.
+        """
         return self._log_tails(self._as_value(x))[1]
 
-    def quantile(self, q: Any) -> Array:
-        """The least x with P(X <= x) >= q."""
+    def quantile(self, q: ArrayLike) -> Array:
+        """The least x for which P(X ≤ x) is at least `q`, for a distribution of single numbers.
+
+        Args:
+            q: Probabilities, which broadcast with the batch. 0 and 1 give the ends of the support.
+
+        Returns:
+            The quantiles, as floats, in the broadcast shape. They are NaN for a `q` outside 0 to 1.
+        """
         return self._quantile_of(self._as_value(q))
 
     @derived
@@ -190,7 +286,17 @@ class Distribution(Pytree):
         return self._mean_and_variance()[1]
 
     def entropy(self, *, draws: int = 10_000, seed: int = 0) -> Array:
-        """-E log p(X): from a formula if the family has one, or else the average over draws."""
+        """The entropy, -E log p(X), in nats.
+
+        It comes from a formula if the family has one, and otherwise from an average over draws.
+
+        Args:
+            draws: How many draws to average over, if there is no formula.
+            seed: The seed of those draws.
+
+        Returns:
+            An array of shape `batch_shape`.
+        """
         if (exact := self._exact_entropy()) is not None:
             return exact
         return -self._average(self.log_prob, self.batch_shape, draws, seed)
@@ -209,8 +315,9 @@ class Distribution(Pytree):
         ndim = self.support.event_ndim
         return self._parameter_shape()[-ndim:] if ndim else ()
 
-    # What a family declares about itself. The default is always "no". These only pass
-    # parameters on, so they also work where the leaves are slot numbers, as in `Program.outputs`.
+    # What a family declares about itself, for the transforms and the fits to use. The default is
+    # always "no". These hooks do no arithmetic, so they also work on a distribution from
+    # `Program.outputs`, whose parameters are slot numbers and not arrays.
 
     def _location_scale(self) -> LocationScale | None:
         """The location and scale of the unconstrained value, if it has exactly these."""
@@ -229,7 +336,7 @@ class Distribution(Pytree):
         return None
 
     def _for_small_counts(self) -> "Distribution":
-        """The same by a quicker formula, whose rounding error grows with the value."""
+        """The same distribution by a quicker formula, whose rounding error grows with the count."""
         return self
 
     def _has_hidden_states(self) -> bool:
@@ -248,10 +355,10 @@ class Distribution(Pytree):
         return False
 
     def _pooling_remainder(self, x: np.ndarray, mean: np.ndarray) -> np.ndarray:
-        """Over values with this mean, it adds up to `log_prob(x) - _pooled_log_prob(mean)`."""
+        """Terms free of parameters, with the same sum as `log_prob(x) - _pooled_log_prob(mean)`."""
         raise NotImplementedError
 
-    # These compute, so they need the parameters' values.
+    # The remaining hooks do arithmetic, so they need the parameters' values.
 
     def _pooled_log_prob(self, mean: Array) -> Array:
         """The average log density of values with this mean, less a term free of parameters."""
@@ -273,20 +380,12 @@ class Distribution(Pytree):
         """The entropy, if there is a formula for it."""
         return None
 
-    def _is_atom(self, value: ArrayLike) -> Array:
-        """True where `log_prob(value)` is the log of a mass, and false where it is a density.
-
-        A sequence is a mass only if every step is. `_dimension_at` counts those that are not.
-        """
-        x = jnp.asarray(self._as_value(value))
-        shape = jax.eval_shape(lambda: jnp.asarray(self.log_prob(x))).shape
-        return jnp.broadcast_to(self._dimension_at(x) == 0, shape)
-
     def _dimension_at(self, x: Array) -> Array:
-        """0 where `log_prob(x)` is a mass and 1 where it is a density, summed over a chain's steps.
+        """The dimension of the measure that `log_prob(x)` is a density for.
 
-        Only terms of one dimension can be added: the lower outweighs the higher. The result
-        broadcasts to the shape of `log_prob(x)`.
+        It is 0 for a mass and 1 for a density of one number, and is summed over a sequence's steps.
+        A mixture adds only its terms of least dimension, since beside a mass a density has
+        probability 0. The result broadcasts to the shape of `log_prob(x)`.
         """
         return jnp.asarray(0 if self.support.discrete else 1)
 
@@ -370,10 +469,19 @@ class Distribution(Pytree):
         """What lies from `low` to `high` inclusive, if that follows from a family's parts."""
         return None
 
-    # The edge cases, which are the same for all.
+    # Shared handling of the edge cases: invalid parameters, and values outside the support.
 
     def _as_value(self, x: Any) -> Any:
         return as_parameter(x, precision(self))
+
+    def _batch_within(self, value_shape: Shape) -> Shape:
+        """The batch's shape, padded with ones to line up with values that it must broadcast to."""
+        rank = len(value_shape) - self.support.event_ndim
+        batch = (1,) * (rank - len(self.batch_shape)) + self.batch_shape
+        if len(batch) != rank or any(n not in (1, value_shape[i]) for i, n in enumerate(batch)):
+            shape = (*self.batch_shape, *self.event_shape)
+            raise ShapeError(f"A distribution of shape {shape} has no draw of shape {value_shape}.")
+        return batch
 
     def _average(
         self, function: Callable[..., Array], batch: Shape, draws: int, seed: int
@@ -402,7 +510,7 @@ class Distribution(Pytree):
         return tuple(self._or_nan(jnp.where(known, tail, jnp.nan)) for tail in (lower, upper))  # type: ignore[return-value]
 
     def _invert(self, odds: Array) -> Array:
-        """`_quantile` at any log odds."""
+        """`_quantile`, extended to infinite and NaN log odds and to invalid parameters."""
         low, high = self.support.extremes()
         x = self._quantile(jnp.where(jnp.isfinite(odds), odds, 0.0))
         x = jnp.where((odds == -jnp.inf) | (x < low), low, x)
@@ -435,6 +543,12 @@ class Distribution(Pytree):
     def _exact_entropy(self) -> Array | None:
         entropy = self._entropy()
         return None if entropy is None else self._or_nan(entropy)
+
+
+def require_key(key: object) -> None:
+    """Refuse a seed, a number of draws or a NumPy generator where a JAX key belongs."""
+    if not isinstance(key, jax.Array | np.ndarray):
+        raise TypeError(f"sample takes a JAX key, such as jax.random.key(0), not {key!r}.")
 
 
 def as_shape(shape: Any) -> Shape:

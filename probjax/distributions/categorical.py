@@ -45,13 +45,31 @@ class _Choice(Family):
 
 
 class Categorical(_Choice):
-    """Category k, from 0, with probability `p[k]`. `logits` are log `p` plus any constant."""
+    """One of K categories, which are numbered 0, 1, ..., K - 1.
+
+    Category k has probability `p[k]`. Stan and R number them from 1.
+
+    Args:
+        p: The probability of each of K categories, of shape `(..., K)`. They must sum to 1.
+        logits: The logs of `p`, plus any constant, in place of `p`.
+
+    Attributes:
+        p: The probabilities, of shape `(..., K)`, whichever form was given.
+        logits: As given, or else the logs of `p`.
+
+    Raises:
+        ModelError: Unless exactly one of `p` and `logits` is given, with at least one axis.
+
+    Examples:
+        >>> print(f"{np.exp(pj.Categorical([0.2, 0.5, 0.3]).log_prob(0)):.1f}")
+        0.2
+    """
 
     support = derived(lambda self: Integers(0, self._parameter_shape()[-1] - 1))
     batch_shape = derived(lambda self: self._parameter_shape()[:-1])
     _categories = derived(lambda self: jnp.arange(self._parameter_shape()[-1]))
 
-    def __init__(self, p: Any = None, *, logits: Any = None) -> None:
+    def __init__(self, p: ArrayLike | None = None, *, logits: ArrayLike | None = None) -> None:
         self._set(**self._one_of(p=p, logits=logits))
         self._require_axes(p=1, logits=1)
 
@@ -88,12 +106,33 @@ class Categorical(_Choice):
 
 
 class OrderedLogistic(Categorical):
-    """Category k, from 0, with P(X <= k) = sigmoid(cutpoints[k] - eta)."""
+    """One of K ordered categories, numbered 0, 1, ..., K - 1: the proportional odds model.
+
+    The log odds that the category is at most k are `cutpoints[k] - eta`.
+
+    Args:
+        eta: The linear predictor. A greater one favours higher categories. It needs no intercept,
+            since the cutpoints do that job.
+        cutpoints: The thresholds, increasing, of shape `(..., K - 1)`. In a model, declare them
+            with `support=pj.ordered`.
+
+    Attributes:
+        p: The probability of each category, of shape `(*batch_shape, K)`.
+        logits: The logs of `p`.
+
+    Raises:
+        ModelError: If `cutpoints` is a single number, and not a vector.
+
+    Examples:
+        >>> rating = pj.OrderedLogistic(0, [-1, 1])
+        >>> print(f"{rating.cdf(0):.3f} {rating.cdf(1):.3f}")
+        0.269 0.731
+    """
 
     eta: Any
     cutpoints: Any
 
-    def __init__(self, eta: Any, cutpoints: Any) -> None:
+    def __init__(self, eta: ArrayLike, cutpoints: ArrayLike) -> None:
         self._set(eta=eta, cutpoints=cutpoints)
         self._require_axes(cutpoints=1)
 
@@ -162,12 +201,33 @@ class Numbered(Categorical):
 
 
 class Multinomial(_Choice):
-    """The count in each category after `n` independent draws of Categorical(p)."""
+    """The count in each of K categories after `n` independent draws of `Categorical(p)`.
+
+    One value is a vector of K whole numbers that add up to `n`.
+
+    Args:
+        n: The number of draws, a whole number of at least 0.
+        p: The probability of each of K categories, of shape `(..., K)`. They must sum to 1.
+        logits: The logs of `p`, plus any constant, in place of `p`.
+
+    Attributes:
+        p: The probabilities, of shape `(..., K)`, whichever form was given.
+        logits: As given, or else the logs of `p`.
+
+    Raises:
+        ModelError: Unless exactly one of `p` and `logits` is given, with at least one axis.
+
+    Examples:
+        >>> print(pj.Multinomial(8, [0.25, 0.25, 0.5]).mean)
+        [2. 2. 4.]
+    """
 
     n: Any
     support = derived(lambda self: Counts(self.n))
 
-    def __init__(self, n: Any, p: Any = None, *, logits: Any = None) -> None:
+    def __init__(
+        self, n: ArrayLike, p: ArrayLike | None = None, *, logits: ArrayLike | None = None
+    ) -> None:
         self._set(n=n, **self._one_of(p=p, logits=logits))
         self._require_axes(p=1, logits=1)
 

@@ -6,21 +6,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from probjax.distributions.arrays import Shape, as_parameter, maximum, minimum
 from probjax.distributions.supports import Integers, Real, Support, real
 
 
 class RealVector(Real):
-    """Vectors of real numbers."""
+    """The support `pj.real_vector`: vectors of finite numbers, each vector being one value.
+
+    It is the support of `pj.MultivariateNormal`, and suits a distribution of vectors of your own.
+
+    Examples:
+        >>> pj.real.event_ndim, pj.real_vector.event_ndim
+        (0, 1)
+    """
 
     event_ndim = 1
     description = "a vector of real numbers"
 
-    def contains(self, x: Any) -> Array:
-        return jnp.isfinite(x).all(axis=-1)
+    def contains(self, x: ArrayLike) -> Array:
+        return jnp.isfinite(as_parameter(x)).all(axis=-1)
 
-    def log_jacobian(self, u: Any) -> Array:
+    def log_jacobian(self, u: ArrayLike) -> Array:
         u = as_parameter(u)
         return jnp.zeros_like(u, shape=u.shape[:-1])
 
@@ -35,7 +43,7 @@ class Counts(Support):
     def __init__(self, total: Any) -> None:
         self.total = total
 
-    def contains(self, x: Any) -> Array:
+    def contains(self, x: ArrayLike) -> Array:
         x = as_parameter(x)
         return Integers(0).contains(x).all(axis=-1) & (x.sum(axis=-1) == self.total)
 
@@ -63,7 +71,7 @@ class WithAtoms(Support):
         limited = self.below is not None or self.above is not None
         return self.base.description + ", or 0" * self.zero + ", or beyond a limit" * limited
 
-    def contains(self, x: Any) -> Array:
+    def contains(self, x: ArrayLike) -> Array:
         inside = self.base.contains(x := as_parameter(x))
         if self.zero:
             inside |= x == 0
@@ -83,7 +91,7 @@ class WithAtoms(Support):
         high = high if self.below is None else maximum(high, self.below)
         return (minimum(low, 0.0), maximum(high, 0.0)) if self.zero else (low, high)
 
-    def between(self, low: Any, high: Any) -> Support:
+    def between(self, low: ArrayLike | None, high: ArrayLike | None) -> Support:
         whole = Integers(*self.extremes()) if self.integer else Real().between(*self.extremes())
         return WithAtoms(whole.between(low, high))
 
@@ -100,18 +108,18 @@ class Sequence(Support):
     def description(self) -> str:  # type: ignore[override]
         return f"a sequence in which every step is {self.step.description}"
 
-    def contains(self, x: Any) -> Array:
+    def contains(self, x: ArrayLike) -> Array:
         return self.step.contains(x).all(axis=-1)
 
-    def constrain(self, u: Any) -> Array:
+    def constrain(self, u: ArrayLike) -> Array:
         u = as_parameter(u)
         return self.step.constrain(u)
 
-    def unconstrain(self, x: Any) -> Array:
+    def unconstrain(self, x: ArrayLike) -> Array:
         x = as_parameter(x)
         return self.step.unconstrain(x)
 
-    def log_jacobian(self, u: Any) -> Array:
+    def log_jacobian(self, u: ArrayLike) -> Array:
         u = as_parameter(u)
         return self.step.log_jacobian(u).sum(axis=-1)
 
@@ -166,3 +174,4 @@ def across_states(support: Support) -> Support:
 
 
 real_vector = RealVector()
+"""The support of vectors of finite numbers, each vector being one value."""

@@ -48,13 +48,31 @@ class Chance(Family):
 
 
 class Bernoulli(Chance):
-    """1 with probability `p`, or else 0. `logits` is log(p / (1 - p))."""
+    """One trial, whose value is 1 with probability `p`, and otherwise 0.
+
+    Args:
+        p: The probability of a 1, from 0 to 1.
+        logits: The log odds, log(p / (1 - p)), in place of `p`. It keeps its accuracy where `p`
+            would round to 0 or 1.
+
+    Attributes:
+        p: The probability, whichever form was given.
+        logits: The log odds, whichever form was given.
+        n: Always 1, the number of trials.
+
+    Raises:
+        ModelError: Unless exactly one of `p` and `logits` is given.
+
+    Examples:
+        >>> print(pj.Bernoulli(0.25).mean, pj.Bernoulli(logits=0).mean)
+        0.25 0.5
+    """
 
     n = 1.0
     support = Integers(0, 1)
     _entropy = Chance._trial_entropy
 
-    def __init__(self, p: Any = None, *, logits: Any = None) -> None:
+    def __init__(self, p: ArrayLike | None = None, *, logits: ArrayLike | None = None) -> None:
         self._set(**self._one_of(p=p, logits=logits))
 
     def _trial_count(self) -> ArrayLike:
@@ -90,12 +108,34 @@ class Bernoulli(Chance):
 
 
 class Binomial(Chance):
-    """The successes in `n` trials, each with probability `p` or log odds `logits`."""
+    """The number of successes in `n` independent trials: 0, 1, ..., n.
+
+    The probability of x is C(n, x) p^x (1 - p)^(n - x).
+
+    Args:
+        n: The number of trials, a whole number of at least 0.
+        p: The probability of success in each trial, from 0 to 1.
+        logits: The log odds, log(p / (1 - p)), in place of `p`. It keeps its accuracy where `p`
+            would round to 0 or 1.
+
+    Attributes:
+        p: The probability, whichever form was given.
+        logits: The log odds, whichever form was given.
+
+    Raises:
+        ModelError: Unless exactly one of `p` and `logits` is given.
+
+    Examples:
+        >>> print(pj.Binomial([10, 20], 0.25).mean)
+        [2.5 5. ]
+    """
 
     n: Any
     support = derived(lambda self: Integers(0, self.n))
 
-    def __init__(self, n: Any, p: Any = None, *, logits: Any = None) -> None:
+    def __init__(
+        self, n: ArrayLike, p: ArrayLike | None = None, *, logits: ArrayLike | None = None
+    ) -> None:
         self._set(n=n, **self._one_of(p=p, logits=logits))
 
     def _trial_count(self) -> ArrayLike:
@@ -132,9 +172,10 @@ class Binomial(Chance):
 
 
 class _PlainBinomial(Binomial):
-    """The textbook's formula, in which the parameters meet the data in two products.
+    """The textbook's formula, which is quicker, but loses digits at large counts.
 
-    Its trials may be a discrete unknown less those removed, so a negative number rules all out.
+    `n` may be a discrete unknown less some count, as in a removal model. So a negative `n` is
+    valid here, and gives every value the probability 0.
     """
 
     def _valid(self) -> Any:
@@ -151,11 +192,29 @@ class _PlainBinomial(Binomial):
 
 
 class Geometric(Chance):
-    """The trials up to and including the first success: 1, 2, ..."""
+    """The number of trials up to and including the first success: 1, 2, ...
+
+    The probability of x is p (1 - p)^(x - 1). R counts only the failures, so its values are 1 less.
+
+    Args:
+        p: The probability of success in each trial, above 0 and at most 1.
+        logits: The log odds, log(p / (1 - p)), in place of `p`.
+
+    Attributes:
+        p: The probability, whichever form was given.
+        logits: The log odds, whichever form was given.
+
+    Raises:
+        ModelError: Unless exactly one of `p` and `logits` is given.
+
+    Examples:
+        >>> print(pj.Geometric(0.25).mean)
+        4.0
+    """
 
     support = Integers(1)
 
-    def __init__(self, p: Any = None, *, logits: Any = None) -> None:
+    def __init__(self, p: ArrayLike | None = None, *, logits: ArrayLike | None = None) -> None:
         self._set(**self._one_of(p=p, logits=logits))
 
     def _valid(self) -> Any:
@@ -180,13 +239,31 @@ class Geometric(Chance):
 
 
 class Poisson(Family):
-    """The count of events with mean `rate`, or exp(log_rate)."""
+    """The number of events that occur independently at some rate: 0, 1, 2, ...
+
+    The probability of x is rate^x exp(-rate) / x!.
+
+    Args:
+        rate: The mean, which is also the variance. It is at least 0.
+        log_rate: The log of the mean, such as a linear predictor, in place of `rate`.
+
+    Attributes:
+        rate: The mean, whichever form was given.
+        log_rate: Its log, whichever form was given.
+
+    Raises:
+        ModelError: Unless exactly one of `rate` and `log_rate` is given.
+
+    Examples:
+        >>> print(f"{np.exp(pj.Poisson(2).log_prob(0)):.4f}")  # exp(-2)
+        0.1353
+    """
 
     support = Integers(0)
     rate = derived(lambda self: jnp.exp(self.log_rate))
     log_rate = derived(lambda self: sp.safe_log(self.rate))
 
-    def __init__(self, rate: Any = None, *, log_rate: Any = None) -> None:
+    def __init__(self, rate: ArrayLike | None = None, *, log_rate: ArrayLike | None = None) -> None:
         self._set(**self._one_of(rate=rate, log_rate=log_rate))
 
     def _valid(self) -> Any:
@@ -224,7 +301,7 @@ class Poisson(Family):
 
 
 class _PlainPoisson(Poisson):
-    """The textbook's formula."""
+    """The textbook's formula, which is quicker, but loses digits at large counts."""
 
     def _log_prob(self, x: Array) -> Array:
         return sp.times(x, self.log_rate) - self.rate
@@ -241,14 +318,28 @@ def _poisson_kernel(x: Array, rate: Any, log_rate: Any) -> Array:
 
 
 class NegativeBinomial(Family):
-    """Counts with this `mean` and variance mean + mean² / concentration."""
+    """Counts that vary more than a Poisson's: 0, 1, 2, ...
+
+    It is a Poisson whose rate has a gamma distribution. Its variance is mean + mean² /
+    concentration, as in Stan's `neg_binomial_2`.
+
+    Args:
+        mean: The mean, at least 0.
+        concentration: The shape of that gamma distribution, above 0, which R calls `size` or
+            `theta`. A smaller one gives more overdispersion, and infinity gives the Poisson.
+
+    Examples:
+        >>> visits = pj.NegativeBinomial(4, 2)
+        >>> print(visits.mean, visits.variance)
+        4.0 12.0
+    """
 
     concentration: Any
     support = Integers(0)
     _mean = derived(lambda self: vars(self)["mean"])
     _size = derived(lambda self: minimum(self.concentration, NEARLY_INFINITE))
 
-    def __init__(self, mean: Any, concentration: Any) -> None:
+    def __init__(self, mean: ArrayLike, concentration: ArrayLike) -> None:
         self._set(mean=mean, concentration=concentration)
 
     @property
@@ -289,7 +380,20 @@ def _negative_binomial_kernel(x: Array, mean: Any, size: Any) -> Array:
 
 
 class BetaBinomial(Family):
-    """The successes in `n` trials whose common probability is drawn from Beta(alpha, beta)."""
+    """The number of successes in `n` trials that share a random probability: 0, 1, ..., n.
+
+    That probability is drawn from `Beta(alpha, beta)`, so the counts vary more than a binomial's.
+    The probability of x is C(n, x) B(x + alpha, n - x + beta) / B(alpha, beta).
+
+    Args:
+        n: The number of trials, a whole number of at least 0.
+        alpha: The first shape, above 0. The mean is n alpha / (alpha + beta).
+        beta: The second shape, above 0.
+
+    Examples:
+        >>> print(pj.BetaBinomial(10, 2, 6).mean)
+        2.5
+    """
 
     n: Any
     alpha: Any
@@ -297,7 +401,7 @@ class BetaBinomial(Family):
     support = derived(lambda self: Integers(0, self.n))
     _positive = ("alpha", "beta")
 
-    def __init__(self, n: Any, alpha: Any, beta: Any) -> None:
+    def __init__(self, n: ArrayLike, alpha: ArrayLike, beta: ArrayLike) -> None:
         self._set(n=n, alpha=alpha, beta=beta)
 
     def _trial_count(self) -> ArrayLike:
@@ -354,14 +458,23 @@ def _beta_binomial_odds(x: Array, n: Array, a: Array, b: Array) -> Array:
 
 
 class DiscreteUniform(Family):
-    """Equal mass on the whole numbers from `low` to `high`, both included."""
+    """Equal probability for each whole number from `low` to `high`, both included.
+
+    Args:
+        low: The least value, a whole number.
+        high: The greatest value, a whole number that is at least `low`.
+
+    Examples:
+        >>> print(pj.DiscreteUniform(1, 6).mean)  # A die.
+        3.5
+    """
 
     low: Any
     high: Any
     support = derived(lambda self: Integers(self.low, self.high))
     _count = derived(lambda self: self.high - self.low + 1)
 
-    def __init__(self, low: Any, high: Any) -> None:
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
         self._set(low=low, high=high)
 
     def _valid(self) -> Any:

@@ -1,4 +1,7 @@
-"""What a family may say of itself. Fields hold its leaves as stored, which may be slot numbers."""
+"""The records in which a family declares its structure to the transforms and the fits.
+
+Their fields are the family's parameters as it stores them: arrays, or a program's slot numbers.
+"""
 
 from typing import NamedTuple
 

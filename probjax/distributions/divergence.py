@@ -29,7 +29,33 @@ from probjax.runtime.errors import ModelError
 
 
 def kl_divergence(p: Distribution, q: Distribution, *, draws: int = 10_000, seed: int = 0) -> Array:
-    """E log(p / q) under p: from a formula if there is one, or else the average over draws."""
+    """The Kullback-Leibler divergence of `p` from `q`: the mean of log(p / q) under `p`, in nats.
+
+    It comes from a formula for most pairs of the same family, and otherwise from an average over
+    draws from `p`.
+
+    Args:
+        p: The distribution over which the mean is taken.
+        q: The distribution that it is compared with. The two batches broadcast.
+        draws: How many draws to average over, if there is no formula.
+        seed: The seed of those draws.
+
+    Returns:
+        An array of the broadcast batch shape. It is infinite if `p` gives values that `q` cannot.
+
+    Raises:
+        ModelError: Unless both are distributions of the same event shape, and both are discrete or
+            both continuous.
+
+    Examples:
+        >>> print(pj.kl_divergence(pj.Normal(1, 1), pj.Normal(0, 1)))
+        0.5
+    """
+    if not isinstance(p, Distribution) or not isinstance(q, Distribution):
+        raise ModelError(
+            "kl_divergence takes two distributions, such as pj.Normal(0, 1), not "
+            f"{type(p).__name__} and {type(q).__name__}."
+        )
     if p.event_shape != q.event_shape or p.support.discrete != q.support.discrete:
         raise ModelError(
             f"There is no divergence between this {type(p).__name__} and this {type(q).__name__}: "
@@ -40,7 +66,7 @@ def kl_divergence(p: Distribution, q: Distribution, *, draws: int = 10_000, seed
     batch = np.broadcast_shapes(p.batch_shape, q.batch_shape)
 
     def log_ratio(x: Array) -> Array:
-        # No density makes up for an atom, and q has no values beyond its censoring limits.
+        # q rules out a value beyond its censoring limits, or one where p has a mass and q none.
         is_beyond = (q._read(x) != x).any(tuple(range(-q.support.event_ndim, 0)))
         is_ruled_out = is_beyond | (p._dimension_at(x) < q._dimension_at(x))
         return jnp.where(is_ruled_out, jnp.inf, p.log_prob(x) - q.log_prob(x))
@@ -106,22 +132,23 @@ def _weibull(p: Any, q: Any) -> Array:
     return _extreme_value(jnp.divide(q.alpha, p.alpha), q.alpha * jnp.log(q._unit / p._unit))
 
 
-def _shapes(a: Any, b: Any) -> Array:
+def _unit_gamma(a: Any, b: Any) -> Array:
+    """The divergence of Gamma(a, 1) from Gamma(b, 1)."""
     return gammaln(b) - gammaln(a) + (a - b) * digamma(a)
 
 
 def _gamma(p: Any, q: Any, sign: int = 1) -> Array:
     log_ratio = sign * jnp.log(p.scale / q.scale)
-    return _shapes(p.alpha, q.alpha) + p.alpha * jnp.expm1(log_ratio) - q.alpha * log_ratio
+    return _unit_gamma(p.alpha, q.alpha) + p.alpha * jnp.expm1(log_ratio) - q.alpha * log_ratio
 
 
 def _beta(p: Any, q: Any) -> Array:
-    total = _shapes(p.alpha + p.beta, q.alpha + q.beta)
-    return _shapes(p.alpha, q.alpha) + _shapes(p.beta, q.beta) - total
+    total = _unit_gamma(p.alpha + p.beta, q.alpha + q.beta)
+    return _unit_gamma(p.alpha, q.alpha) + _unit_gamma(p.beta, q.beta) - total
 
 
 def _dirichlet(p: Any, q: Any) -> Array:
-    return _shapes(p.alpha, q.alpha).sum(-1) - _shapes(p.alpha.sum(-1), q.alpha.sum(-1))
+    return _unit_gamma(p.alpha, q.alpha).sum(-1) - _unit_gamma(p.alpha.sum(-1), q.alpha.sum(-1))
 
 
 def _uniform(p: Any, q: Any) -> Array:
@@ -129,17 +156,18 @@ def _uniform(p: Any, q: Any) -> Array:
     return jnp.where(covered, jnp.log((q.high - q.low) / (p.high - p.low)), jnp.inf)
 
 
-def _surprise(mass: Array, log_p: Array, log_q: Array) -> Array:
+def _outcome_term(mass: Array, log_p: Array, log_q: Array) -> Array:
+    """One outcome's term, p log(p / q), which is 0 where p is."""
     return mass * jnp.where(log_p == -jnp.inf, 0.0, log_p - log_q)
 
 
 def _trial(p: Any, q: Any) -> Array:
-    success, failure = map(_surprise, (p.p, p._q), p._log_chances(), q._log_chances())
+    success, failure = map(_outcome_term, (p.p, p._q), p._log_chances(), q._log_chances())
     return success + failure
 
 
 def _choice(p: Any, q: Any) -> Array:
-    return _surprise(p.p, p._log_p, q._log_p).sum(-1)
+    return _outcome_term(p.p, p._log_p, q._log_p).sum(-1)
 
 
 def _repeated(once: Callable[[Any, Any], Array]) -> Callable[[Any, Any], Array]:
@@ -147,7 +175,7 @@ def _repeated(once: Callable[[Any, Any], Array]) -> Callable[[Any, Any], Array]:
 
 
 def _poisson(p: Any, q: Any) -> Array:
-    return _surprise(p.rate, p.log_rate, q.log_rate) + (q.rate - p.rate)
+    return _outcome_term(p.rate, p.log_rate, q.log_rate) + (q.rate - p.rate)
 
 
 def _multivariate_normal(p: Any, q: Any) -> Array:

@@ -14,6 +14,10 @@ from jax import Array, lax
 from probjax.distributions.arrays import Shape
 from probjax.distributions.special import deviance, factorial_excess
 
+_MOST_ATTEMPTS = 200  # Of rejection sampling. Valid parameters are accepted within a few.
+_LARGE_RATE = 10.0  # Hörmann's method holds from this Poisson rate up.
+_MOST_SMALL_COUNT = 50  # Below that rate, a greater count has a probability under 1e-19.
+
 
 def _by_rejection(key: Array, like: Array, count: int, propose: Callable[..., Any]) -> Array:
     """`propose` turns `count` uniforms into a candidate and whether to reject it."""
@@ -25,7 +29,9 @@ def _by_rejection(key: Array, like: Array, count: int, propose: Callable[..., An
         return turn + 1, jnp.where(wanted, candidate, draws), wanted & rejected
 
     start = (0, jnp.zeros_like(like), jnp.ones(like.shape, bool))
-    return lax.while_loop(lambda state: state[2].any() & (state[0] < 200), attempt, start)[1]
+    return lax.while_loop(
+        lambda state: state[2].any() & (state[0] < _MOST_ATTEMPTS), attempt, start
+    )[1]
 
 
 def log_gamma_draws(key: Array, alpha: Any, shape: Shape) -> Array:
@@ -61,7 +67,8 @@ def _(args: tuple[Array, Array], tangents: tuple[Any, Array]) -> tuple[Array, Ar
 def poisson_draws(key: Array, rate: Array, shape: Shape) -> Array:
     """Poisson draws, as floats: by inversion at small rates, else by Hörmann's (1993) PTRS."""
     rate = lax.stop_gradient(jnp.broadcast_to(rate, shape))
-    large = jnp.where((rate >= 10) & (rate < jnp.inf), rate, 10.0)
+    large = jnp.where((rate >= _LARGE_RATE) & (rate < jnp.inf), rate, _LARGE_RATE)
+    # The constants of the hat function and of the squeeze are the paper's.
     b = 0.931 + 2.53 * jnp.sqrt(large)
     a = 0.02483 * b - 0.059
 
@@ -74,14 +81,15 @@ def poisson_draws(key: Array, rate: Array, shape: Shape) -> Array:
         squeezed = (edge >= 0.07) & (v <= 0.9277 - 3.6224 / (b - 2))
         accepted = squeezed | (k >= 0) & (hat <= log_mass)
         # Inversion needs just one uniform, so it is done once, after the loop.
-        return jnp.where(rate < 10, first, k), (large == rate) & ~accepted
+        return jnp.where(rate < _LARGE_RATE, first, k), (large == rate) & ~accepted
 
-    def climb(k: Any, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def add_next_mass(k: Any, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         count, left, mass = state
         left -= mass
         going = (left > 0) & ((k < rate) | (mass > jnp.finfo(rate.dtype).eps))
         return count + going, left, mass * rate / (k + 1)
 
     draws = _by_rejection(key, rate, 2, propose)
-    small = lax.fori_loop(0, 50, climb, (jnp.zeros_like(rate), draws, jnp.exp(-rate)), unroll=10)[0]
-    return jnp.where(rate < 10, small, jnp.where(large == rate, draws, rate))
+    start = (jnp.zeros_like(rate), draws, jnp.exp(-rate))
+    small = lax.fori_loop(0, _MOST_SMALL_COUNT, add_next_mass, start, unroll=10)[0]
+    return jnp.where(rate < _LARGE_RATE, small, jnp.where(large == rate, draws, rate))

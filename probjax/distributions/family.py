@@ -7,20 +7,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-from probjax.distributions.arrays import as_parameter, precision, where
+from probjax.distributions.arrays import as_parameter, precision, require_numbers, where
 from probjax.distributions.base import Distribution, compiled, is_built_in
 from probjax.distributions.special import Tails
 from probjax.runtime.errors import ModelError
 
 
 class Family(Distribution):
-    """A family gives formulas that hold within the support, for valid parameters."""
+    """The internal base class of the built-in families.
+
+    A subclass gives formulas that need hold only within the support, for valid parameters. This
+    class adds -inf outside the support, and NaN for invalid parameters.
+    """
 
     _positive: ClassVar[tuple[str, ...]] = ()  # The parameters that must be above 0.
     _guarded = True  # False if `_log_prob` is right for every input as it stands.
 
     def _log_prob(self, x: Array) -> Array:
+        """The log density, less `_log_base`."""
         raise NotImplementedError
 
     def _log_base(self, x: Array) -> Any:
@@ -28,9 +34,11 @@ class Family(Distribution):
         return 0.0
 
     def _tails(self, x: Array) -> Tails:
+        """log P(X <= x) and log P(X > x), for x inside the support."""
         raise NotImplementedError
 
     def _has_density(self, x: Array) -> Array:
+        """Where `_log_prob` applies. It may add an end of the support that data cannot be at."""
         return self.support.contains(x)
 
     def _has_elementwise_parameters(self) -> bool:
@@ -47,8 +55,16 @@ class Family(Distribution):
             valid = both(valid, vars(self)[name] > 0)
         return valid
 
-    def log_prob(self, x: Any) -> Array:
-        """The log density or mass at `x`: -inf outside the support, NaN for invalid parameters."""
+    def log_prob(self, x: ArrayLike) -> Array:
+        """The log density at `x`, or the log probability for a discrete family.
+
+        Args:
+            x: Values, of shape `(..., *event_shape)`. The leading axes broadcast with the batch.
+
+        Returns:
+            An array with one number for each value. It is -inf outside the support, and NaN for a
+            NaN value or invalid parameters.
+        """
         x = self._as_value(x)
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((self, x))):
             return self._evaluate(x)  # In line, so that known parameters stay known.
@@ -62,6 +78,7 @@ class Family(Distribution):
     _evaluate_compiled = compiled(_evaluate)
 
     def _guard(self, x: Array) -> Array:
+        """The density at any x. The formula sees no value outside, to keep gradients finite."""
         event = tuple(range(-self.support.event_ndim, 0))
         if event and x.shape[event[0] :] != self.event_shape:
             raise ValueError(f"The shapes of a value, {x.shape}, and {self.event_shape} differ.")
@@ -88,19 +105,21 @@ class Family(Distribution):
             raise ModelError(f"{type(self).__name__}, of vectors, has no cdf, tails or quantiles.")
 
     def _set(self, **parameters: Any) -> None:
+        """Store parameters as attributes: floats, in one precision."""
         dtype = precision((vars(self), parameters))
         for name, value in parameters.items():
-            if value is None or isinstance(value, Distribution | str):
-                raise ModelError(f"{name} of {type(self).__name__} must be numbers, not {value!r}.")
+            require_numbers(value, name, self)
             vars(self)[name] = as_parameter(value, dtype)
 
     def _one_of(self, **forms: Any) -> dict[str, Any]:
+        """The one of some alternative parameters, such as `p` and `logits`, that was given."""
         given = {name: value for name, value in forms.items() if value is not None}
         if len(given) != 1:
             raise ModelError(f"{type(self).__name__} takes exactly one of {' and '.join(forms)}.")
         return given
 
     def _given(self, name: str) -> bool:
+        """Whether this parameter is stored, rather than worked out from its alternative."""
         return name in vars(self)
 
     def _require_axes(self, **least: int) -> None:

@@ -14,16 +14,24 @@ from probjax.runtime.errors import ModelError, ShapeError, require_count
 
 
 class Independent(Family):
-    """The joint distribution of a batch's independent entries, which then make up one value.
+    """A batch of independent distributions, taken as one distribution of vectors or arrays.
+
+    Its log density is the sum of theirs. Inside a `Mixture` it makes a whole row come from one
+    component, where otherwise each entry would choose its own.
 
     Args:
         distribution: Any batch of distributions.
-        axes: How many of its last batch axes become axes of the event.
+        axes: How many of its last batch axes become axes of one value.
 
-    Example:
-        >>> centres = np.array([[0.0, 0.0], [4.0, 1.0]])  # Two states, and two columns.
-        >>> pj.Mixture([0.3, 0.7], pj.Independent(pj.Normal(centres, 1))).event_shape
-        (2,)
+    Raises:
+        ModelError: If the batch has fewer axes than that. Also if `distribution` is not one
+            distribution.
+
+    Examples:
+        >>> centres = pj.Normal(np.zeros((2, 3)), 1)  # Two components, and three columns.
+        >>> rows = pj.Independent(centres)
+        >>> rows.batch_shape, rows.event_shape
+        ((2,), (3,))
     """
 
     support = derived(lambda self: repeated(self.distribution.support, self.axes))

@@ -21,10 +21,16 @@ from probjax.distributions.special import Tails
 from probjax.distributions.supports import Interval
 from probjax.runtime.errors import ModelError
 
+# Gauss's rule replaces a difference of tails if the interval holds less than this share of the
+# smaller tail, and the log density varies by less than this across it.
+_NARROW_SHARE = 1e-3
+_FLAT_LOG_DENSITY = 0.01
+
 
 def _require_scalar_base(owner: Any, base: Any) -> Distribution:
     if not isinstance(base, Distribution) or base.support.event_ndim:
-        name, given = type(owner).__name__, type(base).__name__
+        name = type(owner).__name__
+        given = f"the class {base.__name__}" if isinstance(base, type) else type(base).__name__
         raise ModelError(
             f"The base of {name} must be a distribution of numbers, not {given}: its support "
             "must be a set of single numbers, and its event_shape ()."
@@ -33,7 +39,7 @@ def _require_scalar_base(owner: Any, base: Any) -> Distribution:
 
 
 def has_only_masses(distribution: Distribution, x: Array) -> bool:
-    """Whether it is a family of whole numbers that reads every value as it stands."""
+    """Whether it is a family of whole numbers with no censoring, so that all values are masses."""
     return distribution.support.integer and distribution._read(x) is x
 
 
@@ -60,7 +66,9 @@ class _Limited(Family):
     low: Any = None
     high: Any = None
 
-    def __init__(self, base: Distribution, low: Any = None, high: Any = None) -> None:
+    def __init__(
+        self, base: Distribution, low: ArrayLike | None = None, high: ArrayLike | None = None
+    ) -> None:
         self.base = _require_scalar_base(self, base)
         limits = {"low": low, "high": high}
         # A limit that is known to be infinite, on its own side, is no limit.
@@ -98,7 +106,24 @@ class _Limited(Family):
 
 
 class Truncated(_Limited):
-    """`base`, given that it lies from `low` to `high` inclusive."""
+    """A distribution restricted to an interval: values outside it never occur.
+
+    Its density is that of `base`, divided by the probability that `base` gives the interval. If
+    values outside it do occur, but are recorded at the limit, use `Censored`.
+
+    Args:
+        base: Any distribution of single numbers, continuous or discrete.
+        low: The least possible value, which is included. None or -inf is no limit.
+        high: The greatest possible value, which is included. None or inf is no limit.
+
+    Raises:
+        ModelError: If `base` is not a distribution of single numbers.
+
+    Examples:
+        >>> late = pj.Truncated(pj.Exponential(1), low=2)
+        >>> print(f"{late.log_prob(3):.1f} {late.log_prob(1)}")
+        -1.0 -inf
+    """
 
     support = derived(lambda self: self.base.support.between(self.low, self.high))
 
@@ -131,13 +156,13 @@ class Truncated(_Limited):
         if self.base.support.discrete or not exact:
             return whole + sp.log1mexp(gap)
         # Tails that nearly agree leave few digits, but then Gauss's three-point rule is exact.
-        narrow = (gap > -1e-3) & jnp.isfinite(high - low) & (whole > -jnp.inf)
+        narrow = (gap > -_NARROW_SHARE) & jnp.isfinite(high - low) & (whole > -jnp.inf)
         column = (3,) + (1,) * gap.ndim
         nodes = jnp.asarray(0.5 + math.sqrt(0.15) * np.arange(-1, 2), gap.dtype).reshape(column)
         width = jnp.where(narrow, high - low, 0.0)
         origin = jnp.where(narrow, low, self.base.support.inner_point(gap.shape)).astype(gap.dtype)
         logs = self.base.log_prob(origin + width * nodes)
-        narrow &= jnp.ptp(lax.stop_gradient(logs), axis=0) < 0.01
+        narrow &= jnp.ptp(lax.stop_gradient(logs), axis=0) < _FLAT_LOG_DENSITY
         rule = sp.log_mix_terms((5 / 18, 8 / 18, 5 / 18), list(logs)) + sp.safe_log(width)
         return jnp.where(narrow, rule, whole + sp.log1mexp(jnp.where(narrow, -1.0, gap)))
 
@@ -207,7 +232,25 @@ class SummedTruncated(Truncated):
 
 
 class Censored(_Limited):
-    """`base` clipped to its limits: a value at or beyond one has the whole tail's probability."""
+    """A distribution whose values beyond a limit are recorded at that limit, as in a tobit model.
+
+    Between the limits it has the density of `base`. A value at or beyond a limit has the
+    probability of that whole tail, the limit included. For data in which a column says which rows
+    are censored, pass `censored=` to `m.observe` instead.
+
+    Args:
+        base: Any distribution of single numbers, continuous or discrete.
+        low: The lower limit. None or -inf is no limit.
+        high: The upper limit, above `low`. None or inf is no limit.
+
+    Raises:
+        ModelError: If `base` is not a distribution of single numbers.
+
+    Examples:
+        >>> reading = pj.Censored(pj.Normal(0, 1), low=0)
+        >>> print(f"{np.exp(reading.log_prob(0)):.1f}")
+        0.5
+    """
 
     support = derived(lambda self: WithAtoms(self.base.support, self.low, self.high))
     _guarded = False
@@ -275,7 +318,7 @@ class Censored(_Limited):
 
 
 def part_between(distribution: Distribution, low: ArrayLike | None, high: ArrayLike | None) -> Part:
-    """What lies from `low` to `high` inclusive. Either may be None.
+    """The mass and moments of the values from `low` to `high` inclusive. Either may be None.
 
     A composed family passes the limits on to its parts, so no sum has to find an atom or a gap.
     """
@@ -322,15 +365,36 @@ def _atom(at: ArrayLike, log_mass: Array, low: ArrayLike | None, high: ArrayLike
 
 
 class ZeroInflated(Chance):
-    """0 with probability `p` (or log odds `logits`), and otherwise a draw from `base`.
+    """A distribution with extra zeros: 0 with probability `p`, and otherwise a draw from `base`.
 
-    A continuous base gives no zeros of its own, so that makes a hurdle model.
+    If `base` has no zeros of its own, because it is continuous or is truncated above 0, this is a
+    hurdle model.
+
+    Args:
+        base: Any distribution of single numbers, continuous or discrete.
+        p: The probability of an extra zero, from 0 to 1.
+        logits: The log odds, log(p / (1 - p)), in place of `p`. It keeps its accuracy where `p`
+            would round to 0 or 1.
+
+    Attributes:
+        p: The probability, whichever form was given.
+        logits: The log odds, whichever form was given.
+
+    Raises:
+        ModelError: If `base` is not a distribution of single numbers, or unless exactly one of `p`
+            and `logits` is given.
+
+    Examples:
+        >>> print(pj.ZeroInflated(pj.Poisson(4), 0.25).mean)
+        3.0
     """
 
     support = derived(lambda self: WithAtoms(self.base.support, zero=True))
     _guarded = False
 
-    def __init__(self, base: Distribution, p: Any = None, *, logits: Any = None) -> None:
+    def __init__(
+        self, base: Distribution, p: ArrayLike | None = None, *, logits: ArrayLike | None = None
+    ) -> None:
         self.base = _require_scalar_base(self, base)
         self._set(**self._one_of(p=p, logits=logits))
 

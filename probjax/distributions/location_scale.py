@@ -21,6 +21,8 @@ from probjax.distributions.supports import positive, real
 
 # A shape this large gives the limiting family to the last bit, and unlike inf can be computed with.
 NEARLY_INFINITE = 1e30
+_NEAR_CENTRE = 1e-5  # Within this squared distance of 0, a Student's t has its cdf from a series.
+_LARGE_DF = 500  # Above this, the digammas in its entropy cancel, and a series replaces them.
 
 
 class _LocationScale(Family):
@@ -34,7 +36,7 @@ class _LocationScale(Family):
     _log_constant: Any = 0.0
     _standard_moments: Any
 
-    def __init__(self, loc: Any = 0.0, scale: Any = 1.0) -> None:
+    def __init__(self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0) -> None:
         self._set(loc=loc, scale=scale)
 
     def _location_scale(self) -> LocationScale | None:
@@ -75,7 +77,19 @@ class _LocationScale(Family):
 
 
 class Normal(_LocationScale):
-    """The normal distribution with mean `loc` and standard deviation `scale`."""
+    """The normal distribution, on the real line.
+
+    Its density is exp(-z² / 2) / (scale √(2π)), where z = (x - loc) / scale.
+
+    Args:
+        loc: The mean.
+        scale: The standard deviation (not the variance or the precision), above 0.
+
+    Examples:
+        >>> height = pj.Normal(170, 10)
+        >>> print(f"{height.cdf(180):.4f}")
+        0.8413
+    """
 
     _log_constant = -LOG_ROOT_2PI
     _standard_moments = (0.0, 1.0)
@@ -97,12 +111,24 @@ class Normal(_LocationScale):
 
 
 class StudentT(_LocationScale):
-    """Student's t with `df` degrees of freedom, which may be infinite."""
+    """Student's t distribution, on the real line: like the normal, but with heavier tails.
+
+    Its density is proportional to (1 + z² / df)^(-(df + 1) / 2), where z = (x - loc) / scale.
+
+    Args:
+        df: The degrees of freedom, above 0. 1 gives the Cauchy, and infinity the normal.
+        loc: The median, which is also the mean if `df` is above 1.
+        scale: The scale, above 0. The variance is scale² df / (df - 2), if `df` is above 2.
+
+    Examples:
+        >>> print(f"{pj.StudentT(4, 0, 3).variance:.1f}")
+        18.0
+    """
 
     df: Any
     _quantile = Distribution._quantile
 
-    def __init__(self, df: Any, loc: Any = 0.0, scale: Any = 1.0) -> None:
+    def __init__(self, df: ArrayLike, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0) -> None:
         self._set(df=df, loc=loc, scale=scale)
 
     def _location_scale(self) -> LocationScale | None:
@@ -128,10 +154,10 @@ class StudentT(_LocationScale):
     def _standard_tails(self, z: Array) -> Tails:
         # The beta function is singular in z at 0, so a series takes over near there.
         inverse = 1 / self._df
-        is_near = z * z * (1 + inverse) < 1e-5
+        is_near = z * z * (1 + inverse) < _NEAR_CENTRE
         near = jnp.where(is_near, z, 0.0)
-        bend = near * near * (1 + inverse) * (1 / 6 - near * near * (1 + 3 * inverse) / 40)
-        mass = jnp.exp(self._log_constant) * near * (1 - bend)
+        correction = near * near * (1 + inverse) * (1 / 6 - near * near * (1 + 3 * inverse) / 40)
+        mass = jnp.exp(self._log_constant) * near * (1 - correction)
         odds = self._folded_odds(jnp.where(is_near, 1.0, jnp.abs(z)))
         lower, upper = sp.tails_from_smaller(z < 0, sp.log_sigmoid(-odds) - LOG_2)
         return jnp.where(is_near, log(0.5 + mass), lower), jnp.where(
@@ -152,13 +178,24 @@ class StudentT(_LocationScale):
         df = self._df
         series = sp.polynomial(1 / df, (1 / 2, 3 / 4, 1 / 4, -1 / 8, -1 / 8))
         spread = jnp.where(
-            df > 500, series, (df + 1) / 2 * (digamma((df + 1) / 2) - digamma(df / 2))
+            df > _LARGE_DF, series, (df + 1) / 2 * (digamma((df + 1) / 2) - digamma(df / 2))
         )
         return spread - self._log_constant + log(self.scale)
 
 
 class Cauchy(_LocationScale):
-    """The Cauchy distribution with median `loc` and half-width `scale`."""
+    """The Cauchy distribution, on the real line. It has no mean or variance.
+
+    Its density is 1 / (π scale (1 + z²)), where z = (x - loc) / scale.
+
+    Args:
+        loc: The median.
+        scale: The distance from the median to either quartile, above 0.
+
+    Examples:
+        >>> print(f"{pj.Cauchy(0, 2.5).cdf(2.5):.2f}")
+        0.75
+    """
 
     _log_constant = -math.log(math.pi)
     _standard_moments = (math.nan, math.nan)
@@ -180,7 +217,18 @@ class Cauchy(_LocationScale):
 
 
 class Laplace(_LocationScale):
-    """The double exponential distribution, with density exp(-|x - loc| / scale) / (2 scale)."""
+    """The Laplace or double exponential distribution, on the real line.
+
+    Its density is exp(-|x - loc| / scale) / (2 scale).
+
+    Args:
+        loc: The mean and median.
+        scale: The mean distance from `loc`, above 0. The variance is 2 scale².
+
+    Examples:
+        >>> print(pj.Laplace(0, 3).variance)
+        18.0
+    """
 
     _log_constant = -LOG_2
     _standard_moments = (0.0, 2.0)
@@ -202,7 +250,18 @@ class Laplace(_LocationScale):
 
 
 class Logistic(_LocationScale):
-    """The distribution whose cdf is the sigmoid of (x - loc) / scale."""
+    """The logistic distribution, on the real line.
+
+    Its distribution function is 1 / (1 + exp(-z)), where z = (x - loc) / scale.
+
+    Args:
+        loc: The mean and median.
+        scale: The scale, above 0. The standard deviation is π scale / √3.
+
+    Examples:
+        >>> print(f"{pj.Logistic(0, 1).cdf(np.log(3)):.2f}")
+        0.75
+    """
 
     _standard_moments = (0.0, math.pi**2 / 3)
 
@@ -220,7 +279,19 @@ class Logistic(_LocationScale):
 
 
 class Gumbel(_LocationScale):
-    """The distribution of maxima, with cdf exp(-exp(-(x - loc) / scale))."""
+    """The Gumbel distribution of maxima, on the real line. Its long tail is on the right.
+
+    Its distribution function is exp(-exp(-z)), where z = (x - loc) / scale.
+
+    Args:
+        loc: The mode. The mean is about `loc + 0.577 * scale`.
+        scale: The scale, above 0. The standard deviation is π scale / √6.
+
+    Examples:
+        >>> flood = pj.Gumbel(5, 1)
+        >>> print(f"{flood.quantile(0.99):.2f}")  # The level passed once in 100 years.
+        9.60
+    """
 
     _standard_moments = (float(jnp.euler_gamma), math.pi**2 / 6)
 
@@ -243,28 +314,38 @@ class _Folded(Family):
     scale: Any
     support = positive
     _positive = ("scale", "df")
-    _whole: Any
+    _unfolded: Any
 
-    def __init__(self, scale: Any = 1.0) -> None:
+    def __init__(self, scale: ArrayLike = 1.0) -> None:
         self._set(scale=scale)
 
     def _log_prob(self, x: Array) -> Array:
-        return self._whole._log_prob(x)
+        return self._unfolded._log_prob(x)
 
     def _log_base(self, x: Array) -> float:
         return LOG_2
 
     def _sample(self, key: Array, shape: Shape) -> Array:
-        return jnp.abs(self._whole._sample(key, shape))
+        return jnp.abs(self._unfolded._sample(key, shape))
 
     def _entropy(self) -> Array:
-        return self._whole._entropy() - LOG_2
+        return self._unfolded._entropy() - LOG_2
 
 
 class HalfNormal(_Folded):
-    """The absolute value of Normal(0, scale)."""
+    """The absolute value of `Normal(0, scale)`, on x ≥ 0. It is a common prior for a scale.
 
-    _whole = property(lambda self: Normal(0.0, self.scale))
+    Its density is twice that normal's.
+
+    Args:
+        scale: The standard deviation of the normal before it is folded, above 0.
+
+    Examples:
+        >>> print(f"{pj.HalfNormal(1).mean:.4f}")  # √(2 / π)
+        0.7979
+    """
+
+    _unfolded = property(lambda self: Normal(0.0, self.scale))
 
     def _tails(self, x: Array) -> Tails:
         z = x / self.scale
@@ -280,9 +361,19 @@ class HalfNormal(_Folded):
 
 
 class HalfCauchy(_Folded):
-    """The absolute value of Cauchy(0, scale)."""
+    """The absolute value of `Cauchy(0, scale)`, on x ≥ 0. Its mean is infinite.
 
-    _whole = property(lambda self: Cauchy(0.0, self.scale))
+    Its density is 2 / (π scale (1 + (x / scale)²)).
+
+    Args:
+        scale: The median, above 0.
+
+    Examples:
+        >>> print(f"{pj.HalfCauchy(5).quantile(0.5):.1f}")
+        5.0
+    """
+
+    _unfolded = property(lambda self: Cauchy(0.0, self.scale))
 
     def _tails(self, x: Array) -> Tails:
         beyond = x > self.scale
@@ -298,21 +389,32 @@ class HalfCauchy(_Folded):
 
 
 class HalfStudentT(_Folded):
-    """The absolute value of StudentT(df, 0, scale)."""
+    """The absolute value of `StudentT(df, 0, scale)`, on x ≥ 0.
+
+    Its density is twice that Student's t's.
+
+    Args:
+        df: The degrees of freedom, above 0. 1 gives `HalfCauchy`, and infinity `HalfNormal`.
+        scale: The scale of the t distribution before it is folded, above 0.
+
+    Examples:
+        >>> print(f"{pj.HalfStudentT(4, 2.5).mean:.2f}")
+        2.50
+    """
 
     df: Any
-    _whole = property(lambda self: StudentT(self.df, 0.0, self.scale))
+    _unfolded = property(lambda self: StudentT(self.df, 0.0, self.scale))
 
-    def __init__(self, df: Any, scale: Any = 1.0) -> None:
+    def __init__(self, df: ArrayLike, scale: ArrayLike = 1.0) -> None:
         self._set(df=df, scale=scale)
 
     def _typical_start(self) -> TypicalStart | None:
         return TypicalStart(self.scale, None) if is_built_in(self) else None
 
     def _tails(self, x: Array) -> Tails:
-        return sp.tails_from_odds(self._whole._folded_odds(x / self.scale))
+        return sp.tails_from_odds(self._unfolded._folded_odds(x / self.scale))
 
     def _moments(self) -> tuple[Any, Any]:
-        mean = 2 * self.scale * jnp.exp(self._whole._log_constant) / (1 - 1 / self.df)
+        mean = 2 * self.scale * jnp.exp(self._unfolded._log_constant) / (1 - 1 / self.df)
         variance = self.scale**2 / (1 - 2 / self.df) - mean**2
         return jnp.where(self.df > 1, mean, jnp.inf), jnp.where(self.df > 2, variance, jnp.inf)

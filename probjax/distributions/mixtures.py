@@ -91,7 +91,7 @@ class _Hidden(Family):
         return nearest(x, jnp.moveaxis(limits, -1 - self._parts.support.event_ndim, -1))
 
     def _state_dimensions(self, x: Array) -> Array:
-        """That of each state at a value that has been read: infinite if it is past the limits."""
+        """Each state's `_dimension_at` a value from `_read`; infinite if its limits exclude it."""
         each = self._in_each_state(x)
         event = tuple(range(-self._parts.support.event_ndim, 0))
         is_beyond = (jnp.abs(self._parts._read(each) - each) > 0).any(event)
@@ -108,7 +108,7 @@ class _Hidden(Family):
         return jnp.where(jnp.isinf(least), int(not self.support.integer), least).astype(int)
 
     def _counting_states(self, x: Array) -> Array:
-        """The states that a value may be from: where any has a mass, a density is as nothing."""
+        """The states that a value may be from. If any has a mass there, only those that do."""
         dimensions = self._state_dimensions(x)
         return jnp.isfinite(dimensions) & (dimensions == self._least(dimensions)[..., None])
 
@@ -123,8 +123,21 @@ class _Hidden(Family):
             return super()._log_prob_of_known(x)
         return self._marginalize(self._parts._log_prob_of_known(self._in_each_state(x)))
 
-    def state_probabilities(self, x: Any) -> Array:
-        """The probability of each state (a new last axis), given the whole of the value."""
+    def state_probabilities(self, x: ArrayLike) -> Array:
+        """The probability of each component or hidden state, given a value.
+
+        For a sequence these are the smoothed probabilities, which use the later steps too.
+
+        Args:
+            x: Values, of shape `(..., *event_shape)`.
+
+        Returns:
+            An array of shape `(..., K)` for a mixture, and `(..., steps, K)` for a sequence.
+
+        Examples:
+            >>> print(pj.Mixture([0.75, 0.25], pj.Normal([0, 8], 1)).state_probabilities(4))
+            [0.75 0.25]
+        """
         return self._state_probabilities(self._as_value(x))
 
     @compiled
@@ -145,22 +158,34 @@ def _mix(weights: Any, logs: Array) -> Array:
 
 
 class Mixture(_Hidden):
-    """A draw from one of `components`, chosen by `weights`.
+    """A finite mixture: a draw from one of K components, which is chosen at random.
+
+    Its density is the weighted sum of the components' densities, so a model needs no unknown for
+    which component each row came from. At a value to which some component gives a probability of
+    its own, such as an extra zero, the other components' densities add nothing.
 
     Args:
-        weights: The probability of each component, along the last axis.
-        components: One distribution whose last batch axis is the component, or a list of
-            distributions of any families. Where one has a mass, the others' densities do not count.
+        weights: The probability of each component, of shape `(..., K)`. They must sum to 1.
+        components: One distribution whose last batch axis runs over the K components, or a list of
+            K distributions of any families.
 
-    Example:
-        >>> pj.Mixture([0.9, 0.1], [pj.Normal(0, 1), pj.Cauchy(0, 5)])
+    Raises:
+        ModelError: If there are not K components, or their event shapes differ. Also if they are
+            not distributions, or are of vectors in different kinds of set.
+
+    Examples:
+        >>> print(pj.Mixture([0.75, 0.25], pj.Normal([0, 8], 1)).mean)
+        2.0
+        >>> with_outliers = pj.Mixture([0.9, 0.1], [pj.Normal(0, 1), pj.Cauchy(0, 5)])
     """
 
     weights: Any
     support = derived(lambda self: across_states(self._parts.support))
     event_shape = derived(lambda self: self._parts.event_shape)
 
-    def __init__(self, weights: Any, components: Distribution | abc.Sequence[Distribution]) -> None:
+    def __init__(
+        self, weights: ArrayLike, components: Distribution | abc.Sequence[Distribution]
+    ) -> None:
         self.components = tuple(components) if isinstance(components, list) else components
         self._set(weights=weights)
         self._require_axes(weights=1)
@@ -248,11 +273,29 @@ def _mixed_moments(weights: Array, parts: Distribution) -> tuple[Array, Array]:
 
 
 class HiddenMarkov(_Hidden):
-    """A sequence emitted from the states of a Markov chain. One value is the whole sequence.
+    """A hidden Markov model: a sequence whose distribution at each step depends on a hidden state.
 
-    `transition[i, j]` is P(next = j | now = i). The last batch axis of `emissions` is the state;
-    the one before, if any, is time. `length` is needed only for draws, moments and entropy, and
-    only if the emissions have no time axis. Without it, `sample` takes it from the end of `shape`.
+    The K states follow a Markov chain, and the forward algorithm sums them out. One value is a
+    whole sequence, of shape `(steps, *emissions.event_shape)`.
+
+    Args:
+        initial: The probability of each state at the first step, of shape `(..., K)`.
+        transition: Of shape `(..., K, K)`. `transition[i, j]` is the probability that state i is
+            followed by state j, so each row sums to 1.
+        emissions: The distribution of one step's value. Its last batch axis runs over the states,
+            and the axis before that, if there is one, over the steps.
+        length: The number of steps. Only draws, moments and entropy need it, and only if
+            `emissions` has no axis of steps.
+
+    Raises:
+        ModelError: If `initial`, `transition` and `emissions` disagree about K. Also if `emissions`
+            is not one distribution.
+
+    Examples:
+        >>> sticky = [[0.75, 0.25], [0.25, 0.75]]
+        >>> regimes = pj.HiddenMarkov([1, 0], sticky, pj.Normal([0, 8], 1), length=3)
+        >>> print(regimes.mean)
+        [0. 2. 3.]
     """
 
     initial: Any
@@ -262,7 +305,12 @@ class HiddenMarkov(_Hidden):
     _parts = derived(lambda self: self.emissions)
 
     def __init__(
-        self, initial: Any, transition: Any, emissions: Distribution, *, length: int | None = None
+        self,
+        initial: ArrayLike,
+        transition: ArrayLike,
+        emissions: Distribution,
+        *,
+        length: int | None = None,
     ) -> None:
         self.emissions = emissions
         self._set(initial=initial, transition=transition)
@@ -322,14 +370,35 @@ class HiddenMarkov(_Hidden):
         return self.length
 
     def sample(self, key: Array, shape: int | Shape = ()) -> Array:
-        """Sequences. If their length is not known, it is the last entry of `shape`."""
+        """Draw random sequences.
+
+        Args:
+            key: A JAX random key, such as `jax.random.key(0)`.
+            shape: How many sequences to draw. If their length is not known, the last entry of
+                `shape` is taken as that length.
+
+        Returns:
+            An array of shape `(*shape, *batch_shape, *event_shape)`, in which a length that came
+            from `shape` has moved to the event's axes.
+
+        Raises:
+            ModelError: If the length is not known, and `shape` is empty.
+        """
         shape = as_shape(shape)
         if self.length is None and shape:
             return self._of_length(shape[-1]).sample(key, shape[:-1])
         return super().sample(key, shape)
 
     def sample_like(self, key: Array, value_shape: Shape) -> Array:
-        """Independent sequences of exactly this shape."""
+        """Draw independent sequences to fill an array of a given shape.
+
+        Args:
+            key: A JAX random key, such as `jax.random.key(0)`.
+            value_shape: The shape of the result, which also gives the length of the sequences.
+
+        Returns:
+            An array of exactly that shape.
+        """
         shape, ndim = as_shape(value_shape), self.support.event_ndim
         return Distribution.sample_like(
             self._of_length(shape[-ndim]) if len(shape) >= ndim else self, key, shape

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from probjax.distributions import special as sp
 from probjax.distributions.arrays import Shape, every, lgamma, log, precision
@@ -16,6 +17,9 @@ from probjax.distributions.draws import log_gamma_draws
 from probjax.distributions.family import Family
 from probjax.distributions.supports import correlation_cholesky, simplex, slack
 from probjax.runtime.errors import ShapeError, require_count
+
+# Above this sum of concentrations, the terms of a Dirichlet's textbook density cancel too much.
+_LARGE_TOTAL = 1000
 
 
 def diagonal(matrix: Any) -> Any:
@@ -30,7 +34,27 @@ def whiten(chol: Any, x: Any) -> Array:
 
 
 class MultivariateNormal(Family):
-    """The normal distribution of vectors with covariance `cov`, or chol @ chol.T."""
+    """The normal distribution of vectors of K real numbers.
+
+    Args:
+        loc: The mean, of shape `(..., K)`, or one number for every element.
+        cov: The covariance matrix, of shape `(..., K, K)`, symmetric and positive definite.
+        chol: Its lower-triangular Cholesky factor, with a positive diagonal, in place of `cov`. The
+            covariance is then `chol @ chol.T`.
+
+    Attributes:
+        cov: The covariance matrix, whichever form was given.
+        chol: Its Cholesky factor, whichever form was given.
+
+    Raises:
+        ModelError: Unless exactly one of `cov` and `chol` is given, with at least two axes. Also if
+            that matrix is not square, with a row for each element of `loc`.
+
+    Examples:
+        >>> pair = pj.MultivariateNormal([0, 0], [[4, 1], [1, 9]])
+        >>> print(pair.event_shape, pair.variance)
+        (2,) [4. 9.]
+    """
 
     loc: Any
     support = real_vector
@@ -38,7 +62,9 @@ class MultivariateNormal(Family):
     cov = derived(lambda self: self.chol @ self.chol.mT)
     _matrix = derived(lambda self: self.cov if self._given("cov") else self.chol)
 
-    def __init__(self, loc: Any, cov: Any = None, *, chol: Any = None) -> None:
+    def __init__(
+        self, loc: ArrayLike, cov: ArrayLike | None = None, *, chol: ArrayLike | None = None
+    ) -> None:
         self._set(loc=loc, **self._one_of(cov=cov, chol=chol))
         self._require_axes(cov=2, chol=2)
         rows, columns = self._matrix.shape[-2:]
@@ -78,7 +104,7 @@ class MultivariateNormal(Family):
         return -0.5 * squares - (log(diagonal(chol)) + sp.LOG_ROOT_2PI).sum(-1)
 
     def _factor_of_known(self, is_known: Array) -> Array:
-        """That of the known entries' covariance, with the identity in the places of the others."""
+        """The Cholesky factor of the known entries' covariance, with the identity for the rest."""
         are_known = is_known[..., :, None] & is_known[..., None, :]
         return jnp.linalg.cholesky(jnp.where(are_known, self.cov, np.eye(is_known.shape[-1])))
 
@@ -113,12 +139,26 @@ class MultivariateNormal(Family):
 
 
 class Dirichlet(Family):
-    """The density of probability vectors proportional to the product of x^(alpha - 1)."""
+    """The Dirichlet distribution of K probabilities that sum to 1.
+
+    Its density is proportional to the product of `x[k] ** (alpha[k] - 1)`.
+
+    Args:
+        alpha: The concentrations, above 0, of shape `(..., K)`. The mean is `alpha` over its sum,
+            and all ones give the uniform distribution.
+
+    Raises:
+        ModelError: If `alpha` is a single number, and not a vector.
+
+    Examples:
+        >>> print(pj.Dirichlet([1, 1, 2]).mean)
+        [0.25 0.25 0.5 ]
+    """
 
     alpha: Any
     support = simplex
 
-    def __init__(self, alpha: Any) -> None:
+    def __init__(self, alpha: ArrayLike) -> None:
         self._set(alpha=alpha)
         self._require_axes(alpha=1)
 
@@ -128,13 +168,13 @@ class Dirichlet(Family):
     def _log_prob(self, x: Array) -> Array:
         alpha, total, log_x = self.alpha, self.alpha.sum(-1), sp.safe_log(x)
         plain = sp.times(alpha - 1, log_x).sum(-1) + (lgamma(total) - lgamma(alpha).sum(-1))
-        if not isinstance(alpha, jax.Array) and np.all(total < 1000):
+        if not isinstance(alpha, jax.Array) and np.all(total < _LARGE_TOTAL):
             return plain
         # Independent gamma variables, given that their sum is at its mean.
         a, n, y, log_y = lax.stop_gradient((alpha, jnp.expand_dims(total, -1), x, log_x))
         parts = sp.log_gamma_kernel(a, n * y, log(n) + log_y) - log_y
         accurate = parts.sum(-1) - sp.log_gamma_kernel(n, n, log(n))[..., 0]
-        return sp.refined(plain, jnp.where((total > 1000) & every(x > 0), accurate, plain))
+        return sp.refined(plain, jnp.where((total > _LARGE_TOTAL) & every(x > 0), accurate, plain))
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         draws = jax.nn.softmax(log_gamma_draws(key, self.alpha, (*shape, *self.event_shape)))
@@ -150,13 +190,31 @@ class Dirichlet(Family):
 
 
 class LKJCholesky(Family):
-    """Cholesky factors of `dim` × `dim` correlation matrices R, with density ∝ det(R)^(eta - 1)."""
+    """The LKJ prior for a correlation matrix, as a distribution of its Cholesky factor.
+
+    One value is a lower-triangular matrix L. The correlation matrix R = L Lᵀ has a density
+    proportional to det(R)^(eta - 1). With standard deviations `sd`, pass `chol=sd[:, None] * L` to
+    `MultivariateNormal`.
+
+    Args:
+        dim: The number of rows and columns, a fixed whole number.
+        eta: The shape, above 0. At 1 every correlation matrix is equally likely, and a greater one
+            favours weaker correlations.
+
+    Raises:
+        ValueError: If `dim` is not a whole number of at least 1.
+
+    Examples:
+        >>> prior = pj.LKJCholesky(3, eta=2)
+        >>> print(prior.event_shape, prior.support.description)
+        (3, 3) a lower-triangular matrix with rows of length 1 and a positive diagonal
+    """
 
     eta: Any
     support = correlation_cholesky
     _positive = ("eta",)
 
-    def __init__(self, dim: int, eta: Any = 1.0) -> None:
+    def __init__(self, dim: int, eta: ArrayLike = 1.0) -> None:
         self.dim = require_count(dim, "dim of LKJCholesky")
         self._set(eta=eta)
 

@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import digamma
+from jax.typing import ArrayLike
 
 from probjax.distributions import special as sp
 from probjax.distributions.arrays import Shape, isfinite, lgamma, log, reciprocal, where
@@ -23,14 +24,25 @@ _LARGE_SHAPE = 100.0
 
 
 class LogNormal(Family):
-    """The exponential of Normal(loc, scale)."""
+    """The distribution whose log is `Normal(loc, scale)`, on x > 0.
+
+    Its median is exp(loc), and its mean is exp(loc + scale² / 2).
+
+    Args:
+        loc: The mean of log x.
+        scale: The standard deviation of log x, above 0.
+
+    Examples:
+        >>> print(f"{pj.LogNormal(0, 1).mean:.4f}")
+        1.6487
+    """
 
     loc: Any
     scale: Any
     support = above_zero
     _positive = ("scale",)
 
-    def __init__(self, loc: Any = 0.0, scale: Any = 1.0) -> None:
+    def __init__(self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0) -> None:
         self._set(loc=loc, scale=scale)
 
     def _location_scale(self) -> LocationScale | None:
@@ -70,9 +82,10 @@ class LogNormal(Family):
 
 
 class _Shaped(Family):
-    """Data may not be 0, where the density is 0 or infinite unless the shape is exactly 1.
+    """A family of positive numbers with a shape parameter, `alpha`.
 
-    `log_prob` gives the limit there.
+    Data may not be 0, where the density is 0 or infinite unless the shape is exactly 1. `log_prob`
+    gives the limit there.
     """
 
     alpha: Any
@@ -87,9 +100,30 @@ class _Shaped(Family):
 
 
 class Gamma(_Shaped):
-    """The density proportional to x^(alpha - 1) exp(-rate x). `scale` is 1 / rate."""
+    """The gamma distribution, on x > 0.
 
-    def __init__(self, alpha: Any, rate: Any = None, *, scale: Any = None) -> None:
+    Its density is rate^alpha x^(alpha - 1) exp(-rate x) / Γ(alpha). A model refuses an observed 0.
+
+    Args:
+        alpha: The shape, above 0.
+        rate: The rate, above 0, as in Stan. The mean is alpha / rate.
+        scale: 1 / rate, as in SciPy, in place of `rate`.
+
+    Attributes:
+        rate: The rate, whichever form was given.
+        scale: The scale, whichever form was given.
+
+    Raises:
+        ModelError: Unless exactly one of `rate` and `scale` is given.
+
+    Examples:
+        >>> print(pj.Gamma(3, 2).mean, pj.Gamma(3, scale=2).mean)
+        1.5 6.0
+    """
+
+    def __init__(
+        self, alpha: ArrayLike, rate: ArrayLike | None = None, *, scale: ArrayLike | None = None
+    ) -> None:
         self._set(alpha=alpha, **self._one_of(rate=rate, scale=scale))
 
     rate = derived(lambda self: reciprocal(self.scale))
@@ -117,23 +151,55 @@ class Gamma(_Shaped):
 
 
 class ChiSquared(Gamma):
-    """Gamma(df / 2, rate=1 / 2)."""
+    """The chi-squared distribution, on x > 0. It is `Gamma(df / 2, rate=0.5)`.
+
+    Args:
+        df: The degrees of freedom, above 0, which need not be whole. It is also the mean.
+
+    Attributes:
+        alpha: The shape of that gamma distribution, df / 2.
+        rate: Always 0.5.
+        scale: Always 2.
+
+    Examples:
+        >>> print(pj.ChiSquared(3).mean, pj.ChiSquared(3).variance)
+        3.0 6.0
+    """
 
     df: Any
     rate, scale = 0.5, 2.0
     alpha = derived(lambda self: self.df / 2)
 
-    def __init__(self, df: Any) -> None:
+    def __init__(self, df: ArrayLike) -> None:
         self._set(df=df)
 
 
 class Exponential(Gamma):
-    """The waiting time at a constant `rate`. `scale` is the mean, 1 / rate."""
+    """The waiting time for an event that occurs at a constant rate, on x ≥ 0.
+
+    Its density is rate exp(-rate x).
+
+    Args:
+        rate: The number of events in a unit of time, above 0.
+        scale: The mean, 1 / rate, in place of `rate`.
+
+    Attributes:
+        rate: The rate, whichever form was given.
+        scale: The mean, whichever form was given.
+        alpha: Always 1, its shape as a gamma distribution.
+
+    Raises:
+        ModelError: Unless exactly one of `rate` and `scale` is given.
+
+    Examples:
+        >>> print(pj.Exponential(4).mean, pj.Exponential(scale=4).mean)
+        0.25 4.0
+    """
 
     alpha = 1.0
     support = positive
 
-    def __init__(self, rate: Any = None, *, scale: Any = None) -> None:
+    def __init__(self, rate: ArrayLike | None = None, *, scale: ArrayLike | None = None) -> None:
         self._set(**self._one_of(rate=rate, scale=scale))
 
     def _tails(self, x: Array) -> Tails:
@@ -146,14 +212,25 @@ class Exponential(Gamma):
 
 
 class InverseGamma(Family):
-    """The reciprocal of Gamma(alpha, rate=scale)."""
+    """The distribution whose reciprocal is `Gamma(alpha, rate=scale)`, on x > 0.
+
+    Its density is scale^alpha x^(-alpha - 1) exp(-scale / x) / Γ(alpha).
+
+    Args:
+        alpha: The shape, above 0.
+        scale: The scale, above 0. The mean is scale / (alpha - 1), if `alpha` is above 1.
+
+    Examples:
+        >>> print(pj.InverseGamma(5, 2).mean)
+        0.5
+    """
 
     alpha: Any
     scale: Any
     support = above_zero
     _positive = ("alpha", "scale")
 
-    def __init__(self, alpha: Any, scale: Any = 1.0) -> None:
+    def __init__(self, alpha: ArrayLike, scale: ArrayLike = 1.0) -> None:
         self._set(alpha=alpha, scale=scale)
 
     def _log_prob(self, x: Array) -> Array:
@@ -174,12 +251,23 @@ class InverseGamma(Family):
 
 
 class Weibull(_Shaped):
-    """The lifetime with survival function exp(-(x / scale)^alpha)."""
+    """The Weibull distribution of lifetimes, on x > 0.
+
+    Its survival function is exp(-(x / scale)^alpha). A model refuses an observed 0.
+
+    Args:
+        alpha: The shape, above 0. The hazard falls with age if it is below 1, and rises if above.
+        scale: The age by which a share 1 - 1/e, or 63%, have failed. It is above 0.
+
+    Examples:
+        >>> print(f"{pj.Weibull(1.5, 10).cdf(10):.3f}")
+        0.632
+    """
 
     scale: Any
     _unit = derived(lambda self: self.scale)
 
-    def __init__(self, alpha: Any, scale: Any = 1.0) -> None:
+    def __init__(self, alpha: ArrayLike, scale: ArrayLike = 1.0) -> None:
         self._set(alpha=alpha, scale=scale)
 
     def _log_prob(self, x: Array) -> Array:
@@ -204,24 +292,48 @@ class Weibull(_Shaped):
 
 
 class Rayleigh(Weibull):
-    """The length of a vector of two independent Normal(0, scale) variables."""
+    """The length of a vector of two independent `Normal(0, scale)` variables, on x > 0.
+
+    Its survival function is exp(-x² / (2 scale²)). A model refuses an observed 0.
+
+    Args:
+        scale: The standard deviation of each normal, above 0. It is also the mode.
+
+    Attributes:
+        alpha: Always 2, its shape as a Weibull distribution.
+
+    Examples:
+        >>> print(f"{pj.Rayleigh(1).mean:.4f}")  # √(π / 2)
+        1.2533
+    """
 
     alpha = 2.0
     _unit = derived(lambda self: self.scale * math.sqrt(2))
 
-    def __init__(self, scale: Any = 1.0) -> None:
+    def __init__(self, scale: ArrayLike = 1.0) -> None:
         self._set(scale=scale)
 
 
 class Pareto(Family):
-    """The power law from `scale` upwards, with survival function (scale / x)^alpha."""
+    """The Pareto or power-law distribution, on x ≥ scale.
+
+    Its survival function is (scale / x)^alpha. Stan takes the two arguments in the other order.
+
+    Args:
+        alpha: The tail index, above 0. The mean is finite only if it is above 1.
+        scale: The least possible value, above 0.
+
+    Examples:
+        >>> print(f"{pj.Pareto(2, 10).sf(20):.2f}")
+        0.25
+    """
 
     alpha: Any
     scale: Any
     support = derived(lambda self: Interval(self.scale, None))
     _positive = ("alpha", "scale")
 
-    def __init__(self, alpha: Any, scale: Any = 1.0) -> None:
+    def __init__(self, alpha: ArrayLike, scale: ArrayLike = 1.0) -> None:
         self._set(alpha=alpha, scale=scale)
 
     def _log_survival(self, x: Array) -> Array:
@@ -249,13 +361,22 @@ class Pareto(Family):
 
 
 class Uniform(Family):
-    """Equal density from `low` to `high`, both included."""
+    """The uniform distribution, with density 1 / (high - low) from `low` to `high` inclusive.
+
+    Args:
+        low: The lower end, which must be finite.
+        high: The upper end (not the width), which must be finite and above `low`.
+
+    Examples:
+        >>> print(pj.Uniform(2, 5).mean)
+        3.5
+    """
 
     low: Any
     high: Any
     support = derived(lambda self: Interval(self.low, self.high))
 
-    def __init__(self, low: Any = 0.0, high: Any = 1.0) -> None:
+    def __init__(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0) -> None:
         self._set(low=low, high=high)
 
     def _valid(self) -> Any:
@@ -281,9 +402,18 @@ class Uniform(Family):
 
 
 class Beta(Family):
-    """The density proportional to x^(alpha - 1) (1 - x)^(beta - 1).
+    """The beta distribution of a probability or a proportion, on 0 < x < 1.
 
-    Data may not be 0 or 1, though `log_prob` gives the limit there.
+    Its density is x^(alpha - 1) (1 - x)^(beta - 1) / B(alpha, beta). A model refuses an observed 0
+    or 1, though `log_prob` gives the limit there.
+
+    Args:
+        alpha: The first shape, above 0. The mean is alpha / (alpha + beta).
+        beta: The second shape, above 0.
+
+    Examples:
+        >>> print(pj.Beta(2, 6).mean)
+        0.25
     """
 
     alpha: Any
@@ -291,7 +421,7 @@ class Beta(Family):
     support: Support = Interval(0.0, 1.0, closed=(False, False))
     _positive = ("alpha", "beta")
 
-    def __init__(self, alpha: Any, beta: Any) -> None:
+    def __init__(self, alpha: ArrayLike, beta: ArrayLike) -> None:
         self._set(alpha=alpha, beta=beta)
 
     def _has_density(self, x: Array) -> Array:

@@ -98,7 +98,7 @@ class MissingEntries(Distribution):
     def _typical_start(self) -> TypicalStart | None:
         return None if self.support.discrete else TypicalStart(self.centre, None)
 
-    def log_prob(self, x: Array) -> Array:
+    def log_prob(self, x: ArrayLike) -> Array:
         """Each entry's share of the density of the value that it is in."""
         filled = _fill(self.rest, self.gaps, self.numbers, jnp.asarray(x))
         logs = jnp.asarray(self.distribution.log_prob(filled))

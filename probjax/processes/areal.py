@@ -60,7 +60,7 @@ class _Areal(Process[Domain]):
         return Extension(value, self._places(at), False)
 
     def _numbers(self, labels: Labels) -> np.ndarray:
-        """Of these areas; -1 for one that is not on the map."""
+        """The numbers of these areas; -1 for one that is not on the map."""
         numbers = {area: number for number, area in enumerate(self.adjacency.labels)}
         return np.array([numbers.get(label, -1) for label in labels])
 
@@ -75,7 +75,7 @@ class _Areal(Process[Domain]):
             absent = [labels[code] for code in np.unique(codes[wrong])]
             areas = self.adjacency.labels
             alike = [area for area in areas if spelling(area) == spelling(absent[0])]
-            cure = (
+            advice = (
                 f"The map has {alike[0]!r}: write the labels alike, in case, spaces and type."
                 if alike
                 else f"The map's areas are {list_some(map(repr, areas))}. Name an island in "
@@ -83,22 +83,34 @@ class _Areal(Process[Domain]):
             )
             raise DataError(
                 f"at= of {at.name!r} has {list_some(map(repr, absent))} ({list_rows(wrong)}), "
-                f"which is not on the map. {cure}"
+                f"which is not on the map. {advice}"
             )
         return places
 
 
 class ICAR(_Areal):
-    """An effect that is alike in neighbouring areas: the intrinsic conditional autoregression.
+    """The intrinsic conditional autoregression: an effect that is alike in neighbouring areas.
 
-    Each connected part of the map sums to zero, so add an intercept. An island is independent.
+    Pass it to `m.process`, beside an intercept, since each connected part of the map sums to zero.
+    An island, which has no neighbours, has an independent `Normal(0, scale)` effect. A result holds
+    a value for every area of the map, whether or not it has rows.
 
     Args:
-        adjacency: From `pj.adjacency`.
-        scale: The typical sd of an area's effect, on any map: the geometric mean over each part.
+        adjacency: The map, from `pj.adjacency`.
+        scale: The typical standard deviation of an area's effect. In each connected part the
+            geometric mean of the variances is scale², so it means the same on any map.
 
-    Example:
-        >>> region = m.process("region", pj.ICAR(counties, 0.5), at=county)
+    Raises:
+        ModelError: If `adjacency` is not from `pj.adjacency`, or `scale` is not numbers.
+
+    Examples:
+        >>> counties = pj.adjacency([("Kent", "Surrey"), ("Surrey", "Hampshire")])
+        >>> @pj.model
+        ... def risk(m, county):
+        ...     m.process("region", pj.ICAR(counties, 0.5), at=county)
+        >>> region = risk(["Kent", "Surrey"]).simulate(10)["region"]
+        >>> region.shape, np.allclose(region.sum(axis=1), 0)  # Hampshire has no rows.
+        ((10, 3), True)
     """
 
     def _prior(self, domain: Domain) -> "Intrinsic":
@@ -108,14 +120,26 @@ class ICAR(_Areal):
 class BYM2(_Areal):
     """An `ICAR` effect mixed with independent ones (Riebler, Sørbye, Simpson and Rue 2016).
 
+    Pass it to `m.process`, beside an intercept. An area's effect is scale (√mixing u + √(1 -
+    mixing) v), where u is an `ICAR` of scale 1, and v is standard normal. A result holds this whole
+    effect, for every area of the map.
+
     Args:
-        adjacency: From `pj.adjacency`.
-        scale: The typical sd of an area's whole effect.
+        adjacency: The map, from `pj.adjacency`.
+        scale: The typical standard deviation of an area's whole effect.
         mixing: The share of its variance that is spatial, from 0 to 1.
 
-    Example:
-        >>> mixing = m.param("mixing", pj.Beta(1, 1))
-        >>> region = m.process("region", pj.BYM2(counties, 0.5, mixing), at=county)
+    Raises:
+        ModelError: If `adjacency` is not from `pj.adjacency`, or another argument is not numbers.
+
+    Examples:
+        >>> counties = pj.adjacency([("Kent", "Surrey"), ("Surrey", "Hampshire")])
+        >>> @pj.model
+        ... def risk(m, county):
+        ...     mixing = m.param("mixing", pj.Uniform(0, 1))
+        ...     m.process("region", pj.BYM2(counties, 0.5, mixing), at=county)
+        >>> risk(["Kent", "Surrey"]).simulate(10)["region"].shape
+        (10, 3)
     """
 
     mixing: Array
@@ -197,7 +221,7 @@ class Intrinsic(GaussianField):
 
 
 class Mixed(RealVector):
-    """Any field, from a block of standard independent effects and then a standard `ICAR`."""
+    """The support of a `BYM2`: its block is standard independent effects, then a standard ICAR."""
 
     def __init__(self, graph: AreaGraph, scale: Array, mixing: Array) -> None:
         self.graph = graph

@@ -1,4 +1,4 @@
-"""What every process is: a prior over some fitted points or a basis, and a way to read it."""
+"""`Process`: a prior for a vector of unknowns, and a design that gives each row its value."""
 
 import hashlib
 from collections.abc import Hashable, Mapping
@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from probjax.distributions.arrays import as_parameter
+from probjax.distributions.arrays import as_parameter, require_numbers
 from probjax.distributions.base import Distribution
-from probjax.runtime.errors import ModelError, ShapeError
+from probjax.runtime.errors import ShapeError
 from probjax.runtime.pytree import Pytree
 
 Labels = tuple[Hashable, ...]
@@ -60,26 +60,30 @@ OwnDomain = TypeVar("OwnDomain", bound=Domain)
 
 
 class Process(Pytree, Generic[OwnDomain]):
-    """A random function. Its leaves are its hyperparameters, which may be other parameters.
+    """A random function. It is a pytree whose leaves are its hyperparameters.
 
-    A *value* has the entries of a domain along its last axis, and any copies before that. A
-    *design* has a row for each point: the number of an entry, or a basis function for each.
+    Its *value* is the parameter that a model holds: the function at each distinct fitted point, or
+    the coefficients of a basis. Those run along the last axis, after any copies made by `by=`.
+    A *design* says how to get the function at some points from the value. It is a vector of
+    indices into the value, or a matrix with a row of basis functions for each point.
+
+    A subclass defines `_survey`, `_prior`, `_design` and `_extend`. See docs/extending.md.
     """
 
-    scale: Array  # Unless it overrides the two methods that read it.
+    scale: Array  # A process that has none overrides `_requirements` and `_by_copy`.
     # Whether its prior's variances span so many orders that plain MCMC steps would crawl.
     _is_stiff: ClassVar[bool] = True
 
     def _survey(self, at: Points) -> OwnDomain:
-        """Check the fitted points, in NumPy. The leaves are placeholders here."""
+        """Check the fitted points, in NumPy, and make the domain. Hyperparameters are None here."""
         raise NotImplementedError
 
     def _prior(self, domain: OwnDomain) -> Distribution:
-        """That of the value."""
+        """The prior distribution of the value."""
         raise NotImplementedError
 
     def _design(self, domain: OwnDomain, at: Points) -> Array:
-        """For traced points. One that was not fitted may get any row."""
+        """The design at points that may be traced. For an unfitted point any index will do."""
         raise NotImplementedError
 
     def _read(self, value: Array, design: Index, copy: Index | None) -> Array:
@@ -95,15 +99,15 @@ class Process(Pytree, Generic[OwnDomain]):
         raise NotImplementedError
 
     def _requirements(self) -> Mapping[str, Array]:
-        """Whether the hyperparameters meet each condition, by the words that state it."""
+        """Each condition on the hyperparameters, as an error states it, and whether it is met."""
         return {"its scale cannot be negative": self.scale >= 0}
 
     def _by_copy(self) -> list[Array]:
-        """The hyperparameters that are numbers, or have one for each copy. Leaves may be slots."""
+        """The hyperparameters that are one number, or one for each copy. Do no arithmetic here."""
         return [self.scale]
 
     def _by_lag_or_axis(self) -> list[Array]:
-        """Those whose last axis, if they have any, runs over lags or over the points' axes."""
+        """The hyperparameters whose last axis, if any, runs over lags or over columns of `at`."""
         return []
 
     def _shortfall(self, domain: OwnDomain) -> str:
@@ -112,20 +116,17 @@ class Process(Pytree, Generic[OwnDomain]):
 
     def _set(self, **hyperparameters: object) -> None:
         for name, value in hyperparameters.items():
-            vars(self)[name] = as_hyperparameter(value, name, type(self).__name__)
+            vars(self)[name] = as_hyperparameter(value, name, self)
 
 
-def as_hyperparameter(value: object, name: str, owner: str) -> Array:
-    """Numbers as floats. A prior in their place is the commonest slip."""
-    if value is None or isinstance(value, Pytree | str):
-        raise ModelError(
-            f"{name} of {owner} must be numbers or a parameter from m.param, not {value!r}."
-        )
+def as_hyperparameter(value: object, name: str, owner: object) -> Array:
+    """The argument `name` of a process or a kernel, checked, as floats."""
+    require_numbers(value, name, owner)
     return as_parameter(value)
 
 
 def per_copy(hyperparameter: ArrayLike) -> Array:
-    """With a last axis of one entry, so that it broadcasts with a value."""
+    """A hyperparameter with a new last axis of one entry, so that it broadcasts with a value."""
     return jnp.expand_dims(hyperparameter, -1) if np.ndim(hyperparameter) else hyperparameter  # type: ignore[return-value]
 
 
@@ -139,7 +140,7 @@ def require_one_column(at: Points, process: Process) -> None:
 
 
 class Static:
-    """Arrays that decide a program's operations. Compiled code is found by their contents."""
+    """Holds arrays that decide a program's operations, and is compared and hashed by them."""
 
     def __init__(self, *arrays: np.ndarray) -> None:
         contents = repr([array.shape for array in arrays]).encode()

@@ -36,15 +36,15 @@ class Basis(Measured):
     axes: int
 
     def functions(self, kernel: Kernel, points: Array) -> Array:
-        """Of shape (point, function), for points of shape (point, axis)."""
+        """The basis functions, of shape (point, function), for points of shape (point, axis)."""
         raise NotImplementedError
 
     def variances(self, kernel: Kernel) -> Array:
-        """Of the coefficients."""
+        """The prior variances of the coefficients."""
         raise NotImplementedError
 
     def shortfall(self, kernel: Kernel) -> str:
-        """See `Process._shortfall`."""
+        """Why the basis is a poor approximation to this kernel; "" if it is a good one."""
         raise NotImplementedError
 
     def require_within(self, at: Points) -> None:
@@ -90,7 +90,7 @@ class Box(Basis):
 
         if cause := _too_few(self.count, left_out):
             return cause
-        # A wall takes away the covariance of a point with its own mirror image.
+        # By the method of images, the boundary subtracts a point's covariance with its reflection.
         to_images = np.diag(2 * (self.reach - self.extent))
         lost = on_host(lambda kernel: kernel._covariance(to_images), kernel).max() / total
         if lost > _MOST_LOST_AT_EDGE:

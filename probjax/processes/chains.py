@@ -48,8 +48,11 @@ class Start(NamedTuple):
     weight: ArrayLike
 
 
-class Courses(NamedTuple):
-    """The paths of a series that has no noise. Each is 1 at one of the `pins`, 0 at the rest."""
+class NullSpace(NamedTuple):
+    """A basis for the paths that a series can take with no noise, such as straight lines.
+
+    Each path is 1 at one of the times numbered in `pins`, and 0 at the others.
+    """
 
     pins: np.ndarray
     paths: np.ndarray  # (pin, time)
@@ -67,15 +70,15 @@ class Markov(Process[Located]):
         raise NotImplementedError
 
     def _steps(self, gaps: np.ndarray | None) -> Steps:
-        """Over these lengths of time. They are None if each is 1, as it is beyond order 1."""
+        """The recursion over these lengths of time: None if each is 1, as it is beyond order 1."""
         raise NotImplementedError
 
     def _start(self) -> Start | None:
         """The distribution of the first `_order` values less `loc`; None if it is flat."""
         raise NotImplementedError
 
-    def _courses(self, times: np.ndarray) -> Courses | None:
-        """Those at these times; None for a stationary process, which rests at `loc`."""
+    def _null_space(self, times: np.ndarray) -> NullSpace | None:
+        """The noiseless paths at these times; None for a stationary process."""
         raise NotImplementedError
 
 
@@ -101,7 +104,7 @@ class Timeline(Static):
 
 
 class KnownTimes(RealVector):
-    """The entries of a chain that are not latent."""
+    """The support of a chain, whose block has every time, and whose value has the known ones."""
 
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
@@ -140,7 +143,7 @@ class Chain(GaussianField):
         return np.broadcast_shapes(*map(np.shape, self.process._by_copy()), *lags)
 
     def log_prob(self, x: ArrayLike) -> Array:
-        """The joint density at the latent entries' conditional mean, over its own there."""
+        """The density with the latent entries u integrated out: p(x, u) / p(u | x), at any u."""
         x = jnp.asarray(x, float)
         if not (count := len(self.timeline.unknown)):
             return self._log_prob_of_block(x)
@@ -156,7 +159,7 @@ class Chain(GaussianField):
         first = noise[..., :order] * start.sd + start.mean
         if start.matrix is not None:
             first = jnp.linalg.solve(start.matrix, first[..., None])[..., 0]
-        later = onward(self.process, first, self.timeline.gaps, noise[..., order:])
+        later = run_forward(self.process, first, self.timeline.gaps, noise[..., order:])
         return self.support.constrain(self.loc + jnp.concatenate([first, later], axis=-1))
 
     def filled(self, value: Array, noise: Array) -> tuple[Array, Array]:
@@ -182,29 +185,29 @@ class Chain(GaussianField):
         return self._of_steps(centred, self.scale) + self._of_start(centred, self.process._start())
 
     def _location_scale(self) -> LocationScale | None:
-        if self.process._courses(self.timeline.times) is not None:
+        if self.process._null_space(self.timeline.times) is not None:
             return None
         return LocationScale(self.loc, self.scale, tuple(self.process._by_lag_or_axis()))
 
     def _flat_directions(self) -> np.ndarray:
-        courses = self.process._courses(self.timeline.times)
-        assert courses is not None
-        return np.linalg.solve(courses.paths[:, : len(courses.pins)], courses.paths)
+        null_space = self.process._null_space(self.timeline.times)
+        assert null_space is not None
+        return np.linalg.solve(null_space.paths[:, : len(null_space.pins)], null_space.paths)
 
     def _has_sparse_form(self, scales_may_vanish: bool) -> bool:
         return scales_may_vanish or self._location_scale() is not None
 
     def _sparse(self, coordinates: Array) -> Sparse:
-        """A course, plus the scale times a standard chain. So no digit is lost at a scale of 0."""
-        start, courses = self.process._start(), self.process._courses(self.timeline.times)
-        if courses is None:
+        """A noiseless path, plus the scale times a standard chain, so that the scale may be 0."""
+        start, null_space = self.process._start(), self.process._null_space(self.timeline.times)
+        if null_space is None:
             assert start is not None
             standard = coordinates
             block = self.loc + self.scale * standard
             first = self._of_start(standard, start._replace(sd=1 / start.weight))
         else:
-            standard = coordinates * ~np.isin(np.arange(coordinates.shape[-1]), courses.pins)
-            block = coordinates[..., courses.pins] @ courses.paths + self.scale * standard
+            standard = coordinates * ~np.isin(np.arange(coordinates.shape[-1]), null_space.pins)
+            block = coordinates[..., null_space.pins] @ null_space.paths + self.scale * standard
             first = self._of_start(block, start)
         return Sparse(block, self.support.constrain(block), first + self._of_steps(standard, 1.0))
 
@@ -243,7 +246,7 @@ class Chain(GaussianField):
         return rows, jnp.zeros(shape).at[..., :order].set(weight * start.mean)
 
 
-def onward(process: Markov, last: Array, gaps: np.ndarray | None, noise: Array) -> Array:
+def run_forward(process: Markov, last: Array, gaps: np.ndarray | None, noise: Array) -> Array:
     """The values after the `last` few, one for each standard normal. All are less `loc`."""
     coefficients, spread = process._steps(gaps)
     weights = jnp.stack([jnp.broadcast_to(c, noise.shape) for c in coefficients[::-1]], axis=-1)
@@ -272,7 +275,7 @@ def _composed(last: Array, weights: Array, innovations: Array) -> Array:
 
 
 def _conditional(timeline: Timeline, rows: Array, means: Array, centred: Array) -> Factor:
-    """Of one copy's latent entries, which are 0 in `centred`, given the others."""
+    """The distribution of one copy's latent entries, which are 0 in `centred`, given the rest."""
     size, width = rows.shape
     count = len(timeline.unknown)
     read = np.arange(size)[:, None] - np.arange(width)

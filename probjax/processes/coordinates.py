@@ -32,13 +32,13 @@ class Measured(Domain):
 
 @dataclass(frozen=True, eq=False)
 class Located(Measured):
-    """One with an entry for each distinct point. `coordinates` are those points', sorted."""
+    """A domain with an entry for each distinct point, whose sorted `coordinates` it keeps."""
 
     coordinates: np.ndarray
 
 
 def calendar_of(at: Points) -> Calendar | None:
-    """That of the fitted points; None if they are numbers."""
+    """The calendar of the fitted points; None if they are numbers."""
     if at.labels is None or _as_numbers(at.labels) is not None:
         return None
     return find_calendar(at.labels, at.name)

@@ -23,20 +23,34 @@ _JITTER = {np.dtype(np.float64): 1e-10, np.dtype(np.float32): 1e-4}
 
 
 class GP(Process[Located | Basis]):
-    """A smooth unknown function, of one column or of a matrix of them.
+    """A Gaussian process: a smooth unknown function of one column, or of a matrix of columns.
+
+    Pass it to `m.process`. The exact process has a value at each distinct point, and takes time
+    that is cubic in their number, which may be 3,000 at most. With `basis` it is the Hilbert-space
+    approximation, whose time is linear in the rows, and a result holds the basis functions'
+    coefficients.
 
     Args:
-        kernel: From `pj.kernels`. It says how alike the function is at two points.
-        loc: The function's prior mean.
-        basis: None for the exact process, whose time is cubic in the distinct points, of which it
-            takes 3,000 at most. Otherwise the number of basis functions along each column: time is
-            then linear in the rows, and the result holds their coefficients. Too few for the
-            fitted length is reported as a problem.
-        boundary: How far the basis reaches, as a multiple of the fitted points' half-range. New
-            points may lie up to halfway from the fitted ones to that limit.
+        kernel: The covariance function, from `pj.kernels`.
+        loc: The function's prior mean. With `by=`, it may have an entry for each copy.
+        basis: The number of basis functions along each column, or None for the exact process. If
+            they are too few for the fitted length, the result reports `poor_approximation`.
+        boundary: How far the basis reaches from the centre of the fitted points, as a multiple of
+            their half-range. It is above 1. New points may lie up to halfway from the fitted ones
+            to that limit.
 
-    Example:
-        >>> f = m.process("f", pj.GP(pj.kernels.RBF(1.0, 2.0)), at=x)
+    Raises:
+        ModelError: If `kernel` is not a kernel, or `boundary` is not a number above 1.
+        ValueError: If `basis` is not a whole number of at least 1.
+
+    Examples:
+        >>> @pj.model
+        ... def curve(m, x):
+        ...     f = m.process("weights", pj.GP(pj.kernels.RBF(1.0, 2.0), basis=20), at=x)
+        ...     m.derive("f", f)
+        >>> draws = curve(np.linspace(0, 10, 50)).simulate(10)
+        >>> draws["weights"].shape, draws["f"].shape
+        ((10, 20), (10, 50))
     """
 
     _settings = ("boundary",)
@@ -49,7 +63,7 @@ class GP(Process[Located | Basis]):
         basis: int | None = None,
         boundary: float = 2.0,
     ) -> None:
-        if not isinstance(kernel, Kernel):
+        if not isinstance(kernel, Kernel) or type(kernel) is Kernel:
             raise ModelError(f"GP needs a kernel, such as pj.kernels.RBF(1, 1), not {kernel!r}.")
         if not isinstance(boundary, int | float) or not 1 < boundary < np.inf:
             raise ModelError(f"boundary of GP must be a number above 1, not {boundary!r}.")
@@ -140,10 +154,10 @@ class GP(Process[Located | Basis]):
                 )
 
 
-def _require_room(count: int, name: str, kind: str, cure: str) -> None:
+def _require_room(count: int, name: str, kind: str, advice: str) -> None:
     if count > MOST_EXACT_POINTS:
         raise DataError(
             f"{name!r} has {count:,} {kind}, and an exact Gaussian process takes at most "
-            f"{MOST_EXACT_POINTS:,}, as its memory grows with their square. {cure}, for an "
+            f"{MOST_EXACT_POINTS:,}, as its memory grows with their square. {advice}, for an "
             "approximation whose cost is linear in the rows."
         )

@@ -80,7 +80,7 @@ class AreaGraph(Static):
         return Precision(pattern, entries)
 
     def products(self, one: Array, other: Array) -> Array:
-        """Of two fields, through the scaled precision."""
+        """The inner product of two fields through the scaled precision S: oneᵀ S other."""
         roots, ends = np.sqrt(self.weights), list(map(as_index, self.edges.T))
 
         def contrasts(field: Array) -> Array:
@@ -92,7 +92,7 @@ class AreaGraph(Static):
         return jnp.sum(jnp.square(left) if other is one else left * contrasts(other), axis=-1)
 
     def log_density(self, field: Array) -> Array:
-        """Of the scaled field, within the plane in which each part sums to zero."""
+        """The scaled field's log density, within the plane in which each part sums to zero."""
         return self.log_constant - self.products(field, field) / 2
 
     def part_means(self, field: Array) -> Array:
@@ -138,7 +138,7 @@ class AreaGraph(Static):
 
 
 def _narrow_order(links: sparse.csr_array, edges: np.ndarray, part: np.ndarray) -> np.ndarray:
-    """Part by part: the areas' own order or Cuthill and McKee's, whichever has the nearer ends."""
+    """The areas part by part, in their own order or reverse Cuthill-McKee: the narrower band."""
     candidates = [np.arange(len(part)), csgraph.reverse_cuthill_mckee(links, True)]
     by_part = (order[np.argsort(part[order], kind="stable")] for order in candidates)
     return min(by_part, key=lambda order: _width(order, edges))
@@ -151,7 +151,7 @@ def _width(order: np.ndarray, edges: np.ndarray) -> int:
 def _diagonal_of_inverse(
     matrix: sparse.csr_array, order: np.ndarray, width: int
 ) -> tuple[np.ndarray, float]:
-    """With the log determinant, by Takahashi's recursion over blocks as wide as the band.
+    """The inverse's diagonal, and the log determinant, by Takahashi's recursion over blocks.
 
     This runs once for a map. In NumPy it is done sooner than `Precision` could be compiled.
     """

@@ -20,7 +20,19 @@ _MATERN = {0.5: (1.0,), 1.5: (1.0, 1.0), 2.5: (1 / 3, 1.0, 1.0)}
 
 
 class Kernel(Pytree):
-    """A stationary covariance function: `RBF`, `Matern`, `Periodic`, or their sum or product."""
+    """The base class of the stationary covariance functions that `pj.GP` takes.
+
+    The sum of two kernels, `a + b`, is the covariance of the sum of two independent functions.
+    Under their product, `a * b`, two points are alike only if they are alike under both. Either is
+    again a `Kernel`. Use this class in type hints and with `isinstance`; the methods that a new
+    kind of kernel must define are internal.
+
+    Examples:
+        >>> trend = pj.kernels.RBF(2.0, 120)
+        >>> yearly = pj.kernels.Periodic(1.0, 1.0, 12) * pj.kernels.RBF(1.0, 60)
+        >>> isinstance(trend + yearly, pj.kernels.Kernel)
+        True
+    """
 
     def __add__(self, other: "Kernel") -> "Kernel":
         return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
@@ -29,7 +41,7 @@ class Kernel(Pytree):
         return Product(self, other) if isinstance(other, Kernel) else NotImplemented
 
     def _covariance(self, differences: Array) -> Array:
-        """Between points that differ by these vectors, along the last axis."""
+        """The covariance between points that differ by these vectors, along the last axis."""
         raise NotImplementedError
 
     def _terms(self) -> list["Kernel"]:
@@ -37,22 +49,22 @@ class Kernel(Pytree):
         return [self]
 
     def _parts(self) -> list["Basic"]:
-        """Those that it is made of."""
+        """The basic kernels in it, through any sums and products."""
         raise NotImplementedError
 
 
 class Basic(Kernel):
-    """One with an amplitude, and a length that is a number or has one for each axis."""
+    """A kernel with an amplitude, and with one length or one for each column of the points."""
 
     def __init__(self, amplitude: ArrayLike, length: ArrayLike) -> None:
-        owner = type(self).__name__
-        self.amplitude = as_hyperparameter(amplitude, "amplitude", owner)
-        self.length = as_hyperparameter(length, "length", owner)
+        self.amplitude = as_hyperparameter(amplitude, "amplitude", self)
+        self.length = as_hyperparameter(length, "length", self)
         if np.ndim(self.amplitude) or np.ndim(self.length) > 1:
             raise ShapeError(
-                f"{owner} takes one amplitude, and one length or one for each column of at=, not "
-                f"shapes {np.shape(self.amplitude)} and {np.shape(self.length)}. Copies made by "
-                "by= share a kernel; for an amplitude each, multiply what m.process returns."
+                f"{type(self).__name__} takes one amplitude, and one length or one for each column "
+                f"of at=, not shapes {np.shape(self.amplitude)} and {np.shape(self.length)}. "
+                "Copies made by by= share a kernel; for an amplitude each, multiply what "
+                "m.process returns."
             )
 
     def _parts(self) -> list["Basic"]:
@@ -66,7 +78,7 @@ class Basic(Kernel):
 
 
 class Decaying(Basic):
-    """One that has a spectral density. See Rasmussen and Williams (2006), section 4.2."""
+    """A kernel that has a spectral density. See Rasmussen and Williams (2006), section 4.2."""
 
     def _covariance(self, differences: Array) -> Array:
         squares = jnp.sum(jnp.square(differences / self.length), axis=-1)
@@ -80,27 +92,34 @@ class Decaying(Basic):
         return self.amplitude**2 * volume * self._unit_spectrum(squares, axes)
 
     def _correlation(self, squares: Array) -> Array:
-        """At these squared distances, in lengths."""
+        """The correlation at these squared distances, for a length of 1."""
         raise NotImplementedError
 
     def _unit_spectrum(self, squares: Array, axes: int) -> Array:
-        """At these squared frequencies, for an amplitude and a length of 1."""
+        """The spectral density at these squared frequencies, for an amplitude and a length of 1."""
         raise NotImplementedError
 
     def _share_beyond(self, frequency: np.ndarray) -> np.ndarray:
-        """Of the variance, beyond this frequency along one axis, for a length of 1."""
+        """The share of the variance beyond this frequency along one axis, for a length of 1."""
         raise NotImplementedError
 
 
 class RBF(Decaying):
-    """Very smooth functions: amplitude² exp(-d² / (2 length²)) at a distance d.
+    """The squared exponential kernel, for very smooth functions.
+
+    The covariance at a distance d is amplitude² exp(-d² / (2 length²)).
 
     Args:
-        amplitude: The function's sd.
-        length: The distance over which it changes. A vector has one for each column of `at`.
+        amplitude: The function's standard deviation, one number above 0.
+        length: The distance over which the function changes, in the units of `at`, above 0. A
+            vector has one for each column of `at`.
 
-    Example:
-        >>> kernel = pj.kernels.RBF(1.0, m.param("length", pj.InverseGamma(5, 5)))
+    Raises:
+        ModelError: If `amplitude` is not one number, or `length` has more than one axis.
+
+    Examples:
+        >>> pj.GP(pj.kernels.RBF(1.0, [2.0, 50.0])).kernel  # For two columns.
+        RBF(amplitude=1.0, length=array([ 2., 50.]))
     """
 
     def _correlation(self, squares: Array) -> Array:
@@ -114,15 +133,25 @@ class RBF(Decaying):
 
 
 class Matern(Decaying):
-    """Rougher functions, whose correlation falls off as exp(-√(2 nu) d / length).
+    """The Matérn kernel, for functions that are rougher than those of `RBF`.
+
+    With s = √(2 nu) d / length at a distance d, the covariance is amplitude² exp(-s) times 1, 1 + s
+    or 1 + s + s² / 3, for the three values of `nu`.
 
     Args:
-        amplitude: The function's sd.
-        length: As for `RBF`.
-        nu: 0.5, 1.5 or 2.5, for a function with 0, 1 or 2 derivatives.
+        amplitude: The function's standard deviation, one number above 0.
+        length: The distance over which the function changes, in the units of `at`, above 0. A
+            vector has one for each column of `at`.
+        nu: The smoothness: 0.5, 1.5 or 2.5, for a function with 0, 1 or 2 derivatives. It cannot be
+            a parameter.
 
-    Example:
-        >>> kernel = pj.kernels.Matern(1.0, 10.0, nu=1.5)
+    Raises:
+        ModelError: If `nu` is another number. Also if `amplitude` is not one number, or `length`
+            has more than one axis.
+
+    Examples:
+        >>> pj.GP(pj.kernels.Matern(1.0, 10.0, nu=1.5)).kernel
+        Matern(amplitude=1.0, length=10.0, nu=1.5)
     """
 
     _settings = ("nu",)
@@ -149,20 +178,28 @@ class Matern(Decaying):
 
 
 class Periodic(Basic):
-    """Functions that repeat exactly: amplitude² exp(-2 sin²(π d / period) / length²).
+    """The periodic kernel, for functions that repeat exactly.
+
+    The covariance at a distance d is amplitude² exp(-2 sin²(π d / period) / length²). With several
+    columns, the squared sines are added. Multiply it by an `RBF` for a cycle that slowly changes.
 
     Args:
-        amplitude: The function's sd.
-        length: How smooth one cycle is, in radians: about 1 for a plain wave.
-        period: In the units of `at`. With several columns, the squared sines are added.
+        amplitude: The function's standard deviation, one number above 0.
+        length: How smooth one cycle is, in radians: about 1 for a plain wave, and less for more
+            detail. A vector has one for each column of `at`.
+        period: The length of a cycle, in the units of `at`, above 0.
 
-    Example:
-        >>> yearly = pj.kernels.Periodic(1.0, 1.0, 12) * pj.kernels.RBF(1.0, 120)
+    Raises:
+        ModelError: If `amplitude` is not one number, or `length` has more than one axis.
+
+    Examples:
+        >>> pj.GP(pj.kernels.Periodic(1.0, 1.0, period=12)).kernel
+        Periodic(amplitude=1.0, length=1.0, period=12.0)
     """
 
     def __init__(self, amplitude: ArrayLike, length: ArrayLike, period: ArrayLike) -> None:
         super().__init__(amplitude, length)
-        self.period = as_hyperparameter(period, "period", "Periodic")
+        self.period = as_hyperparameter(period, "period", self)
 
     def _by_axis(self) -> list[Array]:
         return [self.length, self.period]
@@ -185,7 +222,7 @@ class _Pair(Kernel):
 
 
 class Sum(_Pair):
-    """That of the sum of two independent functions."""
+    """The kernel of the sum of two independent functions."""
 
     def _covariance(self, differences: Array) -> Array:
         return self.left._covariance(differences) + self.right._covariance(differences)
@@ -195,7 +232,7 @@ class Sum(_Pair):
 
 
 class Product(_Pair):
-    """Points are alike only if they are under both kernels."""
+    """The product of two kernels: points are alike only if they are alike under both."""
 
     def _covariance(self, differences: Array) -> Array:
         return self.left._covariance(differences) * self.right._covariance(differences)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Hashable, Iterable, Mapping
-from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -15,11 +14,11 @@ from probjax.runtime.errors import DataError, list_some
 
 
 class Adjacency(Static):
-    """The areas of a map and their neighbours. `pj.adjacency` makes one.
+    """The areas of a map, and which of them are neighbours. `pj.adjacency` makes one.
 
     Attributes:
-        labels: The areas, sorted.
-        pairs: Each two neighbours, once.
+        labels: A tuple of the areas' labels, sorted.
+        pairs: A list with each pair of neighbours once, as a tuple of two labels.
     """
 
     def __init__(self, labels: Labels, edges: np.ndarray) -> None:
@@ -39,31 +38,43 @@ class Adjacency(Static):
         return f"Adjacency({len(self.labels)} areas, {len(self._edges)} pairs, {self._digest[:8]})"
 
 
-def adjacency(pairs: object, *, labels: Iterable[Hashable] | None = None) -> Adjacency:
-    """The neighbours on a map, for `pj.ICAR` and `pj.BYM2`.
+def adjacency(
+    pairs: Iterable[object] | Adjacency, *, labels: Iterable[Hashable] | None = None
+) -> Adjacency:
+    """Say which areas of a map are neighbours, for `pj.ICAR` and `pj.BYM2`.
 
     A pair counts once, however often and whichever way round it is given. An area is never its own
     neighbour.
 
     Args:
-        pairs: Pairs of labels, as a list, an array or a table of two columns; or a mapping from
-            each label to its neighbours; or a square matrix of 0 and 1, sparse or dense.
+        pairs: The neighbours, in one of three forms. It may be pairs of labels, as a list, an array
+            or a data frame of two columns. It may be a dict from each label to a list of its
+            neighbours. Or it may be a square matrix of 0 and 1, sparse or dense.
         labels: For a matrix that has no labels of its own, the area of each row; by default the
-            rows' numbers. Otherwise every area, so that islands can be among them.
+            rows are numbered from 0. For the other forms, every area, so that islands can be among
+            them; by default the areas are those that `pairs` names.
 
     Returns:
-        The map. It can be an argument of a model function, or a global.
+        The map, with the attributes `labels` and `pairs`. It can be an argument of a model
+        function, or a global.
 
     Raises:
-        DataError: If a label is missing, repeated or not in `labels`, or a matrix has weights.
+        DataError: If `pairs` has none of these forms; if a label is missing, repeated, or not in
+            `labels`; if two labels differ only in case, spaces or type; or if a matrix has weights.
 
-    Example:
-        >>> counties = pj.adjacency([("Kent", "Surrey"), ("Surrey", "Sussex"), ("Kent", "Sussex")])
+    Examples:
+        >>> counties = pj.adjacency({"Kent": ["Surrey"], "Surrey": ["Kent"], "Wight": []})
+        >>> counties.labels, counties.pairs
+        (('Kent', 'Surrey', 'Wight'), [('Kent', 'Surrey')])
     """
     if isinstance(pairs, Adjacency):
         return adjacency(pairs.pairs, labels=pairs.labels if labels is None else labels)
+    if not isinstance(labels, Iterable | None):
+        raise DataError(f"labels= must be a list of the areas, not {labels!r}.")
     listed = None if labels is None else _plain(labels)
     if isinstance(pairs, Mapping):
+        if listed is None:
+            _refuse_columns(pairs)
         ends = [(area, other) for area, own in pairs.items() for other in _neighbours(area, own)]
         return _from_pairs([*ends, *((area, area) for area in pairs)], listed)
     if isinstance(pairs, pd.DataFrame) and _is_labelled_matrix(pairs):
@@ -73,7 +84,12 @@ def adjacency(pairs: object, *, labels: Iterable[Hashable] | None = None) -> Adj
         return _from_matrix(pairs, listed)
     if is_table(pairs):
         pairs = zip(*map(_plain, table_columns(pairs).values()), strict=True)
-    rows = [_as_row(row) for row in cast(Iterable[object], pairs)]
+    if not isinstance(pairs, Iterable):
+        raise DataError(
+            "pj.adjacency takes pairs of labels, a dict from each area to its neighbours, or a "
+            f"square matrix of 0 and 1, not {pairs!r}."
+        )
+    rows = [_as_row(row) for row in pairs]
     if _is_matrix(rows, listed):
         return _from_matrix(np.array(rows), listed)
     if wrong := [row for row in rows if len(row) != 2]:
@@ -82,6 +98,18 @@ def adjacency(pairs: object, *, labels: Iterable[Hashable] | None = None) -> Adj
             "a dict from each area to its list."
         )
     return _from_pairs(rows, listed)
+
+
+def _refuse_columns(mapping: Mapping[Hashable, object]) -> None:
+    """A dict of two columns of pairs would pass for two hubs, which are named after the columns."""
+    columns = [_as_row(own) for own in mapping.values()]
+    if len(columns) != 2 or not 1 < len(columns[0]) == len(columns[1]):
+        return
+    if not any(area in column for area in mapping for column in columns):
+        raise DataError(
+            f"The keys {list_some(map(repr, mapping))} may name two columns of pairs, or two "
+            "areas. For columns, give pandas.DataFrame(pairs). For areas, list all in labels=."
+        )
 
 
 def _is_labelled_matrix(table: pd.DataFrame) -> bool:
@@ -113,6 +141,8 @@ def _from_matrix(matrix: object, labels: Labels | None) -> Adjacency:
 
 def _from_pairs(pairs: Iterable[Labels], labels: Labels | None) -> Adjacency:
     ends = _plain(label for pair in pairs for label in pair)
+    if wrong := [label for label in (*ends, *(labels or ())) if not isinstance(label, Hashable)]:
+        raise DataError(f"An area's label must be text or a number, not {wrong[0]!r}.")
     if any(map(_is_missing, (*ends, *(labels or ())))):
         raise DataError("An area has no label (NaN, None or NA). List islands in labels=.")
     if labels is not None and len(set(labels)) < len(labels):

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from probjax.distributions.location_scale import Normal
 from probjax.processes.base import Extension, Points, per_copy, require_one_column
-from probjax.processes.chains import Chain, Courses, Markov, Start, Steps, Timeline, onward
+from probjax.processes.chains import Chain, Markov, NullSpace, Start, Steps, Timeline, run_forward
 from probjax.processes.coordinates import (
     Located,
     at_each_row,
@@ -31,7 +31,7 @@ _NO_TIMES = np.zeros(0)
 
 
 class _Series(Markov):
-    """What the three share: times that are checked, and forecasts."""
+    """What `RandomWalk`, `Seasonal` and `AR` share: checks on the times, and forecasts."""
 
     @property
     def _takes_any_gap(self) -> bool:
@@ -65,7 +65,7 @@ class _Series(Markov):
         times, whole = chain.timeline.times, value
         if count := len(chain.timeline.unknown):
             whole, _ = chain.filled(value, jax.random.normal(between, (*value.shape[:-1], count)))
-        # Each of these processes is the same with time reversed.
+        # Each of these processes is reversible, so earlier times are forecasts of the reverse.
         earlier = self._beyond(whole[..., ::-1], -new[new < 0][::-1], before, at.name)[..., ::-1]
         later = self._beyond(whole, new[new > times[-1]] - times[-1], after, at.name)
         inside = np.searchsorted(times, new[(new > 0) & (new <= times[-1])])
@@ -83,7 +83,7 @@ class _Series(Markov):
             gaps, wanted = None, ahead.astype(int) - 1
         loc = per_copy(self.loc)
         noise = jax.random.normal(key, (*whole.shape[:-1], int(wanted[-1]) + 1))
-        return loc + onward(self, whole[..., -self._order :] - loc, gaps, noise)[..., wanted]
+        return loc + run_forward(self, whole[..., -self._order :] - loc, gaps, noise)[..., wanted]
 
     def _fitted(self, domain: Located) -> np.ndarray:
         """The distinct fitted times, counted from the first."""
@@ -91,16 +91,18 @@ class _Series(Markov):
         return times if self._takes_any_gap and domain.calendar is None else np.round(times)
 
     def _times(self, domain: Located, at: Points) -> np.ndarray:
-        """Those of some rows, likewise."""
+        """The times of some rows, counted from the first fitted time, and checked."""
         times = measure(at, domain.calendar) - domain.coordinates[0]
         if self._takes_any_gap and domain.calendar is None:
             return times
         if (wrong := np.abs(times - np.round(times)) > _OFF_GRID).any():
-            cure = "Give dates on that grid." if domain.unit else "Rescale the times to steps of 1."
+            advice = (
+                "Give dates on that grid." if domain.unit else "Rescale the times to steps of 1."
+            )
             raise DataError(
                 f"The time {label_of(at, int(np.argmax(wrong)))} ({list_rows(wrong)}) is off the "
                 f"grid of {at.name!r}, whose {type(self).__name__} moves in whole steps of "
-                f"{_step_in_words(domain)} from {domain.labels[0]}. {cure} "  # type: ignore[index]
+                f"{_step_in_words(domain)} from {domain.labels[0]}. {advice} "  # type: ignore[index]
                 "For uneven times use pj.GP."
             )
         return np.round(times)
@@ -114,12 +116,12 @@ class _Series(Markov):
             )
 
 
-class _Anchored(_Series):
+class _Nonstationary(_Series):
     """A series that is not stationary, so that its first values need a prior of their own."""
 
     initial: Normal | None
 
-    def _anchor(self, initial: Normal | None) -> None:
+    def _set_initial(self, initial: Normal | None) -> None:
         if initial is not None and type(initial) is not Normal:
             raise ModelError(
                 f"initial= of {type(self).__name__} must be a pj.Normal, or None for a flat prior."
@@ -141,23 +143,39 @@ class _Anchored(_Series):
         return [self.scale, *jax.tree.leaves(self.initial)]
 
 
-class RandomWalk(_Anchored):
-    """A series whose differences of some order are independent normals.
+class RandomWalk(_Nonstationary):
+    """A random walk: a series whose differences of some order are independent normals.
+
+    Pass it to `m.process`. At order 1 it is the local level model, and at order 2 a smooth trend;
+    INLA calls these `rw1` and `rw2`. The walk has a level of its own, so the model needs no
+    intercept beside it.
 
     Args:
-        scale: Their sd. At order 1, a step over a gap g has variance g scale², for any g.
-        order: 1 for a level that wanders, and 2 for a smooth trend whose slope does.
-        initial: A `pj.Normal` for each of the first `order` values. None is a flat prior, under
-            which the walk holds the model's intercept, and cannot be simulated.
+        scale: The standard deviation of those differences, for one step of time. At order 1, the
+            change over a gap of g steps has variance g scale², and g need not be whole. With `by=`,
+            it may have an entry for each copy.
+        order: 1 for a level that wanders, and 2 for a trend whose slope does. At most 400.
+        initial: A `pj.Normal` prior for each of the first `order` values. None is a flat prior,
+            under which the model can be fitted and forecast, but not simulated.
 
-    Example:
-        >>> level = m.process("level", pj.RandomWalk(m.param("drift", pj.HalfNormal(1))), at=year)
+    Raises:
+        ModelError: If `scale` is not numbers, or `initial` is not a `pj.Normal`.
+        ValueError: If `order` is not a whole number from 1 to 400.
+
+    Examples:
+        >>> @pj.model
+        ... def local_level(m, year, y=None):
+        ...     walk = pj.RandomWalk(m.param("drift", pj.HalfNormal(1)), initial=pj.Normal(0, 10))
+        ...     m.observe("y", pj.Normal(m.process("level", walk, at=year), 1), y)
+        >>> draws = local_level([2001, 2002, 2002, 2005]).simulate(10)
+        >>> draws["level"].shape, draws["y"].shape  # Three distinct years, and four rows.
+        ((10, 3), (10, 4))
     """
 
     def __init__(self, scale: ArrayLike, *, order: int = 1, initial: Normal | None = None) -> None:
         self._set(scale=scale)
         self.order = _as_order(require_count(order, "order of RandomWalk"))
-        self._anchor(initial)
+        self._set_initial(initial)
 
     @property
     def _order(self) -> int:
@@ -181,32 +199,45 @@ class RandomWalk(_Anchored):
         binomials = [(-1.0) ** (lag + 1) * math.comb(self.order, lag) for lag in lags]
         return Steps([*binomials], 1.0 if gaps is None else np.sqrt(gaps))
 
-    def _courses(self, times: np.ndarray) -> Courses:
+    def _null_space(self, times: np.ndarray) -> NullSpace:
         """Lagrange's polynomials, through pins that are spread out so that none grows large."""
         pins = np.linspace(0, len(times) - 1, self.order).round().astype(int)
         paths = np.ones((self.order, len(times)))
         for own, other in itertools.permutations(range(self.order), 2):
             paths[own] *= (times - times[pins[other]]) / (times[pins[own]] - times[pins[other]])
-        return Courses(pins, paths)
+        return NullSpace(pins, paths)
 
 
-class Seasonal(_Anchored):
-    """A pattern that repeats, and slowly changes: each sum over one period is normal about 0.
+class Seasonal(_Nonstationary):
+    """A seasonal pattern that repeats, and may slowly change.
+
+    Pass it to `m.process`, beside an intercept or a trend. Each sum of `period` consecutive values
+    is normal with mean 0, as in the dummy seasonal of a structural time series model.
 
     Args:
-        period: The number of steps in a cycle, such as 12 for months.
-        scale: The sd of each sum of `period` consecutive values.
-        initial: A `pj.Normal` for each of the first `period - 1` values. None is a flat prior,
-            which cannot be simulated.
+        period: The number of steps in a cycle, such as 12 for months. From 2 to 400.
+        scale: The standard deviation of each such sum. The smaller it is, the more exactly the
+            pattern repeats. With `by=`, it may have an entry for each copy.
+        initial: A `pj.Normal` prior for each of the first `period - 1` values. None is a flat
+            prior, under which the model can be fitted and forecast, but not simulated.
 
-    Example:
-        >>> season = m.process("season", pj.Seasonal(12, 0.1), at=month)
+    Raises:
+        ModelError: If `scale` is not numbers, or `initial` is not a `pj.Normal`.
+        ValueError: If `period` is not a whole number from 2 to 400.
+
+    Examples:
+        >>> @pj.model
+        ... def sales(m, quarter):
+        ...     m.process("season", pj.Seasonal(4, 1e-6, initial=pj.Normal(0, 1)), at=quarter)
+        >>> season = sales(np.arange(8)).simulate(1)["season"][0]
+        >>> np.allclose(season[:4], season[4:], atol=1e-4)
+        True
     """
 
     def __init__(self, period: int, scale: ArrayLike, *, initial: Normal | None = None) -> None:
         self.period = _as_order(require_count(period, "period of Seasonal", 2))
         self._set(scale=scale)
-        self._anchor(initial)
+        self._set_initial(initial)
 
     @property
     def _order(self) -> int:
@@ -228,25 +259,38 @@ class Seasonal(_Anchored):
             return Steps([-1.0] * self._order, 1.0)
         return Steps([(-1.0) ** gaps], np.sqrt(gaps))  # A period of 2.
 
-    def _courses(self, times: np.ndarray) -> Courses:
+    def _null_space(self, times: np.ndarray) -> NullSpace:
         pins, seasons = np.arange(self._order), times % self.period
-        return Courses(pins, 1.0 * (seasons == pins[:, None]) - (seasons == self._order))
+        return NullSpace(pins, 1.0 * (seasons == pins[:, None]) - (seasons == self._order))
 
 
 class AR(_Series):
-    """A stationary autoregression: each value less `loc` is a sum of those before, plus noise.
+    """A stationary autoregression.
+
+    Pass it to `m.process`. Each value less `loc` is a weighted sum of the few values before it,
+    each less `loc`, plus a normal innovation. The first values have the stationary distribution.
 
     Args:
-        coefficients: One for each lag, or a number for order 1. With `by=`, they may have a row
-            for each copy.
-        scale: The sd of the noise, which is less than that of the series.
+        coefficients: The weight of each lag, nearest first, or one number for order 1. They must be
+            those of a stationary series. With `by=`, they may have a row for each copy.
+        scale: The standard deviation of the innovations, which is required. That of the series is
+            greater: at order 1 it is scale / √(1 - coefficient²).
         loc: The mean of the series.
-        partial: The partial autocorrelations, in place of `coefficients`. Any between -1 and 1
-            give a stationary series, so these are the ones to put a prior on beyond order 1.
+        partial: The partial autocorrelations, in place of `coefficients`. Any between -1 and 1 give
+            a stationary series, so these are the ones to put a prior on beyond order 1.
 
-    Example:
-        >>> phi = m.param("phi", pj.Uniform(-1, 1))
-        >>> anomaly = m.process("anomaly", pj.AR(phi, 0.5), at=day)
+    Attributes:
+        order: The number of lags, which is at most 400.
+
+    Raises:
+        ModelError: If there is no `scale`, or not exactly one of `coefficients` and `partial`.
+
+    Examples:
+        >>> @pj.model
+        ... def weather(m, day):
+        ...     m.process("anomaly", pj.AR(m.param("phi", pj.Uniform(-1, 1)), 0.5), at=day)
+        >>> weather([1, 2, 3, 7]).simulate(10)["anomaly"].shape
+        (10, 4)
     """
 
     def __init__(
@@ -297,7 +341,7 @@ class AR(_Series):
         carried = coefficients ** gaps.astype(int)
         return Steps([carried], jnp.sqrt((1 - carried**2) / (1 - coefficients**2)))
 
-    def _courses(self, times: np.ndarray) -> None:
+    def _null_space(self, times: np.ndarray) -> None:
         return None
 
     def _start(self) -> Start:

@@ -16,7 +16,7 @@ from scipy.interpolate import PPoly
 
 from probjax.distributions.arrays import Shape
 from probjax.distributions.base import Distribution
-from probjax.distributions.composed_supports import RealVector
+from probjax.distributions.composed_supports import real_vector
 from probjax.distributions.declarations import LocationScale
 from probjax.distributions.fields import GaussianField, Sparse, normal_log_density
 from probjax.distributions.location_scale import Normal
@@ -40,19 +40,33 @@ class Pieces(Measured):
 
 
 class Spline(Process[Pieces]):
-    """A smooth effect of one predictor. It sums to zero over the fitted rows, so add an intercept.
+    """A smooth effect of one predictor: a penalised natural cubic spline.
 
-    It is a straight line plus a curve. Beyond the fitted range it goes on straight. The result
-    holds its `k - 1` coefficients, of which the first is the slope per sd of the predictor.
+    Pass it to `m.process`, beside an intercept, since it sums to zero over the fitted rows. It is
+    mgcv's `s(x, bs="cr")`: a straight line plus a penalised curve, which goes on straight beyond
+    the fitted range. A result holds its `k - 1` coefficients, of which the first is the slope for
+    one standard deviation of the predictor.
 
     Args:
-        scale: The curve's typical sd about the line, in the units of the effect.
-        k: The number of knots, which lie at quantiles of the predictor's distinct values.
-        slope: A `pj.Normal` for the first coefficient. None is a flat prior, which cannot be
-            simulated.
+        scale: The curve's typical standard deviation about the line, in the units of the effect.
+            The smaller it is, the smoother the fit. With `by=`, it may have an entry for each copy.
+        k: The number of knots, from 3 to 1,000. They lie at evenly spaced quantiles of the
+            predictor's distinct values.
+        slope: A `pj.Normal` prior for the first coefficient. None is a flat prior, under which the
+            model can be fitted, but not simulated.
 
-    Example:
-        >>> effect = m.process("effect", pj.Spline(m.param("wiggle", pj.HalfNormal(1))), at=age)
+    Raises:
+        ModelError: If `scale` is not numbers, or `slope` is not a `pj.Normal`.
+        ValueError: If `k` is not a whole number from 3 to 1,000.
+
+    Examples:
+        >>> @pj.model
+        ... def growth(m, age):
+        ...     f = m.process("coef", pj.Spline(1.0, k=5, slope=pj.Normal(0, 1)), at=age)
+        ...     m.derive("effect", f)
+        >>> draws = growth(np.arange(20.0)).simulate(10)
+        >>> draws["coef"].shape, np.allclose(draws["effect"].sum(axis=1), 0)
+        ((10, 4), True)
     """
 
     scale: Array
@@ -136,9 +150,9 @@ class SplineAboutLine(Spline):
 
 
 class Coefficients(GaussianField):
-    """Independent normals, of which the first may be flat."""
+    """A spline's prior: independent normals, of which the first may be flat."""
 
-    support = RealVector()
+    support = real_vector
 
     def __init__(self, spline: Spline, size: int) -> None:
         slope = Normal() if spline.slope is None else spline.slope
@@ -181,8 +195,8 @@ def _curves(knots: np.ndarray) -> PPoly:
     # The integrals of products of the hat functions at the inner knots.
     beside = np.diag(widths[1:-1] / 6, 1)
     gram = np.diag((widths[:-1] + widths[1:]) / 3) + beside + beside.T
-    bends = np.pad(np.linalg.inv(np.linalg.cholesky(gram)).T, ((2, 2), (0, 0)))
+    second_derivatives = np.pad(np.linalg.inv(np.linalg.cholesky(gram)).T, ((2, 2), (0, 0)))
     span = knots[-1] - knots[0]
     ends = np.concatenate([[knots[0] - span], knots, [knots[-1] + span]])
-    slopes = np.diff(bends, axis=0) / np.diff(ends)[:, None]
-    return PPoly(np.stack([slopes, bends[:-1]]), ends).antiderivative(2)
+    slopes = np.diff(second_derivatives, axis=0) / np.diff(ends)[:, None]
+    return PPoly(np.stack([slopes, second_derivatives[:-1]]), ends).antiderivative(2)

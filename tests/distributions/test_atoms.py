@@ -42,6 +42,12 @@ WRAPPERS = {
 }
 
 
+def is_atom_at(d, x):
+    """Whether each `log_prob(x)` is the log of a mass. A sequence's is if every step's is."""
+    shape = jax.eval_shape(lambda: d.log_prob(x)).shape
+    return jnp.broadcast_to(d._dimension_at(jnp.asarray(x)) == 0, shape)
+
+
 @pytest.mark.parametrize("base", BASES)
 @pytest.mark.parametrize("inner", WRAPPERS)
 @pytest.mark.parametrize("outer", WRAPPERS)
@@ -51,7 +57,7 @@ def test_every_composition_is_a_distribution_with_its_own_moments(outer, inner, 
     x = np.r_[KNOTS, BETWEEN].reshape(-1, *(1,) * len(batch))
 
     def run(d, x):
-        return d.log_prob(x), d._is_atom(x), d._read(x), d.cdf(x), d._mean_and_variance()
+        return d.log_prob(x), is_atom_at(d, x), d._read(x), d.cdf(x), d._mean_and_variance()
 
     found = on_host(run, d, x)  # Compiling each case would take several times as long.
     logs, is_atom, read, cdf, moments = (np.reshape(a, (len(a), -1)) for a in found)
@@ -100,7 +106,7 @@ def test_a_mass_outweighs_a_density_in_every_hidden_state():
     def run(loc):
         parts = pj.Censored(pj.Normal(loc, 1), low=np.array([-5.0, 0.0]))
         both = pj.Mixture(initial, parts), pj.HiddenMarkov(initial, transition, parts)
-        found = [(d.log_prob(x), d.state_probabilities(x), d._is_atom(x)) for d in both]
+        found = [(d.log_prob(x), d.state_probabilities(x), is_atom_at(d, x)) for d in both]
         return sum(jnp.sum(logs) for logs, _, _ in found), found
 
     slope, (mixture, chain) = quick(jax.grad(run, has_aux=True))(np.array([0.0, 1.0]))

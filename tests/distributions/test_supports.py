@@ -82,3 +82,23 @@ def test_supports_of_families(distribution, inside, outside, words):
     values = np.array([inside, outside], float)
     assert quick(distribution.support.contains)(values).tolist() == [True, False]
     assert words in distribution.support.description
+
+
+@pytest.mark.parametrize(
+    ("support", "inside", "outside"),
+    [
+        (pj.real, -1, np.inf),
+        (pj.real_vector, [-1, 2], [0, np.nan]),
+        (pj.ordered, [-1, 2], [2, -1]),
+        (pj.sum_to_zero, [1, -1], [1, 1]),
+        (pj.correlation_cholesky, [[1, 0], [0.6, 0.8]], [[1, 0], [0.6, 0.6]]),
+    ],
+)
+def test_values_may_be_lists(support, inside, outside):
+    assert support.contains([inside, outside]).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("bounds", [(2, 1), ([0, 3], 2), (np.inf, 0)])
+def test_bounds_in_the_wrong_order_are_refused(bounds):
+    with pytest.raises(pj.ModelError, match="low below high"):
+        pj.interval(*bounds)

@@ -96,6 +96,10 @@ def test_two_pairs_of_numbers_are_no_matrix():
         ([("a", None)], None, "no label"),
         ([("a", "b", "c"), ("b", "a")], None, "two labels"),
         ({"a": "bc"}, None, "list of labels"),
+        ({"from": ["a", "b"], "to": ["b", "c"]}, None, "two columns of pairs"),
+        ([(["a"], ["b"])], None, "text or a number"),
+        ([("a", "b")], 3, "list of the areas"),
+        (None, None, "takes pairs of labels"),
     ],
 )
 def test_a_faulty_map(pairs, labels, cause):

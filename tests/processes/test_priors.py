@@ -112,6 +112,19 @@ def test_zero_sum_normal():
     assert pj.ZeroSumNormal([1.0, 2.0]).sample(jax.random.key(0), (3, 5)).shape == (3, 2, 5)
 
 
+def test_zero_sum_normal_treats_faults_as_other_families_do():
+    key, prior = jax.random.key(0), pj.ZeroSumNormal(0.7)
+    assert np.isnan(pj.ZeroSumNormal(-1).sample(key, 5)).all()
+    assert np.isnan(prior.log_prob([np.nan, 1, 0, 0, 0]))
+    with pytest.raises(pj.DataError, match="no draw of shape"):
+        pj.ZeroSumNormal([1, 2]).sample_like(key, (5,))
+    with pytest.raises(TypeError, match="JAX key"):
+        prior.sample(0, 5)
+    for summary in (lambda: prior.mean, prior.entropy, lambda: prior.cdf(0)):
+        with pytest.raises(pj.ModelError, match="no length of their own"):
+            summary()
+
+
 BLOCKS = {
     **{name: (dense.model_of(p, [0]), covariance) for name, (p, covariance) in FIELDS.items()},
     "zero sum": (zero_sum(), 0.49 * (np.eye(5) - 1 / 5)),
