@@ -80,7 +80,8 @@ def test_a_stiff_smoother_is_solved_as_stably_as_by_lapack():
         return np.abs(matrix @ solved - vector).max() / (np.abs(matrix) @ np.abs(solved)).max()
 
     assert backward_error(linalg.solve(matrix, vector, assume_a="pos")) < 4 * np.finfo(float).eps
-    assert backward_error(quick(Precision.solve)(whole, vector)) < 4 * np.finfo(float).eps
+    solved = quick(lambda p, vector: p.factor(vector).mean)(whole, vector)
+    assert backward_error(solved) < 4 * np.finfo(float).eps
 
 
 @pytest.mark.parametrize("width", [1, 6])
