@@ -1,5 +1,11 @@
-"""Quick approximations to a posterior. `approximate.py` is the place to start.
+"""Quick approximations to a posterior. Start at `approximate.py`.
 
-Each method finds some normal distributions that resemble the density of a `Space`. `importance.py`
-draws from those and weighs the draws, and `judgement.py` says whether the result can be trusted.
+1. `choice.py` chooses a `Space`: the log density to approximate. It is the posterior itself
+   (`space.py`, or `rows.py` for many rows), or a marginal of it with the Gaussian effects
+   integrated out, exactly (`collapsed.py`) or by Laplace's method (`nested.py`).
+2. `paths.py` climbs that density. From the paths, `laplace.py`, `pathfinder.py` or `advi.py` fits
+   some normal distributions. `methods.py` tries these methods in turn.
+3. `importance.py` draws from the normals and weights the draws, and `judgement.py` says whether
+   they can be trusted.
+4. `result.py` resamples them, and makes the `Posterior`.
 """

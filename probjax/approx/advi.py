@@ -33,7 +33,8 @@ MOST_FULL_RANK = 300  # Coordinates. Any more are taken to be independent.
 _RATE = 0.05  # Adam's, by default, in standard deviations.
 _DRAWS_A_STEP = 4
 _EPOCH = 100  # Steps. A stage has some epochs that are averaged, after half as many that are not.
-_EPOCHS = (2, 16)
+_FIRST_EPOCHS = 2
+_MOST_EPOCHS = 16
 _MOST_STAGES = 16
 _MOST_WORK = 2e10  # Of the steps, once there have been a few stages.
 _LEAST_WORK = 2e6  # That a step counts as.
@@ -85,26 +86,26 @@ def advi(
     root = start.root if space.size <= MOST_FULL_RANK else start.sd
     work = _DRAWS_A_STEP * (space.work if batches is None else batches.part.program.work)
     work = max(work, _LEAST_WORK)
-    gain = 1.0
-    epochs = _EPOCHS[0]
+    step_scale = 1.0
+    epochs = _FIRST_EPOCHS
     steps = 0
     for number in range(_MOST_STAGES):
         if number >= _LEAST_STAGES and steps * work > _MOST_WORK:
             break
         loss = _loss(_slope(space, batches, mean), mean, root)
-        stage = _stage(loss, _blank(root), batches, _tallied(optimizer, gain), epochs, rng)
+        stage = _stage(loss, _blank(root), batches, _tallied(optimizer, step_scale), epochs, rng)
         steps += (epochs + epochs // 2) * _EPOCH
         if stage is None:
-            gain *= _CUT
+            step_scale *= _CUT
             continue
         average, gradient = stage
         mean, root = _moved(mean, root, average)
         if max(_size(average), _size(gradient)) < _CONVERGED:
             return Variational(Normal.of(mean, root), steps, converged=True)
         if _size(average) < _TRAVELLING:
-            epochs = min(2 * epochs, _EPOCHS[1])
+            epochs = min(2 * epochs, _MOST_EPOCHS)
             # A mean gradient that outruns the move shows steps that are too short already.
-            gain /= 2 if _size(gradient) < 2 * _size(average) else 1
+            step_scale /= 2 if _size(gradient) < 2 * _size(average) else 1
     return Variational(Normal.of(mean, root), steps, converged=False)
 
 
@@ -145,8 +146,8 @@ def _slope(space: Space, batches: RowBatches | None, anchor: np.ndarray) -> Slop
 def _loss(slope: Slope, mean: np.ndarray, root: np.ndarray) -> CarryingLoss:
     """Minus the ELBO. Its state is a key, which each step moves on."""
 
-    def losses(parameters: Parameters, batch: Batch, words: Array) -> Array:
-        noise = jax.random.normal(cheap_key(words), (_DRAWS_A_STEP, len(mean)))
+    def losses(parameters: Parameters, batch: Batch, key_data: Array) -> Array:
+        noise = jax.random.normal(cheap_key(key_data), (_DRAWS_A_STEP, len(mean)))
         factor = _factor(parameters)
         z = parameters.mean + _times(factor, noise)
         held, held_factor = jax.lax.stop_gradient((z, factor))
@@ -160,7 +161,7 @@ def _loss(slope: Slope, mean: np.ndarray, root: np.ndarray) -> CarryingLoss:
         loss = -jnp.mean(levels + jnp.vecdot(paths, z - held))
         return jnp.full(len(jax.tree.leaves(batch)[0]), loss)
 
-    return CarryingLoss(losses, losses, lambda words, _: words + np.array([0, 1], np.uint32))
+    return CarryingLoss(losses, losses, lambda key_data, _: key_data + np.array([0, 1], np.uint32))
 
 
 def _stage(
@@ -186,10 +187,12 @@ def _stage(
     return means if all(np.isfinite(part).all() for part in jax.tree.leaves(means)) else None
 
 
-def _tallied(optimizer: optax.GradientTransformation, gain: float) -> optax.GradientTransformation:
-    """The optimiser, with its steps times `gain`, and a `Tally` as its state."""
+def _tallied(
+    optimizer: optax.GradientTransformation, step_scale: float
+) -> optax.GradientTransformation:
+    """The optimiser, with its steps times `step_scale`, and a `Tally` as its state."""
     update = optax.with_extra_args_support(optimizer).update
-    factor = np.array([gain])  # An array, so that another gain compiles nothing.
+    factor = np.array([step_scale])  # An array, so that another value compiles nothing.
 
     def first_state(parameters: Parameters) -> Tally:
         zeros = jax.tree.map(jnp.zeros_like, parameters)

@@ -17,14 +17,15 @@ from probjax.results.psis import smooth
 
 _NEGLIGIBLE = 12.0  # A candidate whose log mass is this far below the best is left out.
 
-# Draws are added until their effective number is the one asked for, or the first of these if that
-# is more. Past `_WORK`, the second will do. Past `_MOST_WORK`, whatever there is will.
+# Draws are added until their effective number is the one asked for, and at least `_GOOD_ESS`. Once
+# they have cost `_WORK` operations, `_FAIR_ESS` is enough. At `_MOST_WORK` they stop in any case.
 _GOOD_ESS = 2000
 _FAIR_ESS = 400
 _WORK = 2e9
 _MOST_WORK = 4e10
 _WORK_A_COORDINATE = 100  # Of drawing a point and weighing it.
-_FIRST_DRAWS = (256, 2000)
+_LEAST_FIRST_DRAWS = 256
+_MOST_FIRST_DRAWS = 2000
 _LEAST_TRIAL = 128  # Draws that can show a proposal to be nearly exact.
 _LEAST_MORE = 64  # Draws in a later round.
 _MOST_FOR_EACH = 10  # Draws, for each effective one that is wanted.
@@ -32,15 +33,16 @@ _MOST_NUMBERS = 2e7  # That the draws may hold, unless the result itself has mor
 _MOST_ROUNDS = 8
 _HOPELESS = 0.01  # An effective share that further rounds will not mend.
 _LEAST_ROUNDS = 3  # Before that is concluded, if the mixture can be refitted.
-# Draws are also added until Pareto's k is below the first of these; past `_WORK`, the second.
+# Draws are also added until Pareto's k is below `_SAFE_K`; or after `_WORK`, `_FAIR_K`.
 _SAFE_K = 0.5
 _FAIR_K = 0.6
 
-# Degrees of freedom: the first, and the second for each coordinate. With fewer, most draws in many
-# dimensions would be too near the centre or too far from it.
-_DF = (4.0, 0.5)
+# The t's degrees of freedom grow with the dimension. With fewer, most draws in many dimensions
+# would be too near the centre or too far from it.
+_LEAST_DF = 4.0
+_DF_A_COORDINATE = 0.5
 _MOST_REFITTED = 200  # Coordinates.
-_TAIL_SHARE = 0.3
+_TAIL_SHARE = 0.3  # Of the draws, for the component that is added where the error is largest.
 _EVENNESS = 0.5  # This share of the draws goes equally to the components, whose masses are rough.
 _LOWEST = np.finfo(float).min
 # Ratios whose relative variance is under this move no mean by more than its root, in sds.
@@ -57,7 +59,7 @@ class Weighted(NamedTuple):
         weights: Pareto-smoothed, with a sum of 1.
         pareto_k: The shape of the ratios' tail.
         unweighted: A proposal whose own draws are to be used instead. Either it is nearly exact
-            and the density is dear, or it is so poor that the weights are useless.
+            and the density is costly, or it is so poor that the weights are useless.
     """
 
     points: np.ndarray
@@ -104,7 +106,7 @@ def importance_sample(
     wanted = max(draws, _GOOD_ESS)
     most = min(_MOST_FOR_EACH * wanted, max(wanted, _MOST_NUMBERS / space.size))
     most = min(most, max(_WORK / work, _MOST_FOR_EACH * _FAIR_ESS), _MOST_WORK / work)
-    count = int(np.clip(_WORK / work / 2, *_FIRST_DRAWS))
+    count = int(np.clip(_WORK / work / 2, _LEAST_FIRST_DRAWS, _MOST_FIRST_DRAWS))
     core = mixture = _first_mixture(candidates, _EVENNESS)
     normals = _first_mixture(candidates, evenness=0.0)._replace(df=math.inf)
     may_skip = _WORK / work < draws and space.draws_freely
@@ -160,7 +162,7 @@ def _first_mixture(candidates: Sequence[Candidate], evenness: float) -> Mixture:
     kept = np.flatnonzero(masses >= masses.max() - _NEGLIGIBLE)
     shares = (1 - evenness) * special.softmax(masses[kept]) + evenness / len(kept)
     normals = [candidates[number].normal for number in kept.tolist()]
-    return Mixture(normals, shares, _DF[0] + _DF[1] * len(normals[0].mean))
+    return Mixture(normals, shares, _LEAST_DF + _DF_A_COORDINATE * len(normals[0].mean))
 
 
 def _if_nearly_exact(space: Space, mixture: Mixture, rng: np.random.Generator) -> Weighted | None:

@@ -22,7 +22,7 @@ _LARGEST_BIAS = 0.4
 # with nested factors, that understates it. So it is not corrected, and has this limit.
 _LARGEST_ROUGH_BIAS = 0.15
 _LEAST_FACTOR = 16  # Effects.
-_LARGEST_DOUBT = 0.25  # The bias's own Monte Carlo error.
+_LARGEST_BIAS_SE = 0.25  # The bias's own Monte Carlo error.
 # Of an effect's mean and its sd, in sds. They too are of first order, so these leave a margin.
 _LARGEST_SHIFT = 0.2
 _LARGEST_STRETCH = 0.15
@@ -60,7 +60,7 @@ def judge_inner(
     if at is None:
         problem = _problem(effects.names, "It fails at the centre of the posterior.")
         return Inner(np.zeros(len(draws)), (problem,), {})
-    biases, doubts = _biases(laplace, at, draws, is_log)
+    biases, bias_ses = _biases(laplace, at, draws, is_log)
     shift, stretch = (np.nan_to_num(x, nan=np.inf) for x in _errors_of_effects(laplace, at, rng))
     figures: dict[str, object] = {
         "integration_bias": float(np.abs(biases).max()),
@@ -72,11 +72,11 @@ def judge_inner(
     figures["bias_corrected"] = are_groups
     limit = _LARGEST_BIAS if are_groups else _LARGEST_ROUGH_BIAS
     findings = []
-    if (is_biased := ~(np.abs(biases) < limit) | ~(doubts < _LARGEST_DOUBT)).any():
+    if (is_biased := ~(np.abs(biases) < limit) | ~(bias_ses < _LARGEST_BIAS_SE)).any():
         worst = np.argmax(np.abs(biases) * is_biased)
         findings.append(
             f"It moves {scalar_names(laplace.integrand.free.blocks)[worst]} by "
-            f"{abs(biases[worst]):.1f} ± {doubts[worst]:.1f} standard deviations."
+            f"{abs(biases[worst]):.1f} ± {bias_ses[worst]:.1f} standard deviations."
         )
     if (is_off := (shift > _LARGEST_SHIFT) | (stretch > _LARGEST_STRETCH)).any():
         names = list_some(np.array(scalar_names(effects.blocks))[is_off], 3)
@@ -114,10 +114,10 @@ def _biases(
     followed = by_priority[sd[by_priority] > 0][:_MOST_FOLLOWED]
     directions = covariance[:, followed] / sd[followed]
     error = measure_error(laplace, Sampler(laplace.integrand), at, directions, is_log, lambda: None)
-    biases, doubts = np.zeros((2, len(sd)))
+    biases, bias_ses = np.zeros((2, len(sd)))
     if error is not None:
-        biases[followed], doubts[followed] = error.slopes, error.slopes_se
-    return biases, doubts
+        biases[followed], bias_ses[followed] = error.slopes, error.slopes_se
+    return biases, bias_ses
 
 
 def _errors_of_effects(laplace: Laplace, at: Integral, rng: np.random.Generator) -> Errors:

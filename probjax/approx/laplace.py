@@ -12,9 +12,9 @@ MOST_DENSE = 1000  # Coordinates, for a full Hessian.
 
 _MOST_PEAKS = 6
 _SAME_PEAK = 1.0  # A path that ends within so many standard deviations of a peak has reached it.
-# A lower peak may still be wider. It is passed over if it is lower by the first of these, and the
-# second for each coordinate.
-_HOPELESS = (10.0, 6.0)
+# A lower peak may still be wider. It is passed over only if its log density is lower by this much.
+_HOPELESS_FALL = 10.0
+_FALL_A_COORDINATE = 6.0  # Is added to that.
 
 # The Hessian is from differences of the gradient over this many standard deviations. So long a step
 # gives the mean curvature about a kink, and leaves rounding no say.
@@ -29,7 +29,7 @@ _STEP_LENGTHS = np.array([1.0, 0.3, 0.1, 0.0])
 def laplace_normals(space: Space, paths: Sequence[Path]) -> list[Candidate]:
     """One for each distinct peak. The paths come with the highest end first."""
     found: list[Candidate] = []
-    lowest = paths[0][-1].point.value + _HOPELESS[0] + _HOPELESS[1] * space.size
+    lowest = paths[0][-1].point.value + _HOPELESS_FALL + _FALL_A_COORDINATE * space.size
     polished = 0
     for end in (path[-1] for path in paths):
         if polished == _MOST_PEAKS or end.point.value > lowest:

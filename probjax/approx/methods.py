@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from probjax.approx import spaces
+from probjax.approx import choice
 from probjax.approx.importance import Weighted, importance_sample
 from probjax.approx.judgement import LEAST_ESS, Verdict, judge
 from probjax.approx.laplace import MOST_DENSE, laplace_normals
+from probjax.approx.mapping import Mapped
 from probjax.approx.naming import namer
 from probjax.approx.normals import Candidate
 from probjax.approx.pathfinder import pathfinder_normals
 from probjax.approx.paths import NoStart, Path, climb
-from probjax.approx.space import Joint, Mapped, Space, Unsuited
+from probjax.approx.space import Joint, Space, Unsuited
 from probjax.modeling.starts import Region
 from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target
@@ -80,7 +81,7 @@ class Job:
 
     @functools.cached_property
     def effects(self) -> tuple[str, ...]:
-        return spaces.effects_of(self.target)
+        return choice.effects_of(self.target)
 
     @functools.cached_property
     def shortened(self) -> tuple[Target, dict[str, dict[str, int]]]:
@@ -94,7 +95,7 @@ class Job:
 
     @functools.cached_property
     def collapsed(self) -> Space | None:
-        return spaces.collapsed_space(self.target, self.shortened[0], self.effects, self.region)
+        return choice.collapsed_space(self.target, self.shortened[0], self.effects, self.region)
 
     @functools.cached_property
     def rows(self) -> "Rows":
@@ -115,7 +116,7 @@ class Job:
 
     def has_sound_peaks(self, space: Space) -> bool:
         """Whether Hessians are cheap, and no hierarchy is left whose joint peak would mislead."""
-        is_flat = not spaces.latent_arrays(self.target, space.effects)
+        is_flat = not choice.latent_arrays(self.target, space.effects)
         return is_flat and space.size <= _MOST_FOR_A_FALLBACK
 
     def modes(self, space: Space, candidates: Sequence[Candidate]) -> Sequence[Candidate]:
@@ -147,13 +148,13 @@ def run(job: Job, method: str) -> Outcome:
             continue
         reasons.append(reason)
         if not attempts[-1].is_poor:
-            return Outcome(_with_open_doubts(attempts[-1], attempts[:-1]), attempts, reasons)
+            return Outcome(_with_earlier_problems(attempts[-1], attempts[:-1]), attempts, reasons)
     if len(attempts) > 1:
         reasons.append("All were poor, so the one with the most effective draws was kept.")
     return Outcome(max(attempts, key=lambda attempt: attempt.found.ess), attempts, reasons)
 
 
-def _with_open_doubts(good: Attempt, earlier: Sequence[Attempt]) -> Attempt:
+def _with_earlier_problems(good: Attempt, earlier: Sequence[Attempt]) -> Attempt:
     """An attempt may pass only because it never went where an earlier one found mass or a tail."""
 
     def log_mass(found: Weighted) -> float:
@@ -185,7 +186,7 @@ def _automatic(job: Job, attempts: Sequence[Attempt]) -> Iterator[_Step]:
     if _is_better_in_batches(job):
         yield "The rows are many, so ADVI took them in batches.", _advi_in_batches
         return
-    if job.collapsed is None and (latent := spaces.latent_arrays(job.target, job.effects)):
+    if job.collapsed is None and (latent := choice.latent_arrays(job.target, job.effects)):
         reason = f"Pathfinder came first, as {list_some(latent)} cannot be integrated out."
         yield reason, _pathfinder
     else:
@@ -211,7 +212,7 @@ def _is_better_in_batches(job: Job) -> bool:
 def _laplace(job: Job) -> Attempt:
     has_others = job.target.layout.without(job.effects).size > 0
     if job.effects and has_others and job.collapsed is None:
-        space = spaces.nested_space(job.shortened[0], job.effects, job.region)
+        space = choice.nested_space(job.shortened[0], job.effects, job.region)
         try:
             job.paths(space)
         except NoStart:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax.approx.space import Mapped
+from probjax.approx.mapping import Mapped
 from probjax.modeling.layout import Quantity
 from probjax.modeling.target import Target
 

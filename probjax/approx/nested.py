@@ -12,7 +12,8 @@ import numpy as np
 
 from probjax.approx.importance import Weighted, resample, weigh
 from probjax.approx.inner_error import Inner, judge_inner
-from probjax.approx.space import Completed, Mapped, Space, Unsuited, log_density
+from probjax.approx.mapping import Mapped
+from probjax.approx.space import Completed, Space, Unsuited, log_density
 from probjax.mcmc.improper import improper_problem
 from probjax.modeling.layout import scalar_names
 from probjax.modeling.starts import Region
@@ -29,11 +30,11 @@ _FACTORS_A_VALUE = 3  # With its share of the draws.
 _LEAST_WORK = 1e6  # Of a value.
 _POINTS_A_TURN = 64  # Their modes are found from those of earlier turns.
 
-# The joint ratios are used at once if so many of the draws are effective, with a shape below this.
+# The weights of the joint draws are used at once if this share is effective, with a k below this.
 _GOOD_SHARE = 0.25
 _SAFE_K = 0.5
-# Otherwise each draw is given several of the effects, unless the first ESS here shows that to be
-# hopeless. The second will then do.
+# Otherwise, if their ESS is above `_HOPELESS_ESS`, each point gets `_SEVERAL` draws of the effects.
+# Those weights are used if their ESS is above `_FAIR_ESS`.
 _SEVERAL = 5
 _HOPELESS_ESS = 25
 _FAIR_ESS = 150

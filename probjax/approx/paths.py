@@ -12,13 +12,16 @@ Path = list[Iterate]  # Its points have minus the log density as their values.
 
 # The number of paths is what this much work for each of their steps allows, within the range.
 _WORK_A_STEP = 2e7
-_PATHS = (4, 24)
+_LEAST_PATHS = 4
+_MOST_PATHS = 24
 _WORK_A_COORDINATE = 25_000  # Of the host's part in a step.
 _WIDE = 3.0  # Half of the starts come from a box that is so many times as wide as usual.
 _WORK = 1e9  # Likewise for the number of steps, of all the paths together.
-_STEPS = (100, 1000)
+_LEAST_STEPS = 100
+_MOST_STEPS = 1000
 _TOLERANCE = 1e-12  # Far below what matters, as L-BFGS underrates gains until it knows the scales.
-_HISTORY = 20
+_HISTORY = 20  # The steps from which L-BFGS estimates the curvature.
+_TRIES_FOR_A_START = 8
 
 
 class NoStart(Exception):
@@ -28,8 +31,8 @@ class NoStart(Exception):
 def climb(space: Space, rng: np.random.Generator) -> list[Path]:
     """The paths, that with the highest end first."""
     work = space.work + _WORK_A_COORDINATE * space.size
-    count = int(np.clip(_WORK_A_STEP // work, *_PATHS))
-    steps = int(np.clip(_WORK // (count * space.work), *_STEPS))
+    count = int(np.clip(_WORK_A_STEP // work, _LEAST_PATHS, _MOST_PATHS))
+    steps = int(np.clip(_WORK // (count * space.work), _LEAST_STEPS, _MOST_STEPS))
     is_log = space.is_log
 
     def evaluate(positions: np.ndarray) -> list[Point]:
@@ -79,7 +82,7 @@ def _starts(space: Space, count: int, rng: np.random.Generator) -> np.ndarray:
 
     is_found = np.isfinite(usable(starts))
     for number in np.flatnonzero(~is_found):
-        tries = 1 if space.effects else 8
+        tries = 1 if space.effects else _TRIES_FOR_A_START  # An integral is too costly to repeat.
         other = best_start(Region(centre, spread), usable, rng, tries)
         if other is None:
             break

@@ -87,7 +87,7 @@ def _of_the_model(structure: Structure, draws: Mapping[str, np.ndarray]) -> tupl
 
 
 def _unvisited(recovery: Recovery, draws: Mapping[str, np.ndarray]) -> tuple[Problem, ...]:
-    """A case of a switch that no draw is in may be an arm of the density that no path found."""
+    """A case of a switch that no draw is in may be a region of the density that no path found."""
     plan = recovery.plan
     switches = dict.fromkeys([*indicators(plan), *prior_switches(recovery.target, plan)])
     if not (names := tuple(n for n in switches if np.any(np.ptp(draws[n], axis=(0, 1)) == 0))):

@@ -27,10 +27,10 @@ _LEAST_CHUNK = 256  # Rows.
 _POINTS_FOR_VALUES = 32  # In one call.
 _FEW_POINTS = 4  # Their gradients are quicker than a whole call's values.
 _TASKS = 8  # Among which the chunks are shared, whatever the cores, since sums depend on order.
-# A subsample has at least so many rows, and so many for each parameter.
-_SUBSAMPLE = (50_000, 200)
+_LEAST_SUBSAMPLE = 50_000  # Rows.
+_ROWS_A_PARAMETER = 200  # That a subsample has at least.
 _SAME = 1e-10  # The relative difference that rounding may leave between two ways to a value.
-_OFF_CENTRE = 0.3
+_OFF_CENTRE = 0.3  # Batches are compared this far from the start, where zeros could hide a change.
 
 
 class Chunks(NamedTuple):
@@ -55,7 +55,7 @@ class Rows(Space):
     def subsample(self, rng: np.random.Generator) -> "Rows":
         """A cheaper density with about the same curvature, and a peak not far off."""
         _, columns, rows, size, _ = self.chunks
-        count = max(_SUBSAMPLE[0], _SUBSAMPLE[1] * self.size, size)
+        count = max(_LEAST_SUBSAMPLE, _ROWS_A_PARAMETER * self.size, size)
         if 2 * count > rows:
             return self
         chosen = np.sort(rng.choice(rows, count, replace=False))

@@ -19,10 +19,10 @@ from probjax.modeling.prediction.predict import DRAWS_OF_A_FIT
 
 @dataclass(frozen=True)
 class Averages:
-    """How to find them.
+    """The average of the rows' means within each group, under each value of a variable.
 
     Attributes:
-        scenarios: The question and the keywords for each value.
+        scenarios: For each value, the request for the means, and the keywords that set it.
         baseline: Is taken from the rows' means first, so that differences keep their digits.
     """
 

@@ -13,7 +13,7 @@ from probjax.modeling.prediction.pointwise import observed_term, rows_of
 from probjax.modeling.prediction.predict import replicate
 from probjax.modeling.prediction.replay import Draw
 from probjax.runtime.arrays import as_numbers
-from probjax.runtime.errors import ModelError
+from probjax.runtime.errors import ModelError, require_count
 from probjax.runtime.placement import placed
 from probjax.runtime.results import Saved
 
@@ -103,6 +103,7 @@ def predictive_check(
     """
     if not callable(statistic):
         raise TypeError(f"statistic must be a function, such as np.std, not {statistic!r:.60}.")
+    seed = require_count(seed, "seed", 0)
     require_all_rows(post, "A predictive check", "Use .predict on each process's own.")
     name = observed_term(post, term)
     value, weights, censored, _ = rows_of(post, [name])[name]

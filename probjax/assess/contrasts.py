@@ -21,7 +21,7 @@ from probjax.fit.record import FitRecord
 from probjax.modeling.identity import Fitted, require_all_rows
 from probjax.modeling.prediction.predict import DRAWS_OF_A_FIT
 from probjax.runtime.arrays import UserArray
-from probjax.runtime.errors import ModelError, require_level
+from probjax.runtime.errors import ModelError, require_count, require_level
 from probjax.runtime.placement import placed
 from probjax.runtime.problems import warn
 
@@ -91,6 +91,7 @@ def contrast(
         6 - 2      3.94  0.16   3.63   4.26
     """
     level = require_level(level)
+    seed = require_count(seed, "seed", 0)
     if kind not in ("difference", "ratio"):
         raise ValueError(f'kind must be "difference" or "ratio", not {kind!r}.')
     if table is None:

@@ -1,6 +1,6 @@
 """Deal rows into folds, or into training, validation and test sets."""
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence, Set, Sized
 from numbers import Real
 
 import numpy as np
@@ -96,7 +96,7 @@ def assign_folds(
 def count_rows(*data: UserArray) -> int:
     """The number of rows, which all these arrays, columns and tables must share."""
     columns = [c for x in data for c in (x.values() if isinstance(x, Mapping) else [x])]
-    for column in (c for c in columns if isinstance(c, str) or not _has_rows(c)):
+    for column in (c for c in columns if not _has_rows(c)):
         raise DataError(
             f"The data must be arrays, columns or tables, with a value for each row, not "
             f"{column!r:.60}. Give any other argument by keyword."
@@ -122,7 +122,8 @@ def take_rows(data: UserArray, rows: np.ndarray) -> UserArray:
 
 
 def _has_rows(column: UserArray) -> bool:
-    return isinstance(column, Sized) and getattr(column, "ndim", 1) > 0
+    is_ordered = isinstance(column, Sized) and not isinstance(column, str | Set)
+    return is_ordered and getattr(column, "ndim", 1) > 0
 
 
 def _units(

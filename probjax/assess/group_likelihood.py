@@ -22,9 +22,15 @@ from probjax.distributions.special import LOG_ROOT_2PI
 from probjax.modeling.target import Target
 from probjax.results.per_draw import Traced, per_draw
 
+# An integral is reported as poor if its error exceeds these.
+LARGEST_ERROR = 0.1  # In a group's log likelihood.
+LARGEST_TOTAL_ERROR = 0.5  # In the sum of them all.
+
 _PILOT_DRAWS = 64  # On which the rule is chosen.
-_WANTED_ERROR = 0.02  # Of a group's log likelihood,
-_WANTED_TOTAL_ERROR = 0.05  # and of their sum.
+_PILOT_SHIFTS = 7  # Each finer rule's searches start one seventh further round those draws.
+# The rule is refined until the errors are below these.
+_WANTED_ERROR = 0.02
+_WANTED_TOTAL_ERROR = 0.05
 _MOST_NEWTON_STEPS = 50
 _NEWTON_DECREMENT = 1e-4  # Squared, so that the mode is within 0.01 sds.
 _LONGEST_STEP = 10.0  # In sds, at first. It is cut for a group whose density it fails to raise.
@@ -77,7 +83,7 @@ def group_likelihoods(target: Target, x: np.ndarray, ownership: Ownership) -> Gr
     values = run(_arguments(pilot, pilot, rule))["values"]
     for number, finer in zip(itertools.count(1), rules):
         # The search starts from another draw, so a second mode shows as a disagreement too.
-        starts = np.roll(pilot, number * _PILOT_DRAWS // 7, axis=0)
+        starts = np.roll(pilot, number * _PILOT_DRAWS // _PILOT_SHIFTS, axis=0)
         better = run(_arguments(pilot, starts, finer))["values"]
         with np.errstate(invalid="ignore"):
             errors = np.sqrt(np.mean((values - better) ** 2, axis=0))

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 
 from probjax.assess.flat_draws import flat_draws
-from probjax.assess.group_likelihood import group_likelihoods
+from probjax.assess.group_likelihood import LARGEST_ERROR, group_likelihoods
 from probjax.assess.ownership import SHARED, Ownership, factor_places
 from probjax.modeling.discrete import discrete_names
 from probjax.modeling.identity import structure_of
@@ -24,7 +24,6 @@ from probjax.transforms.summing.plan import NO_PLAN
 from probjax.transforms.summing.terms import LIKELIHOOD, Term, terms_of
 
 _MOST_GAPS = 20  # In one row.
-_LARGEST_ERROR = 0.1  # Of a row's log likelihood.
 
 
 def with_imputed_integrated(
@@ -48,7 +47,7 @@ def with_imputed_integrated(
     failed = list(_readers(structure, discrete, readers))
     failed += [name for name in readers if structure.has_split_vectors(name) and name not in failed]
     for name in (name for name in readers if name not in failed):
-        places = factor_places(target)[LIKELIHOOD, name].ravel()
+        places = factor_places(target)[Term(LIKELIHOOD, name)].ravel()
         owners = ownership.factors[places]
         rows = np.flatnonzero(owners >= 0)
         if len(np.unique(owners[rows])) < len(rows):  # Several rows share each, so none sways it.
@@ -58,7 +57,7 @@ def with_imputed_integrated(
         rest = group_likelihoods(target, x, ownership._replace(factors=others))
         found[name] = np.array(terms[name])
         found[name][:, rows] = (whole.values - rest.values)[:, owners[rows]]
-        if not np.all((whole.errors + rest.errors)[owners[rows]] <= _LARGEST_ERROR):
+        if not np.all((whole.errors + rest.errors)[owners[rows]] <= LARGEST_ERROR):
             found[name] = terms[name]
             failed.append(name)
     return found, _left_at_draws(failed)
@@ -84,7 +83,7 @@ def _by_row(structure: Structure, target: Target, imputed: Collection[str]) -> O
     marks = {block_slots(target)[name]: own for name, own in owners.items()}
     slots = terms_of(target)
     read = sources_of_entries(target.program, marks, list(slots.values()))
-    factors = np.concatenate([read[slots[Term(*key)]].ravel() for key in factor_places(target)])
+    factors = np.concatenate([read[slots[term]].ravel() for term in factor_places(target)])
     if SEVERAL in factors or counts.max() > _MOST_GAPS:
         return None
     shared = target.layout.split(np.full(target.layout.size, SHARED))

@@ -9,7 +9,12 @@ import pandas as pd
 from scipy import special
 
 from probjax.assess.flat_draws import flat_draws
-from probjax.assess.group_likelihood import GroupLikelihoods, group_likelihoods
+from probjax.assess.group_likelihood import (
+    LARGEST_ERROR,
+    LARGEST_TOTAL_ERROR,
+    GroupLikelihoods,
+    group_likelihoods,
+)
 from probjax.assess.group_sums import sums_within_groups
 from probjax.assess.grouping import By, Grouping, Partition, read_grouping
 from probjax.assess.imputed_rows import with_imputed_integrated
@@ -38,8 +43,6 @@ from probjax.runtime.results import Saved
 _BLOCK = 256  # Rows smoothed at once.
 _EFFICIENCY_SCALARS = 200  # Of each parameter; plenty for a mean.
 _MOST_INTEGRATED = 50  # Scalars a group. Its Hessian is dense, and is found at every draw.
-_LARGEST_ERROR = 0.1  # Of the integral, in a group's log likelihood,
-_LARGEST_TOTAL_ERROR = 0.5  # and in their sum.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -269,8 +272,8 @@ def _find_flat_effects(names: tuple[str, ...]) -> tuple[Problem, ...]:
 
 
 def _find_poor_integrals(found: GroupLikelihoods, grouping: Grouping) -> tuple[Problem, ...]:
-    poor = np.flatnonzero(~(found.errors <= _LARGEST_ERROR))
-    if not len(poor) and found.total_error <= _LARGEST_TOTAL_ERROR:
+    poor = np.flatnonzero(~(found.errors <= LARGEST_ERROR))
+    if not len(poor) and found.total_error <= LARGEST_TOTAL_ERROR:
         return ()
     worst = poor if len(poor) else np.argsort(-found.errors)
     listed = list_some(repr(grouping.labels[group]) for group in worst)

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from probjax.assess.group_effects import Effects, replaced_effects
-from probjax.assess.row_unknowns import averaged, row_unknowns
+from probjax.assess.row_unknowns import averaged, row_unknowns, with_shared_unknowns_drawn
 from probjax.distributions.categorical import Categorical
 from probjax.fit.draws import with_uncertainty
 from probjax.fit.record import FitRecord
@@ -61,7 +61,8 @@ def expected(
             prior mean; or `"new"` draws from their prior, one for each label. With the last two,
             the table needs no group labels. A dict such as `{"u": "zero"}` chooses by parameter.
         draws: The number of draws. By default, one for each posterior draw, or 1,000 for a fit.
-            For a fit, `draws=1` gives the mean at the estimates.
+            For a fit, `draws=1` gives the mean at the estimates, averaged over any discrete
+            unknowns.
         seed: The same seed gives the same draws.
         category: A class or a count. If it is given, the result is its probability, not the mean.
 
@@ -86,10 +87,15 @@ def expected(
         [ 0.14 10.  ]
     """
     means = Means.of(result, table, term, effects, category)
-    if isinstance(result, FitRecord):
+    seed = require_count(seed, "seed", 0)
+    if not isinstance(result, FitRecord):
+        found = means.draws(result, draws=draws, seed=seed)
+    elif draws == 1 and (drawn := with_shared_unknowns_drawn(result, seed)) is not result:
+        found = means.draws(drawn, seed=seed).mean(axis=0, keepdims=True)
+    else:
         draws = DRAWS_OF_A_FIT if draws is None else require_count(draws, "draws")
-        result = with_uncertainty(result, draws, seed)
-    found = np.asarray(means.draws(result, draws=draws, seed=seed), float)
+        found = means.draws(with_uncertainty(result, draws, seed), draws=draws, seed=seed)
+    found = np.asarray(found, float)
     if (undefined := np.isnan(found).any(axis=0)).any():
         warn(
             f"The mean of {means.term!r} is NaN in some draws of {list_rows(undefined)}: a "
@@ -100,7 +106,7 @@ def expected(
 
 @dataclass(frozen=True)
 class Means:
-    """What is asked of a model.
+    """A request for a term's means: at which rows, and with which effects.
 
     Attributes:
         table: New rows; None for the fitted ones.

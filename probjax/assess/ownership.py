@@ -1,11 +1,18 @@
-"""Find each group's own parameters: those that bear on its rows, and on nothing else.
+"""Find each group's own parameters: those that affect its rows, and nothing else.
 
-The density is a product of *factors*: the likelihoods' rows, and the priors' events with their
-Jacobians. An event is a group's own if every other factor that reads it is. Its prior is then the
-group's too, which passes ownership up a hierarchy, from a class to its school.
+The density is a product of *factors*: the likelihoods' rows, and the priors' events (independent
+scalars or vectors) with their Jacobians. An event is a group's own if every other factor that
+depends on it is. Its prior is then the group's too, which passes ownership up a hierarchy, from a
+class to its school.
 
-What reads what is found entry by entry from the exact zeros of gradients, with two gradients for
-each bit of the owners' numbers. A gradient is blind to steps, so the result is tested on values.
+Dependence is found entry by entry from the exact zeros of gradients, with two gradients for each
+bit of the groups' numbers. A gradient misses a step function, so the result is then tested by
+moving the parameters.
+
+`program/entries.py` cannot do this job. It follows the program's structure, so it takes every row
+of `Z @ u` to depend on all of `u`, whereas here the zeros of the design `Z` decide. And it tells
+only whether a factor depends on several entries, not on which. Gradients cannot do its job either,
+since a discrete unknown has none.
 """
 
 import math
@@ -20,13 +27,15 @@ from jax import Array
 from probjax.assess.grouping import NO_GROUP, Grouping
 from probjax.modeling.target import Target
 from probjax.results.per_draw import Traced, per_draw
+from probjax.transforms.summing.terms import JACOBIAN, LIKELIHOOD, PRIOR, Term
 
 SHARED = -1  # The owner of what several groups need, or something other than a group.
 IDLE = -2  # That of what nothing needs, such as the effect of a level with no rows.
 
 _PROBED_DRAWS = 4
+_OVERSHOOT = 3  # How far a test moves a parameter, in distances between two of its draws.
 _ROUNDING = 100  # In units of the last place of a factor that should not change.
-_KINDS = ("log_likelihoods", "log_priors", "log_jacobians")
+_KINDS = (LIKELIHOOD, PRIOR, JACOBIAN)
 
 _Probe = Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]
 
@@ -58,7 +67,7 @@ def find_ownership(target: Target, x: np.ndarray, grouping: Grouping, most: int)
     probe = per_draw(_pull_back, target, target, {"x": points, "weights": np.zeros((1, count))})
     rows = np.full(count, SHARED)
     for name, codes in grouping.codes.items():
-        rows[places["log_likelihoods", name]] = np.where(codes == NO_GROUP, SHARED, codes)
+        rows[places[Term(LIKELIHOOD, name)]] = np.where(codes == NO_GROUP, SHARED, codes)
     none = Ownership(rows, np.full(target.layout.size, SHARED), ())
     for unread in (IDLE, SHARED):  # What no gradient reaches may still be read by a step.
         found = _from_gradients(target, none, lambda w: _reached(probe, points, w), unread, most)
@@ -67,14 +76,14 @@ def find_ownership(target: Target, x: np.ndarray, grouping: Grouping, most: int)
     return none
 
 
-def factor_places(target: Target) -> dict[tuple[str, str], np.ndarray]:
+def factor_places(target: Target) -> dict[Term, np.ndarray]:
     """Where each term is in `factors_at`, in its own shape."""
     places = {}
     first = 0
     for kind in _KINDS:
         for name, slot in sorted(getattr(target.program.outputs, kind).items()):
             shape = target.program.shape(slot)
-            places[kind, name] = first + np.arange(math.prod(shape)).reshape(shape)
+            places[Term(kind, name)] = first + np.arange(math.prod(shape)).reshape(shape)
             first += math.prod(shape)
     return places
 
@@ -115,7 +124,7 @@ def _from_gradients(
         prior = target.program.outputs.priors[block.name]
         if prior.support.discrete:  # No gradient shows what reads it, and it may seldom move.
             continue
-        own = [places[key] for kind in _KINDS[1:] if (key := (kind, block.name)) in places]
+        own = [places[t] for kind in (PRIOR, JACOBIAN) if (t := Term(kind, block.name)) in places]
         is_proper = prior.distribution is not None and not prior.lacks
         events = own[0].shape if is_proper else block.shape
         shapes = [block.shape, *(place.shape for place in own if is_proper)]
@@ -152,7 +161,7 @@ def _holds(found: Ownership, probe: _Probe, points: np.ndarray, others: np.ndarr
     moved = [found.coordinates == IDLE, *_halves(found.coordinates, groups)]
     allowed = [found.factors == IDLE, *_halves(found.factors, groups)]
     # Both ways, and well past the other draws, since the integrals will go there too.
-    steps = np.concatenate([others - points, 3 * (points - others)])
+    steps = np.concatenate([others - points, _OVERSHOOT * (points - others)])
     points = np.tile(points, (2, 1))
     x = np.concatenate([points, *(points + mask * steps for mask in moved)])
     factors = probe({"x": x, "weights": np.zeros((1, len(found.factors)))})["factors"]

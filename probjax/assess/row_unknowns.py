@@ -11,15 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from probjax.fit.rebuilding import sums_of, written_target
+from probjax.fit.record import FitRecord
 from probjax.modeling.discrete import discrete_names
-from probjax.modeling.identity import Fitted, structure_of
+from probjax.modeling.identity import Fitted, StandIn, origin_of, structure_of
 from probjax.modeling.prediction.effects import Source
-from probjax.modeling.prediction.predict import rerun
+from probjax.modeling.prediction.predict import DRAWS_OF_A_FIT, rerun
 from probjax.modeling.prediction.replay import Draw
 from probjax.modeling.sites import Role
 from probjax.modeling.structure import Structure
 from probjax.runtime.arrays import UserArray
 from probjax.transforms.summing.plan import plan_sums
+from probjax.transforms.summing.recovery import Recovery
 
 
 def row_unknowns(structure: Structure, term: str) -> tuple[str, ...]:
@@ -39,6 +42,26 @@ def row_unknowns(structure: Structure, term: str) -> tuple[str, ...]:
             found.insert(0, name)
             read += jax.tree.leaves(prior)
     return tuple(found)
+
+
+def with_shared_unknowns_drawn(result: Fitted, seed: int = 0) -> Fitted:
+    """The result; or for a fit, draws of its other discrete unknowns, given its estimates.
+
+    A fit holds only the mode of an unknown that rows share, such as a site's state. At that mode a
+    row that is possible may have no probability, so means and scores must average over the draws.
+    """
+    if not isinstance(result, FitRecord):
+        return result
+    structure = structure_of(result)
+    of_rows = {
+        name for term in structure.slots.observations for name in row_unknowns(structure, term)
+    }
+    if of_rows.issuperset(discrete_names(structure.target)):
+        return result
+    target = written_target(result)
+    recovery = Recovery(target, sums_of(target, result.settings))
+    values = recovery.draw(result._pooled(), target.layout.names, DRAWS_OF_A_FIT, seed)
+    return StandIn(result.model, values, origin_of(result), result.problems)
 
 
 def averaged(

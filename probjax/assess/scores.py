@@ -12,14 +12,15 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from probjax.assess.row_unknowns import marginal_log_likelihoods
+from probjax.assess.means import unordered_classes
+from probjax.assess.row_unknowns import marginal_log_likelihoods, with_shared_unknowns_drawn
 from probjax.distributions import Distribution, Normal
 from probjax.distributions.categorical import Categorical, Numbered
 from probjax.modeling.columns import Column, nested
 from probjax.modeling.data import Matrix
 from probjax.modeling.discrete import discrete_names
 from probjax.modeling.groups import Groups
-from probjax.modeling.identity import structure_of
+from probjax.modeling.identity import Fitted, structure_of
 from probjax.modeling.model import Model
 from probjax.modeling.prediction.inputs import columns_read, row_columns
 from probjax.modeling.prediction.pointwise import (
@@ -31,7 +32,7 @@ from probjax.modeling.prediction.pointwise import (
     scored_terms,
 )
 from probjax.modeling.prediction.predict import expectation, rerun
-from probjax.modeling.prediction.replay import Draw
+from probjax.modeling.prediction.replay import Draw, Report
 from probjax.modeling.structure import names_of
 from probjax.runtime.arrays import (
     UserArray,
@@ -61,7 +62,7 @@ def mse(result: Any, X: UserArray, y: UserArray = None) -> float:
     Args:
         result: A `Fit` or a `Posterior` with its model, a learner's result, or a trained network.
         X: The rows to predict. For a fit or a posterior, a table with the model's columns.
-        y: The real response of each row. For a fit or a posterior, it may be in `X` instead.
+        y: The real response of each row. For a fit or a posterior, leave it out if `X` has it.
 
     Returns:
         The score, in the squared units of the response.
@@ -89,7 +90,7 @@ def r_squared(result: Any, X: UserArray, y: UserArray = None) -> float:
     Args:
         result: A `Fit` or a `Posterior` with its model, a learner's result, or a trained network.
         X: The rows to predict. For a fit or a posterior, a table with the model's columns.
-        y: The real response of each row. For a fit or a posterior, it may be in `X` instead.
+        y: The real response of each row. For a fit or a posterior, leave it out if `X` has it.
 
     Returns:
         The score, which is at most 1. It is negative if these rows' own mean predicts them better.
@@ -117,7 +118,7 @@ def accuracy(result: Any, X: UserArray, y: UserArray = None) -> float:
     Args:
         result: A `Fit` or a `Posterior` with its model, a learner's result, or a trained network.
         X: The rows to predict. For a fit or a posterior, a table with the model's columns.
-        y: The real class of each row. For a fit or a posterior, it may be in `X` instead.
+        y: The real class of each row. For a fit or a posterior, leave it out if `X` has it.
 
     Returns:
         The score, from 0 to 1.
@@ -138,7 +139,7 @@ def accuracy(result: Any, X: UserArray, y: UserArray = None) -> float:
         def report(draw: Draw, name: str) -> Any:
             return _class_probabilities(draw.distribution(name))
 
-        predicted = rerun(result, report, [name], table)[name].mean(axis=0).argmax(axis=-1)
+        predicted = _mean_over_draws(result, report, name, table).argmax(axis=-1)
         if isinstance(own := structure_of(result).slots.observations[name].distribution, Numbered):
             predicted = np.array(own.numbers)[predicted]
         return float(np.average(predicted == rows.value, weights=rows.weights))
@@ -147,8 +148,8 @@ def accuracy(result: Any, X: UserArray, y: UserArray = None) -> float:
     predicted = result.classify(X) if named else result.predict(X)
     if isinstance(predicted, Distribution):
         predicted = np.argmax(np.asarray(_class_probabilities(predicted)), axis=-1)
-        if getattr(result, "labels", None) is not None:  # A network's classes, by name.
-            predicted = np.array(result.labels, object)[predicted]
+        if labels := _network_labels(result):
+            predicted = np.array(labels, object)[predicted]
     predicted = np.asarray(predicted)
     if predicted.dtype.kind == "f" and np.any(predicted % 1) and not _classes(result):
         raise TypeError(f"A {type(result).__name__} predicts amounts, not classes. Use mse.")
@@ -169,7 +170,7 @@ def cross_entropy(result: Any, X: UserArray, y: UserArray = None) -> float:
     Args:
         result: A `Fit` or a `Posterior` with its model, a learner's result, or a trained network.
         X: The rows to predict. For a fit or a posterior, a table with the model's columns.
-        y: The real class of each row. For a fit or a posterior, it may be in `X` instead.
+        y: The real class of each row. For a fit or a posterior, leave it out if `X` has it.
 
     Returns:
         The score, in natural logarithms. It is infinite if a row's class has no probability.
@@ -209,7 +210,7 @@ def log_density(result: Any, X: UserArray, y: UserArray = None) -> float:
     Args:
         result: A `Fit` or a `Posterior` with its model, a learner's result, or a trained network.
         X: The rows to predict. For a fit or a posterior, a table with the model's columns.
-        y: The real response of each row. For a fit or a posterior, it may be in `X` instead.
+        y: The real response of each row. For a fit or a posterior, leave it out if `X` has it.
 
     Returns:
         The score, in natural logarithms.
@@ -229,7 +230,8 @@ def log_density(result: Any, X: UserArray, y: UserArray = None) -> float:
     """
     if _has_model(result):
         table, names = _table(result, X, y), scored_terms(result, likelihood_terms(result, None))
-        terms, rows = marginal_log_likelihoods(result, names, table), rows_of(result, names, table)
+        terms = marginal_log_likelihoods(with_shared_unknowns_drawn(result), names, table)
+        rows = rows_of(result, names, table)
         weights = np.concatenate([rows[name].frequencies for name in names])
         each = np.concatenate([terms[name] for name in names], axis=1)[:, weights > 0]
         weights = weights[weights > 0]
@@ -242,7 +244,7 @@ def log_density(result: Any, X: UserArray, y: UserArray = None) -> float:
     if _classes(result):
         probabilities = np.asarray(result.probabilities(X))
         actual = _paired(probabilities[:, 0], _labels(y))[1]
-        place = pd.Index(list(result.classes), dtype=object).get_indexer(actual)
+        place = _places(actual, _classes(result))
         chosen = np.where(place < 0, 0.0, probabilities[np.arange(len(place)), place])
         with np.errstate(divide="ignore"):
             return float(np.mean(np.log(chosen)))
@@ -250,8 +252,8 @@ def log_density(result: Any, X: UserArray, y: UserArray = None) -> float:
     predicted = Normal(predicted, result.sigma) if hasattr(result, "sigma") else predicted
     if not isinstance(predicted, Distribution):
         raise TypeError(f"A {type(result).__name__} predicts no distribution. Score it by mse.")
-    if getattr(result, "labels", None) is not None:  # A network's classes, by name.
-        y = pd.Index(list(result.labels), dtype=object).get_indexer(_labels(y))
+    if labels := _network_labels(result):
+        y = _places(_labels(y), labels)
     shape = (*predicted.batch_shape, *predicted.event_shape)
     actual = _paired(np.broadcast_to(0.0, shape), _numbers(result, y))[1]
     return float(np.sum(predicted.log_prob(actual)) / len(actual))
@@ -294,6 +296,23 @@ def _classes(result: Any) -> tuple[Any, ...]:
     return () if classes is None or not hasattr(result, "probabilities") else tuple(classes)
 
 
+def _network_labels(result: Any) -> tuple[Any, ...]:
+    """What a network's classes 0, 1, 2 and so on stand for, if it was trained on labels."""
+    labels = getattr(result, "labels", None)
+    return () if labels is None else tuple(labels)
+
+
+def _places(labels: np.ndarray, classes: tuple[Any, ...]) -> np.ndarray:
+    """The place of each label among the classes, or -1."""
+    return pd.Index(list(classes), dtype=object).get_indexer(labels.ravel()).reshape(labels.shape)
+
+
+def _as_amounts(classes: tuple[Any, ...]) -> np.ndarray:
+    if any(isinstance(label, str) for label in classes):
+        raise TypeError("Text labels have no mean. Score them by accuracy or cross_entropy.")
+    return np.array(classes, float)
+
+
 def _table(result: Any, X: UserArray, y: UserArray) -> dict[Any, Any]:
     """The new rows. `y` is what the model observes, and an unnamed `X` its one other column."""
     structure = structure_of(result)
@@ -312,12 +331,26 @@ def _table(result: Any, X: UserArray, y: UserArray) -> dict[Any, Any]:
         free = [column for column in responses if not _is_in(table, column)]
         if free or not is_named:
             unnamed[_only(free, "y").path] = y
+        elif len(responses) == 1:
+            _warn_if_overruled(y, table, responses[0].path[-1])
     if not is_named and (predictors or y is None):
         unnamed[_only(predictors or responses, "X").path] = X
     for column in rows:  # The rest of a dict that `y` is in.
         if len(column.path) > 1 and unnamed and column.path[-1] in table:
             unnamed[column.path] = table[column.path[-1]]
     return table | nested(unnamed)
+
+
+def _warn_if_overruled(y: UserArray, table: dict[Any, Any], response: str) -> None:
+    """The table's own response is used, even if the learner was fitted to some other `y`."""
+    if response not in table:
+        return
+    given, own = (_as_objects(x).ravel() for x in (y, table[response]))
+    if len(given) != len(own) or not pd.Series(given).equals(pd.Series(own)):
+        warn(
+            f"y is ignored: X has the column {response!r}, with other values, and the rows are "
+            "scored on that. To score them on y, drop that column from X."
+        )
 
 
 def _is_in(table: dict[Any, Any], column: Column) -> bool:
@@ -338,17 +371,24 @@ def _only(columns: list[Column], role: str) -> Column:
 def _means(result: Any, X: UserArray, y: UserArray) -> tuple[np.ndarray, np.ndarray, Any]:
     if _has_model(result):
         table, name = _table(result, X, y), scored_term(result)
+        _as_amounts(unordered_classes(structure_of(result), name))  # Text has no mean.
         rows: Any = exact_rows_of(result, name, table, "A squared error")
         kept = rows.weights > 0
-        predicted = rerun(result, expectation, [name], table)[name].mean(axis=0)
+        predicted = _mean_over_draws(result, expectation, name, table)
         return predicted[kept], rows.value[kept], rows.weights[kept]
     result, X = _chosen(result, X)
-    if any(isinstance(label, str) for label in _classes(result)):
-        raise TypeError("Text labels have no mean. Score them by accuracy or cross_entropy.")
-    classes = np.array(_classes(result), float)
-    predicted = result.probabilities(X) @ classes if len(classes) else result.predict(X)
-    predicted = predicted.mean if isinstance(predicted, Distribution) else predicted  # type: ignore[attr-defined]
+    if classes := _classes(result):
+        predicted = result.probabilities(X) @ _as_amounts(classes)
+    elif isinstance(predicted := result.predict(X), Distribution):
+        if labels := _network_labels(result):  # Its distribution is one of their codes.
+            predicted = np.asarray(_class_probabilities(predicted), float) @ _as_amounts(labels)
+        else:
+            predicted = predicted.mean  # type: ignore[attr-defined]
     return *_paired(np.asarray(predicted, float), _numbers(result, y)), None
+
+
+def _mean_over_draws(result: Fitted, report: Report, name: str, table: UserArray) -> np.ndarray:
+    return rerun(with_shared_unknowns_drawn(result), report, [name], table)[name].mean(axis=0)
 
 
 def _class_probabilities(distribution: Any) -> Any:
@@ -372,12 +412,16 @@ def _numbers(result: Any, y: UserArray) -> np.ndarray:
 def _labels(y: UserArray) -> np.ndarray:
     if y is None:
         raise DataError("This score needs the responses, y.")
-    if isinstance(y, Groups):
-        return np.array(y.labels, object)[y.codes]
-    labels = np.asarray(unmasked(y), object)
+    labels = _as_objects(y)
     if (missing := pd.isna(labels)).any():
         raise DataError(f"y is missing in {list_rows(missing)}. Drop those rows.")
     return labels
+
+
+def _as_objects(y: UserArray) -> np.ndarray:
+    if isinstance(y, Groups):
+        return np.array(y.labels, object)[y.codes]
+    return np.asarray(unmasked(y), object)
 
 
 def _paired(predicted: np.ndarray, actual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -68,7 +68,7 @@ class Variable:
         return [x.item() if isinstance(x, np.number | np.str_ | np.bool_) else x for x in listed]
 
     def set_to(self, means: Means, values: UserArray) -> tuple[Means, Data]:
-        """The question, and the keywords, for the rows with these values."""
+        """The request for the means, and the keywords, for the rows with these values."""
         if means.table is None or not self.has_rows:
             return means, altering(self.column, self.name, values)
         argument = self.column.path[0]
@@ -79,7 +79,7 @@ class Variable:
         return replace(means, table={**means.table, self.name: values}), {}
 
     def within(self, means: Means, value: Hashable) -> Means:
-        """The same question, with this value if its table has none of its own."""
+        """The same request, with this value if its table has none of its own."""
         is_absent = means.table is not None and self.name not in means.table
         return self.set_to(means, value)[0] if is_absent else means
 

@@ -1,8 +1,12 @@
-"""From a formula and a table to an ordinary model.
+"""From a formula and a table to an ordinary model. Start at `building.py`.
 
-`building.formula` is the way in. In the order that it works: `parsing` splits the text into terms,
-`table` reads the columns, `expressions` evaluates the terms' `code` and `designs` has formulaic
-encode it. `predictors` adds `group_effects` and `smooths` to make a linear predictor, and
-`unknowns` gathers those that the family needs, with `priors` at the data's `scales`. `function` is
-the model function that results.
+In the order of the work:
+
+1. `parsing.py` splits the text into terms, and `code.py` parses the Python inside them.
+2. `table.py` reads the columns, and `expressions.py` evaluates the terms on them. `responses.py`
+   and `designs.py` encode the results, and `arguments.py` records how, for new rows.
+3. `predictors.py` makes a linear predictor, with `group_effects.py` and `smooths.py`.
+4. `unknowns.py` gathers the parameters that one of the `families.py` needs. Their default priors
+   come from `scales.py`, and `priors.py` puts the user's own in their place.
+5. `function.py` is the model function that results.
 """

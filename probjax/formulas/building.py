@@ -20,7 +20,7 @@ from probjax.formulas.unknowns import fit_unknowns, sample_of
 from probjax.modeling.data import bind
 from probjax.modeling.model import Model
 from probjax.processes.maps import Adjacency
-from probjax.runtime.arrays import UserArray, as_series, table_columns
+from probjax.runtime.arrays import UserArray, as_finite, as_series, table_columns
 from probjax.runtime.errors import DataError, ModelError, suggest
 from probjax.runtime.placement import placed
 
@@ -156,7 +156,7 @@ def _build(
     key = arguments.add(code.name, response, y)
     options = {role: arguments.read(Numbers, [own]) for role, own in codes.items()}
     for role, value in constants.items():
-        reader = Constant(float(value))
+        reader = Constant(float(as_finite(value, f"{role}=")))
         options[role] = arguments.add(f"{value}", reader, reader(table))
     sample = sample_of(y, options, sides[""], arguments)
     arguments.weights = sample.weights

@@ -34,7 +34,7 @@ R_IDIOMS = {
     "ifelse": "Write np.where(condition, a, b).",
     "mean": "Write center(x), or x.mean().",
     "sd": "Write scale(x), or x.std().",
-    "lag": "Make the lag a column of the table, so that each row stands alone.",
+    "lag": "Make the lag a column of the table, so that no row depends on another.",
     "TRUE": "Write True.",
     "FALSE": "Write False.",
 }

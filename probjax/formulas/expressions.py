@@ -44,7 +44,7 @@ def _as_count(x: UserArray) -> UserArray:
 _FUNCTIONS = {name: x for name, x in TRANSFORMS.items() if name not in ("lag", "exp10")}
 _FUNCTIONS |= {"log": _log, _as_count.__name__: _as_count}
 _FUNCTIONS |= {"sqrt": np.sqrt, "log1p": np.log1p, "sin": np.sin, "cos": np.cos, "pi": np.pi}
-_WITNESS_ROWS = 32
+_CHECKED_ROWS = 32  # Fitted ones, which are evaluated again beside any new rows.
 _ROUNDING = 1e-9  # Relative: vector and scalar arithmetic may differ in the last digits.
 _LARGEST_EXACT = 2**53  # Of the integers, in a float.
 
@@ -124,9 +124,8 @@ def fit_expression(code: Code, table: Table, scope: Scope) -> tuple[Expression, 
         constants |= summaries.found
         value = _run(code, source, {**constants, **columns}, state)
         found = _as_evaluated(code, value, len(table))
-    rows = np.random.default_rng(0).choice(
-        len(table), min(_WITNESS_ROWS, len(table) // 2 + 1), False
-    )
+    count = min(_CHECKED_ROWS, len(table) // 2 + 1)
+    rows = np.random.default_rng(0).choice(len(table), count, replace=False)
     sample = {name: take(table.columns[name], rows) for name in code.columns.values()}
     return Expression(code, source, constants, state, sample, take(found.values, rows)), found
 

@@ -35,7 +35,7 @@ class GroupEffects:
         design: That of the terms' matrix; None for an intercept alone.
         labels: Of the terms' columns.
         blocks: For each run of columns that are correlated, the name of its correlations' Cholesky
-            factor. A column that stands alone has None.
+            factor. An uncorrelated column has None.
     """
 
     name: str

@@ -1,8 +1,10 @@
 """A formula's parameters: their default priors, the user's own, and how they print."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import jax
 import numpy as np
@@ -72,9 +74,10 @@ class Parameter:
             self, prior=real, entries=(), is_default=False, start=np.reshape(start, self.shape)
         )
 
-    def overridden(self, prior: Prior) -> "Parameter":
+    def overridden(self, prior: Prior) -> Self:
         """With the user's prior for the whole of it."""
         _require_suitable(self.alias or self.name, prior, self.prior)
+        _require_shape(self.alias or self.name, prior, self.shape)
         return replace(self, prior=prior, is_default=False)
 
     def default_moments(self) -> tuple[np.ndarray, np.ndarray]:
@@ -117,9 +120,8 @@ class Cutpoints(Parameter):
     def flattened(self) -> "Cutpoints":
         return replace(self, means=None)
 
-    def overridden(self, prior: Prior) -> "Cutpoints":
-        _require_suitable(self.name, prior, self.prior)
-        return replace(self, prior=prior, is_default=False, means=None)
+    def overridden(self, prior: Prior) -> Self:
+        return replace(super().overridden(prior), means=None)
 
     def described(self) -> Iterator[tuple[str, str]]:
         shift = " + the mean linear predictor" * (self.means is not None)
@@ -186,7 +188,8 @@ def _assembled(parameter: Parameter) -> Prior:
 
 def _root(normal: Distribution) -> np.ndarray:
     if isinstance(normal, MultivariateNormal):
-        return np.asarray(normal.chol)
+        with jax.ensure_compile_time_eval():  # A user's `cov` is factorised while tracing.
+            return np.asarray(normal.chol)
     return np.diag(np.atleast_1d(normal.scale))  # type: ignore[attr-defined]
 
 
@@ -227,6 +230,23 @@ def _require_suitable(name: str, prior: object, default: Prior) -> None:
             )
     elif not isinstance(needed, Real) and type(given) is not type(needed):
         raise ModelError(f"The prior of {name!r} must be like its default, {_written(default)}.")
+
+
+def _require_shape(name: str, prior: Prior, shape: tuple[int, ...]) -> None:
+    if not isinstance(prior, Distribution):
+        return
+    own = (*prior.batch_shape, *prior.event_shape)
+    if isinstance(prior, MultivariateNormal):
+        fits = own == (math.prod(shape),)
+    else:
+        sizes = zip(reversed(own), reversed(shape), strict=False)
+        fits = len(own) <= len(shape) and all(size in (1, wanted) for size, wanted in sizes)
+    if not fits:
+        raise ModelError(
+            f"The prior of {name!r} has the shape {own}, but {name!r} has {shape}. Give it one "
+            "value for all the entries, or one for each. A MultivariateNormal must cover them all, "
+            "in the order that print(model) lists."
+        )
 
 
 def _written(prior: object) -> str:

@@ -62,12 +62,9 @@ def fit_response(
         response = Response(expression, labels, numbers)  # type: ignore[arg-type]
     elif family == "bernoulli":
         labels = _failure_and_success(values, name, arguments.table)
-        if isinstance(labels[0], str) and not isinstance(
-            getattr(given, "dtype", None), pd.CategoricalDtype
-        ):
-            labels = tuple(
-                sorted(labels, key=spelling_of)
-            )  # "Yes" comes after "no", as it does in R.
+        has_own_order = isinstance(getattr(given, "dtype", None), pd.CategoricalDtype)
+        if isinstance(labels[0], str) and not has_own_order:
+            labels = tuple(sorted(labels, key=spelling_of))  # "Yes" comes after "no", as in R.
         response = Response(expression, labels, (0, 1))
     else:
         if isinstance(values, Groups):

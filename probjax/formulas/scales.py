@@ -49,11 +49,9 @@ class Sample(NamedTuple):
     def positive(self) -> "Sample":
         """The rows that have a logarithm, if any have."""
         rows = (self.y > 0) & (self.weights > 0)
-        return (
-            Sample(*(x[rows] for x in self))
-            if rows.any()
-            else self._replace(y=np.ones_like(self.y))
-        )
+        if not rows.any():
+            return self._replace(y=np.ones_like(self.y))
+        return Sample(*(x[rows] for x in self))
 
 
 def sd_of(values: np.ndarray, weights: np.ndarray) -> float:

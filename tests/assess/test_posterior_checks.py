@@ -84,6 +84,13 @@ def test_compare_ranks_models(post):
     np.testing.assert_allclose(table.loc["wide", ["elpd_diff", "se_diff"]], expected)
 
 
+def test_a_statistic_must_be_a_function_of_one_shape(post):
+    with pytest.raises(TypeError, match="such as np"):
+        pj.predictive_check(post, "std")
+    with pytest.raises(ValueError, match="one shape"):
+        pj.predictive_check(post, lambda y: y[y > 1])
+
+
 def test_a_predictive_check_draws_each_copy_of_a_row_anew():
     w = np.array([0.0, 5.0, *ONES[2:]])
     check = pj.predictive_check(pj.sample(level(Y, w)), lambda y: np.var(y, ddof=1))

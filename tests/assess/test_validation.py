@@ -97,6 +97,44 @@ def test_a_network_is_scored_under_any_likelihood():
         assert trained.predict(X[0]).logits == pytest.approx(logits[:1], rel=1e-5)
 
 
+def test_a_network_is_scored_by_its_labels_and_not_their_codes():
+    grades = pd.Series(np.where(Y > 0, 5, 2)).astype(pd.CategoricalDtype([5, 2]))
+    trained = pj.nn.train(pj.nn.mlp(2, [], 1), X, grades, likelihood="bernoulli", epochs=1)
+    twos = np.ravel(trained.predict(X).p)
+    squares = metrics.mean_squared_error(grades.astype(int), 5 - 3 * twos)
+    assert pj.scores.mse(trained, X, grades.astype(int)) == pytest.approx(squares, rel=1e-5)
+    loss = pj.scores.cross_entropy(trained, X, grades.to_frame())
+    assert loss == pytest.approx(metrics.log_loss(grades == 2, twos), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: pj.split(X, 0.2), "by keyword"),
+        (lambda: pj.split(X, test="a"), "shares of the rows"),
+        (lambda: pj.split(X, seed=-1), "seed must be"),
+        (lambda: pj.cross_validate(pj.formula("y ~ 1", {"y": Y}), X, score="mse"), "a function"),
+        (lambda: pj.cross_validate(print, X, Y, score=None), "no score None"),
+        (lambda: pj.cross_validate(print, X, score="mse", stratify=True), "needs y"),
+        (lambda: pj.scores.mse(Y, Y), "takes a fitted result"),
+    ],
+)
+def test_an_argument_in_the_wrong_place_is_named(mistake, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        mistake()
+
+
+def test_a_formulas_text_classes_have_no_squared_error_and_an_unused_y_is_reported():
+    table = {"y": np.where(Y > 0, "up", "down")}
+    fit = pj.fit_mle(pj.formula("y ~ 1", table, family="categorical"))
+    with pytest.raises(TypeError, match="no mean"):
+        pj.scores.mse(fit, table)
+    commonest = max(np.mean(Y > 0), np.mean(Y <= 0))
+    assert pj.scores.accuracy(fit, table, table["y"]) == commonest
+    with pytest.warns(pj.InferenceWarning, match="y is ignored"):
+        assert pj.scores.accuracy(fit, table, np.full(40, "up")) == commonest
+
+
 def test_scores_that_would_mean_nothing_are_refused():
     with pytest.raises(TypeError, match="amounts"):
         pj.scores.accuracy(pj.learn.least_squares(X, Y), X, Y)

@@ -94,6 +94,15 @@ def test_occupancy_is_fitted_by_its_summed_likelihood(tmp_path):
     with pytest.raises(pj.ModelError, match="discrete unknown"):
         fit.interval("occupied", method="profile")
 
+    # Means and scores average over each site's state, whose mode would rule a sighting out.
+    error = 4 * np.sqrt(chances * (1 - chances) / 1000)
+    means = pj.expected(fit, {"site": np.arange(40)}, draws=1)[0]
+    assert np.all(np.abs(means / p - chances) < error + 1e-5)
+    empty = int(np.argmin(chances))
+    visit = {"site": [empty], "y": [1]}
+    assert abs(np.exp(pj.scores.log_density(fit, visit)) / p - chances[empty]) < error[empty]
+    assert abs((1 - np.sqrt(pj.scores.mse(fit, visit))) / p - chances[empty]) < error[empty]
+
     fit.save(tmp_path / "fit")
     drawn = pj.load(tmp_path / "fit", SURVEY).predict({"site": ["new"]}, draws=4000)["y"]
     assert abs(drawn.mean() - psi * p) < 4 * drawn.std() / np.sqrt(4000)

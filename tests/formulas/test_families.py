@@ -161,6 +161,21 @@ def test_a_prior_allows_more_columns_than_rows():
     assert found["y"] == pytest.approx(stats.norm(0.1 * X.sum(axis=1)).logpdf(T.y).sum())
 
 
+def test_a_joint_prior_covers_every_coefficient_of_every_class():
+    def with_prior(prior):
+        return pj.formula("arm ~ x", T, family="categorical", priors={"coef": prior})
+
+    cov, coef = np.eye(4) + np.outer([1, 2, 3, 4], [1, 2, 3, 4]), np.array([[1.0, 2], [0, -1]])
+    joint, flat = (
+        with_prior(prior).log_density({"coef": coef})
+        for prior in (pj.MultivariateNormal(np.zeros(4), cov), pj.real)
+    )
+    assert joint - flat == pytest.approx(stats.multivariate_normal(cov=cov).logpdf(coef.ravel()))
+    for prior in (pj.MultivariateNormal(np.zeros(2), np.eye(2)), pj.Normal(np.zeros(3), 1)):
+        with pytest.raises(pj.ModelError, match="has the shape"):
+            with_prior(prior)
+
+
 def test_whole_priors_replace_the_defaults():
     priors = {"coef": pj.Normal(0, 2), "sigma": pj.positive, "corr_site": pj.LKJCholesky(2, 4)}
     model = pj.formula("y ~ x + I(2 * x) + (x | site)", T, priors=priors)  # A prior settles x.

@@ -61,7 +61,7 @@ class Bucket(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """How to sum.
+    """The order in which discrete unknowns are summed out, and the tables that this takes.
 
     Attributes:
         ranges: Of all the discrete unknowns.

@@ -1,7 +1,7 @@
 """Start chains in different cases of the unknowns that switch continuous parameters on and off.
 
-A model indicator, or a choice between a spike and a slab, leaves a summed density with an arm for
-each case. From the usual starts all chains tend to fall into one arm, and R-hat sees nothing.
+A model indicator, or a choice between a spike and a slab, gives the summed density a separate
+region for each case. From the usual starts, chains tend to fall into one, and R-hat sees nothing.
 """
 
 from collections.abc import Mapping, Sequence
@@ -22,7 +22,8 @@ from probjax.transforms.summing.summed import sum_out
 from probjax.transforms.summing.terms import PRIOR
 
 MOST_CASES = 8  # A scalar with more values is taken for a count or a change point.
-_STEPS = 25  # Of the climb into a case's arm,
+_STREAM = 5  # Keeps these random numbers apart from the sampler's others.
+_STEPS = 25  # Of the climb into a case's region,
 _TOLERANCE = 0.01  # which ends when the log density would gain less than this.
 
 
@@ -55,7 +56,7 @@ def regions_by_case(
     names = {*scalars, *prior_switches(target, sums)}
     if not names or len(sums.ranges) == len(target.layout.names):
         return None
-    rng = np.random.default_rng([seed, 5])
+    rng = np.random.default_rng([seed, _STREAM])
     turns = {name: rng.permutation(max(len(starts), sums.ranges[name].width)) for name in scalars}
     varied = [name for name in sums.summed if name in names and _has_fixed_limits(target, name)]
     regions = []
@@ -85,7 +86,7 @@ def _climbed(held: Target, regions: Sequence[Region], rng: np.random.Generator) 
     """A short way uphill from a point in each region. A discrete coordinate has no gradient.
 
     What other priors read stays where it is, since a hierarchy's joint peak is in its funnel. What
-    the case has switched off goes out into its prior, away from where the arms cross.
+    the case has switched off goes out into its prior, away from where the cases meet.
     """
     read = {name for site in held.sites if site.role is Role.PARAMETER for name in site.parents}
     may_move = ~held.layout.belongs_to(read) & np.all([r.spread > 0 for r in regions], axis=0)

@@ -1,4 +1,4 @@
-"""Choose the space to work in, from the model's structure and counted work."""
+"""Choose which effects to integrate out, and so which `Space` the methods work in."""
 
 from probjax.approx.collapsed import Collapsed
 from probjax.approx.space import Space, Unsuited
