@@ -1,4 +1,7 @@
-"""Ready-made learners. Each is a function from data to an immutable result with `.predict`."""
+"""Textbook methods: regression, classification, smoothers, clustering and density estimates.
+
+Each learner is a function from data to an immutable result with `predict` and `save`.
+"""
 
 from probjax.learn.any_mixture import mixture
 from probjax.learn.classification import logistic

@@ -22,6 +22,9 @@ from probjax.runtime.results import Saved
 
 T = TypeVar("T")
 
+_BLOCK_NUMBERS = 2**18  # The workspace of `in_blocks`, which fits in a core's cache.
+_MEDIAN_ROWS = 200  # About how many rows `middle` looks at.
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(Saved):
@@ -66,7 +69,7 @@ class Inputs(Result):
     center: np.ndarray | None = None
     scale: np.ndarray | None = None
 
-    def read(self, X: Any) -> np.ndarray:
+    def read(self, X: UserArray) -> np.ndarray:
         """New rows as the learner saw its own. A table's columns are matched by name."""
         values = as_matrix(X, columns=self.columns if self.named else None)[0]
         count = len(self.columns)
@@ -89,16 +92,16 @@ class Learned(Result):
 
     @property
     def columns(self) -> tuple[Any, ...]:
-        """The names of the columns of X: "x0", "x1", ... if it had none."""
+        """The names of the columns of `X`, which are "x0", "x1", ... if it had none."""
         return self._inputs.columns
 
 
 def as_matrix(
     X: UserArray, name: str = "X", columns: ColumnNames | None = None
 ) -> tuple[np.ndarray, ColumnNames | None]:
-    """Finite floats, a row an observation, and the columns' names. It may share X's memory.
+    """The value as finite floats of shape (rows, columns), and the columns' names if it has any.
 
-    Any labels that X has are matched with `columns`.
+    Any labels that `X` has are matched with `columns`. The array may share `X`'s memory.
     """
     values = np.asarray(as_rows(X, name, columns), float)
     names = columns or column_names(X)
@@ -111,8 +114,8 @@ def as_matrix(
     return values, names
 
 
-def features(X: Any, standardize: bool = False) -> tuple[np.ndarray, Inputs]:
-    """The training rows as a learner works on them, and the way to read more."""
+def features(X: UserArray, standardize: bool = False) -> tuple[np.ndarray, Inputs]:
+    """The training rows as a learner works on them, and the `Inputs` that read new ones alike."""
     values, columns = as_matrix(X)
     names = columns or tuple(f"x{j}" for j in range(values.shape[1]))
     if not standardize:
@@ -122,7 +125,7 @@ def features(X: Any, standardize: bool = False) -> tuple[np.ndarray, Inputs]:
     return values / scale, Inputs(names, columns is not None, center, scale)
 
 
-def response(y: Any, rows: int) -> np.ndarray:
+def response(y: UserArray, rows: int) -> np.ndarray:
     """A copy of a numeric response, with one value for each of the rows."""
     values = as_matrix(y, "y")[0]
     if values.shape[1] != 1:
@@ -131,7 +134,7 @@ def response(y: Any, rows: int) -> np.ndarray:
     return values[:, 0].copy()
 
 
-def labels(y: Any, rows: int) -> Groups:
+def labels(y: UserArray, rows: int) -> Groups:
     """A response of class labels, with one for each of the rows."""
     if np.ndim(y) == 2 and np.shape(y)[1] == 1:
         y = next(iter(table_columns(y).values())) if is_table(y) else np.asarray(unmasked(y))[:, 0]
@@ -146,17 +149,20 @@ def label_array(classes: tuple[Any, ...]) -> np.ndarray:
 
 
 def require_rows(y: np.ndarray, rows: int) -> None:
+    """Refuse a response that does not have one entry for each of the rows of X."""
     if len(y) != rows:
         raise DataError(f"X has {rows} rows, but y has {len(y)}.")
 
 
-def require_k(k: int, most: int, things: str = "rows") -> int:
-    if (k := require_count(k, "k")) > most:
-        raise DataError(f"k is {k}, but X has only {most} {things}. Choose a smaller k.")
+def require_k(k: float, most: int, things: str = "rows", name: str = "k") -> int:
+    """The argument as an int, if it is a count of at most the `most` rows, or other `things`."""
+    if (k := require_count(k, name)) > most:
+        raise DataError(f"{name} is {k}, but X has only {most} {things}. Choose a smaller {name}.")
     return k
 
 
 def require_size(value: Any, name: str, *, positive: bool = False) -> float:
+    """The argument as a float, if it is finite and at least 0, or with `positive` above 0."""
     value = unmasked(value)
     number = np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iuf"
     if not (number and 0 <= value < np.inf) or (positive and value == 0):
@@ -174,8 +180,8 @@ def centered(X: np.ndarray) -> tuple[np.ndarray, Any]:
 
 
 def middle(X: np.ndarray) -> np.ndarray:
-    """A point amid the rows, to measure from: unlike their mean, no wild row drags it away."""
-    return np.median(X[:: len(X) // 200 + 1], axis=0)
+    """A point amid the rows, to measure distances from. Unlike their mean, it resists outliers."""
+    return np.median(X[:: len(X) // _MEDIAN_ROWS + 1], axis=0)
 
 
 def is_constant(X: np.ndarray) -> np.ndarray:
@@ -185,5 +191,5 @@ def is_constant(X: np.ndarray) -> np.ndarray:
 
 def in_blocks(function: Callable[[np.ndarray], np.ndarray], X: np.ndarray, width: int) -> Any:
     """`function(X)`, a few rows at a time, if it needs `width` numbers of workspace for each."""
-    step = max(2**18 // width, 16)
+    step = max(_BLOCK_NUMBERS // width, 16)
     return np.concatenate([function(X[i : i + step]) for i in range(0, len(X), step)])

@@ -13,39 +13,75 @@ from probjax.learn.design import Linear, independent_columns
 from probjax.learn.softmax import CrossEntropy, by_gradients, by_newton, log_probabilities
 from probjax.modeling.data import Matrix
 from probjax.modeling.model import Model, model
+from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import DataError, list_rows, list_some
 from probjax.runtime.problems import Problem, warn_of
 
 _MOST_FOR_NEWTON = 2000  # Coefficients. Its Hessian takes the square of their number for each row.
+_SUM_TOLERANCE = 1e-5  # How far a row of soft labels may sum from 1.
+_STILL_MOVING = 1e-3  # Under separation, a coefficient is named if it moves the logits this far.
 
 
 @base.result
 class LogisticRegression(Linear):
-    """With two `classes`, the coefficients give the log odds of the second.
+    """A logistic or softmax regression, from `logistic`.
 
-    With more, they have a column for each class; without a penalty the first's is held at 0.
-    `y` holds each training row's class number or, for soft labels, its probabilities.
+    Attributes:
+        X: The training rows, of shape (rows, columns); standardised, if that was asked for.
+        y: Each training row's position in `classes`. For soft labels it holds the probabilities, of
+            shape (rows, classes).
+        intercept: A number for two classes. For more, it has shape (classes,).
+        coefficients: For two classes, the slopes of the log odds of the second, of shape
+            (columns,). For more, they have shape (columns, classes), and without a penalty those of
+            the first class are held at 0.
+        penalty: The multiplier of the ridge or lasso penalty; 0 if there is none.
+        problems: Reasons not to trust the estimates, such as separation.
+        classes: The labels: sorted, or in the order of a categorical's categories.
+        log_likelihood: That of the training rows at the estimates, without the penalty.
     """
 
     classes: tuple[Any, ...]
     log_likelihood: float
 
-    def probabilities(self, X: Any) -> np.ndarray:
-        """The probability of each class (a column) for each row."""
+    def probabilities(self, X: UserArray) -> np.ndarray:
+        """The probability of each class at new rows.
+
+        Args:
+            X: New rows, in the data's own units. A table's columns are matched by name.
+
+        Returns:
+            An array of shape (rows, classes), with its columns in the order of `classes`.
+        """
         logits = self.intercept + self._inputs.read(X) @ self.coefficients
         return np.exp(log_probabilities(logits.reshape(len(logits), -1).T, len(self.classes))).T
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The label of the most probable class."""
+    def predict(self, X: UserArray) -> np.ndarray:
+        """The label of the most probable class at new rows.
+
+        Args:
+            X: New rows, in the data's own units. A table's columns are matched by name.
+
+        Returns:
+            An array of shape (rows,).
+        """
         return base.label_array(self.classes)[self.probabilities(X).argmax(axis=1)]
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """A row for each coefficient; with Wald's tests and intervals, unless it was penalised."""
+        """The table of coefficients, with Wald tests and intervals.
+
+        Args:
+            level: The probability that each interval covers.
+
+        Returns:
+            A data frame with a row for each coefficient, and the columns `estimate`, `se`, `lower`,
+                `upper`, `z` and `p` (two-sided). A ridge penalty leaves only the first two, and a
+                lasso penalty only the first.
+        """
         return self._table(level, np.inf, "z")
 
     @property
     def params(self) -> pd.Series:
-        """The intercepts and the coefficients by name: "age", or "age[label]" for many classes."""
+        """The intercepts and slopes as a Series. With many classes, a name is like `age[label]`."""
         if len(self.classes) == 2:
             return super().params
         first = int(not self.penalty)
@@ -54,7 +90,11 @@ class LogisticRegression(Linear):
 
     @property
     def model(self) -> Model:
-        """The same regression as a `Model`, in which a penalty is the prior that it stands for."""
+        """The same regression as a `Model`, with the parameters `intercept` and `beta`.
+
+        A penalty becomes the prior on `beta` whose posterior mode it gives: normal for ridge, and
+        Laplace for the lasso.
+        """
         X = Matrix(self.X, self.columns)
         return _logistic_model(X, self.y, len(self.classes), self._penalty_kind, self.penalty)
 
@@ -76,18 +116,59 @@ def _logistic_model(m: Any, X: Any, y: Any, classes: int, kind: str, penalty: fl
 
 
 def logistic(
-    X: Any, y: Any, penalty: float = 0.0, *, kind: str = "ridge", standardize: bool = False
+    X: UserArray,
+    y: UserArray,
+    penalty: float = 0.0,
+    *,
+    kind: str = "ridge",
+    standardize: bool = False,
 ) -> LogisticRegression:
-    """Minimise the summed cross-entropy + penalty Σβ², or + penalty Σ|β| for `kind="lasso"`.
+    """Fit a logistic regression, or a softmax (multinomial) regression for more than two classes.
 
-    `y` is a column of labels. Soft labels are a column of probabilities, or one for each class.
+    It minimises the cross-entropy summed over the rows, which is minus the log likelihood, plus any
+    penalty on the slopes.
+
+    Args:
+        X: The predictors, of shape (rows, columns): an array, a data frame, a dict of columns, or
+            one column.
+        y: A label for each row: text, categories, booleans or whole numbers. It may instead hold
+            probabilities ("soft labels"): one column for the second of two classes, or a column for
+            each class.
+        penalty: The multiplier of the penalty. For ridge, scikit-learn's `C` is 1 / (2 penalty).
+        kind: "ridge" adds penalty Σβ², and "lasso" adds penalty Σ|β|.
+        standardize: Whether to centre each column and divide it by its standard deviation first.
+            The coefficients are then on that scale, and `predict` still takes raw rows.
+
+    Returns:
+        The fit, with `probabilities`, `predict` and `summary`.
+
+    Raises:
+        DataError: If `X` holds text, a value is missing, the lengths differ, or `y` has one class
+            or holds neither labels nor probabilities. Also if there are more than 2,000
+            coefficients and no ridge penalty.
+        ValueError: If `penalty` is negative or `kind` is unknown.
+
+    Warns:
+        InferenceWarning: If the classes are perfectly separated, columns are collinear, or the
+            optimiser does not converge.
+
+    Examples:
+        >>> treated = [0, 0, 0, 0, 1, 1, 1, 1]
+        >>> cured = ["no", "no", "no", "yes", "no", "yes", "yes", "yes"]
+        >>> fit = pj.learn.logistic(treated, cured)
+        >>> np.exp(fit.coefficients).round(2)  # The odds ratio.
+        array([9.])
+        >>> fit.probabilities([1]).round(2)
+        array([[0.25, 0.75]])
     """
     if kind not in ("ridge", "lasso"):
         raise ValueError(f'kind must be "ridge" or "lasso", not {kind!r}.')
     kind = kind if (penalty := base.require_size(penalty, "penalty")) else "plain"
     X, inputs = base.features(X, standardize)
     y, targets, classes = class_targets(y, len(X))
-    (n, p), count = X.shape, len(classes)
+    n, p = X.shape
+    count = len(classes)
+    # Without a penalty only differences between classes are identified, so the first is held at 0.
     modelled = count if penalty and count > 2 else count - 1
     if (large := modelled * (p + 1) > _MOST_FOR_NEWTON) and kind != "ridge":
         raise DataError(
@@ -121,12 +202,23 @@ def logistic(
     beta = restore(weights.T)
     beta = beta[:, 0] if count == 2 else np.pad(beta, [(0, 0), (count - modelled, 0)])
     log_likelihood = float(np.sum(targets * log_probabilities(weights @ Z.T, count)))
-    fitted = (beta[0], beta[1:], root, penalty, kind, problems)
-    return LogisticRegression(inputs, X.copy(), y, *fitted, classes, log_likelihood)
+    return LogisticRegression(
+        _inputs=inputs,
+        X=X.copy(),
+        y=y,
+        intercept=beta[0],
+        coefficients=beta[1:],
+        _root=root,
+        penalty=penalty,
+        _penalty_kind=kind,
+        problems=problems,
+        classes=classes,
+        log_likelihood=log_likelihood,
+    )
 
 
-def class_targets(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray, tuple[Any, ...]]:
-    """The response as it is kept, its probabilities (a row a class), and the classes' labels."""
+def class_targets(y: UserArray, rows: int) -> tuple[np.ndarray, np.ndarray, tuple[Any, ...]]:
+    """The response as a result keeps it, its probabilities (class, row), and the labels."""
     wide = np.ndim(y) == 2 and np.shape(y)[1] > 1
     if not wide:
         found = base.labels(y, rows)
@@ -138,7 +230,7 @@ def class_targets(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray, tuple[Any,
     soft, names = base.as_matrix(y, "y")
     base.require_rows(soft, rows)
     soft = soft if wide else np.column_stack([1 - soft, soft])
-    if (faulty := (soft < 0).any(axis=1) | (np.abs(soft.sum(axis=1) - 1) > 1e-5)).any():
+    if (faulty := (soft < 0).any(axis=1) | (np.abs(soft.sum(axis=1) - 1) > _SUM_TOLERANCE)).any():
         raise DataError(
             "y holds neither labels (text or whole numbers) nor probabilities, which lie in "
             f"[0, 1] and sum to 1 over the classes: see {list_rows(faulty)}."
@@ -147,8 +239,8 @@ def class_targets(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray, tuple[Any,
 
 
 def _separation(step: np.ndarray, X: np.ndarray, columns: tuple[Any, ...]) -> Problem:
-    reach = np.abs(step).max(axis=1) * np.r_[1.0, np.ptp(X, axis=0)]
-    moving = [j for j in np.argsort(-reach) if reach[j] > 1e-3]
+    change = np.abs(step).max(axis=1) * np.r_[1.0, np.ptp(X, axis=0)]
+    moving = [j for j in np.argsort(-change) if change[j] > _STILL_MOVING]
     names = tuple(str(("intercept", *columns)[j]) for j in moving)
     message = (
         f"Separation: the classes of some rows are predicted perfectly, so the coefficients of "

@@ -1,13 +1,12 @@
-"""Densities with no family: histograms and kernel estimates."""
+"""Nonparametric density estimates: histograms and kernel estimates."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from probjax.learn import base
 from probjax.learn.design import independent_columns
-from probjax.runtime.arrays import as_finite
+from probjax.runtime.arrays import UserArray, as_finite
 from probjax.runtime.errors import DataError
 
 _MOST_BINS = 10_000_000
@@ -15,34 +14,64 @@ _MOST_BINS = 10_000_000
 
 @base.result
 class Histogram(base.Learned):
-    """The `edges` of the bins along each column, and the density in each bin."""
+    """A density that is constant within each bin, from `histogram`.
+
+    Attributes:
+        edges: For each column, an array of the edges of its bins.
+        heights: The density in each bin, with an axis for each column.
+    """
 
     edges: tuple[np.ndarray, ...]
     heights: np.ndarray
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The density at each row: 0 outside the bins."""
+    def predict(self, X: UserArray) -> np.ndarray:
+        """The density at each point, which is 0 outside the bins.
+
+        Args:
+            X: The points. A table's columns are matched by name.
+
+        Returns:
+            An array of shape (rows,).
+        """
         bins, inside = [], True
         for x, edges in zip(self._inputs.read(X).T, self.edges, strict=True):
             bins.append(np.searchsorted(edges[1:-1], x, side="right"))
             inside &= (edges[0] <= x) & (x <= edges[-1])
         return self.heights[tuple(bins)] * inside
 
-    def log_density(self, X: Any) -> np.ndarray:
-        """The log density at each row."""
+    def log_density(self, X: UserArray) -> np.ndarray:
+        """The log density at each point, which is `-inf` in an empty bin or outside the bins.
+
+        Args:
+            X: The points. A table's columns are matched by name.
+
+        Returns:
+            An array of shape (rows,).
+        """
         with np.errstate(divide="ignore"):
             return np.log(self.predict(X))
 
 
-def histogram(X: Any, bins: Any = "sturges") -> Histogram:
-    """A density that is constant within each bin.
+def histogram(X: UserArray, bins: int | str | UserArray = "sturges") -> Histogram:
+    """Estimate a density by a histogram, in one or more dimensions.
 
     Args:
-        X: The rows.
-        bins: Along each column, the number of equal bins, their edges, or a rule of NumPy's.
+        X: The data, of shape (rows, columns): an array, a data frame, a dict of columns, or one
+            column.
+        bins: The number of equal bins along each column; or their edges, which all the columns
+            share; or the name of a rule of `numpy.histogram_bin_edges`.
 
     Returns:
-        The edges and the heights.
+        The edges and the heights, which integrate to 1.
+
+    Raises:
+        DataError: If `X` holds text or missing values, a row is outside the edges given, or there
+            would be more than ten million bins.
+        ValueError: If `bins` is an unknown rule, or its edges do not increase.
+
+    Examples:
+        >>> pj.learn.histogram([0.5, 1.2, 1.5, 1.9], bins=[0, 1, 2]).heights
+        array([0.25, 0.75])
     """
     X, inputs = base.features(X)
     if np.ndim(bins):
@@ -58,13 +87,25 @@ def histogram(X: Any, bins: Any = "sturges") -> Histogram:
 
 @base.result
 class KernelDensity(base.Learned):
-    """An equal mixture of normal distributions, one on each row of `X`, of this `covariance`."""
+    """An equal mixture of normal distributions, one on each training row, from `kernel_density`.
+
+    Attributes:
+        X: The training rows, of shape (rows, columns).
+        covariance: That of each normal distribution, of shape (columns, columns).
+    """
 
     X: np.ndarray
     covariance: np.ndarray
 
-    def log_density(self, X: Any) -> np.ndarray:
-        """The log density at each row."""
+    def log_density(self, X: UserArray) -> np.ndarray:
+        """The log density at each point.
+
+        Args:
+            X: The points. A table's columns are matched by name.
+
+        Returns:
+            An array of shape (rows,).
+        """
         from scipy.spatial.distance import cdist
         from scipy.special import logsumexp
 
@@ -75,15 +116,39 @@ class KernelDensity(base.Learned):
         )
         return sums - np.log(len(points)) - np.linalg.slogdet(2 * np.pi * self.covariance)[1] / 2
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The density at each row."""
+    def predict(self, X: UserArray) -> np.ndarray:
+        """The density at each point.
+
+        Args:
+            X: The points. A table's columns are matched by name.
+
+        Returns:
+            An array of shape (rows,).
+        """
         return np.exp(self.log_density(X))
 
 
-def kernel_density(X: Any, bandwidth: float | None = None) -> KernelDensity:
-    """A Gaussian kernel estimate. `bandwidth` is the kernel's standard deviation.
+def kernel_density(X: UserArray, bandwidth: float | None = None) -> KernelDensity:
+    """Estimate a density with a Gaussian kernel, in one or more dimensions.
 
-    By default, Scott's rule gives the kernel the data's own covariance times n^(-2/(p + 4)).
+    Args:
+        X: The data, of shape (rows, columns): an array, a data frame, a dict of columns, or one
+            column.
+        bandwidth: The kernel's standard deviation, the same along every column. By default Scott's
+            rule gives the kernel the data's own covariance times n^(-2/(p + 4)), for n rows and p
+            columns.
+
+    Returns:
+        The estimate, with `predict` for the density and `log_density` for its logarithm.
+
+    Raises:
+        DataError: If `X` holds text or missing values. With no `bandwidth`, also if its columns are
+            constant or collinear.
+
+    Examples:
+        >>> fit = pj.learn.kernel_density([-1.0, 1.0], bandwidth=1.0)
+        >>> fit.predict([0.0]).round(3)
+        array([0.242])
     """
     X, inputs = base.features(X)
     n, p = X.shape

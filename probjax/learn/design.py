@@ -9,9 +9,16 @@ from probjax.learn.base import Learned, centered, result
 from probjax.runtime.errors import DataError, list_some, require_level
 from probjax.runtime.problems import Problem
 
+# Both apply to columns that are scaled to length 1.
+_RANK_TOLERANCE = 5e-14  # A smaller diagonal entry of R marks a redundant column.
+_INVOLVED = 1e-7  # A larger coefficient, in the sum that makes a redundant column, names another.
+
 
 class Design(NamedTuple):
-    """`basis` is [1, X] @ `inverse`, and is orthonormal. So (XᵀX)⁻¹ is `inverse @ inverse.T`."""
+    """An orthonormal `basis` of the columns, equal to `[1, X] @ inverse`.
+
+    So the inverse of the Gram matrix XᵀX is `inverse @ inverse.T`.
+    """
 
     basis: np.ndarray
     inverse: np.ndarray
@@ -24,7 +31,10 @@ def independent_columns(
     intercept: bool = True,
     cure: str = "Drop columns, or give a penalty (ridge or lasso).",
 ) -> Design:
-    """Factor X by QR, which unlike XᵀX does not square its condition. Report redundant columns."""
+    """Factor X by pivoted QR, and report redundant columns with the advice in `cure`.
+
+    Unlike the normal equations, this does not square X's condition number.
+    """
     from scipy.linalg import qr, solve_triangular
 
     n, p = X.shape
@@ -35,12 +45,12 @@ def independent_columns(
     size = np.linalg.norm(X, axis=0)
     size = np.where(size > 0, size, 1.0) * (1 + 1e-9 * np.arange(p))  # Ties keep the first.
     Q, R, order = qr(deviations / size, mode="economic", pivoting=True)
-    rank = int(np.sum(np.abs(np.diag(R)) > 5e-14))
+    rank = int(np.sum(np.abs(np.diag(R)) > _RANK_TOLERANCE))
     inverse = np.zeros((p, rank))
     inverse[order[:rank]] = solve_triangular(R[:rank, :rank], np.eye(rank))
     problems = []
     if rank < p:
-        involved = np.abs(inverse @ R[:rank, rank:]).max(axis=1) > 1e-7
+        involved = np.abs(inverse @ R[:rank, rank:]).max(axis=1) > _INVOLVED
         involved[order[rank:]] = True
         names = tuple(str(columns[j]) for j in np.flatnonzero(involved))
         left_out = list_some(repr(columns[j]) for j in np.sort(order[rank:]))
@@ -66,9 +76,9 @@ def square_root(gram: np.ndarray) -> np.ndarray:
 
 @result
 class Linear(Learned):
-    """Coefficients fitted to `X` and `y`. Their covariance is `_root @ _root.T`, if they have one.
+    """What linear and logistic regressions share: coefficients, and their standard errors.
 
-    With `standardize=True`, X and the coefficients are on the standardised scale.
+    The coefficients' covariance is `_root @ _root.T`. `_root` is None if they have none.
     """
 
     X: np.ndarray
@@ -82,30 +92,34 @@ class Linear(Learned):
 
     @property
     def converged(self) -> bool:
-        """Whether the estimates can be trusted."""
+        """Whether there are no `problems`."""
         return not self.problems
 
     @property
     def params(self) -> pd.Series:
-        """The intercept and the coefficients, by name."""
+        """The intercept and the coefficients, as a Series by name."""
         values = pd.Series([self.intercept or 0.0, *self.coefficients], self._names())
         return values.iloc[int(self.intercept is None) :]
 
     @property
     def se(self) -> pd.Series:
-        """Standard errors: NaN for the lasso, and for coefficients that a problem names."""
+        """The standard errors of `params`: NaN for the lasso, and for any that a problem names."""
         return pd.Series(np.linalg.norm(self._trusted_root(), axis=1), self.params.index)
 
     @property
     def cov(self) -> pd.DataFrame:
-        """The sampling covariance of `params`."""
+        """The sampling covariance of `params`, as a data frame."""
         root, names = self._trusted_root(), self.params.index
         return pd.DataFrame(root @ root.T, names, names)
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        raise NotImplementedError
 
     def _names(self) -> list[Any]:
         return ["intercept", *self.columns]
 
     def _trusted_root(self) -> np.ndarray:
+        """`_root`, with NaN in the row of each coefficient that a problem names."""
         names = self.params.index
         if self._root is None:
             return np.full((len(names), 1), np.nan)
@@ -120,8 +134,9 @@ class Linear(Learned):
         table = pd.DataFrame({"estimate": self.params, "se": self.se})
         if self.penalty:  # Shrinkage biases the estimates, so Wald's intervals would not cover.
             return table.dropna(axis=1, how="all")
-        reach, ratio = t_quantile(level, df) * table.se, table.estimate / table.se
-        table = table.assign(lower=table.estimate - reach, upper=table.estimate + reach)
+        margin = t_quantile(level, df) * table.se
+        ratio = table.estimate / table.se
+        table = table.assign(lower=table.estimate - margin, upper=table.estimate + margin)
         return table.assign(**{statistic: ratio, "p": 2 * stdtr(df, -ratio.abs())})
 
 

@@ -12,21 +12,42 @@ from probjax.learn.base import features, is_constant
 from probjax.learn.design import independent_columns
 from probjax.modeling.data import bind
 from probjax.modeling.groups import Groups, groups
-from probjax.runtime.arrays import has_columns, match_columns, pick_columns, table_columns, unmasked
+from probjax.runtime.arrays import (
+    UserArray,
+    has_columns,
+    match_columns,
+    pick_columns,
+    table_columns,
+    unmasked,
+)
 from probjax.runtime.errors import DataError, list_some, require_count, suggest
 
 _MOST_CELLS = 500_000_000
 
 
-def standardize(X: Any, like: Any = None) -> Any:
-    """X less its column means, over their standard deviations (divisor n); constants become 0.
+def standardize(X: UserArray, like: UserArray = None) -> pd.DataFrame | pd.Series | np.ndarray:
+    """Subtract each column's mean, and divide by its standard deviation.
+
+    The standard deviation has the divisor n, the number of rows. A constant column becomes 0.
 
     Args:
-        X: The rows.
-        like: For test rows, the training rows: their means and deviations are used instead.
+        X: The data, of shape (rows, columns): an array, a data frame, a dict of columns, or one
+            column.
+        like: When `X` holds test rows, give the training rows here. Their means and standard
+            deviations are then used.
 
     Returns:
-        A table or a labelled row, with the columns of `like`, if X is one. Otherwise an array.
+        A data frame for a table, and a Series for one labelled row, with the columns of `like` if
+            it is given. Anything else gives an array.
+
+    Raises:
+        DataError: If `X` holds text or missing values, or lacks a column of `like`.
+
+    Examples:
+        >>> pj.learn.standardize([1, 3])
+        array([-1.,  1.])
+        >>> pj.learn.standardize([2, 5], like=[1, 3])
+        array([0., 3.])
     """
     inputs = features(X if like is None else like, standardize=True)[1]
     values = inputs.read(X)
@@ -37,10 +58,33 @@ def standardize(X: Any, like: Any = None) -> Any:
     return values.ravel() if np.shape(X) == (values.size,) else values
 
 
-def polynomial_features(X: Any, degree: int = 2, *, interactions: bool = True) -> pd.DataFrame:
-    """The powers of the columns up to `degree`, and their products: "a", "b", "a^2", "a b", ..."""
+def polynomial_features(
+    X: UserArray, degree: int = 2, *, interactions: bool = True
+) -> pd.DataFrame:
+    """Make the powers of the columns, and their products, up to a total degree.
+
+    Args:
+        X: The predictors, of shape (rows, columns): an array, a data frame, a dict of columns, or
+            one column.
+        degree: The highest total degree, at least 1.
+        interactions: Whether to include products of different columns.
+
+    Returns:
+        A data frame with a column for each term. It has no constant column.
+
+    Raises:
+        DataError: If `X` holds text or missing values, or the result would have more than 500
+            million cells.
+
+    Examples:
+        >>> print(pj.learn.polynomial_features({"a": [1, 2], "b": [3, 4]}))
+             a    b  a^2  a b   b^2
+        0  1.0  3.0  1.0  3.0   9.0
+        1  2.0  4.0  4.0  8.0  16.0
+    """
     values, inputs = features(X)
-    (n, p), degree = values.shape, require_count(degree, "degree")
+    n, p = values.shape
+    degree = require_count(degree, "degree")
     _require_room(n, math.comb(p + degree, p) - 1 if interactions else p * degree)
     terms = [
         Counter(term)
@@ -59,17 +103,35 @@ def polynomial_features(X: Any, degree: int = 2, *, interactions: bool = True) -
     return _table(np.transpose(products), names, X)
 
 
-def one_hot(X: Any, *, columns: Any = (), drop_first: bool = False, like: Any = None) -> Any:
-    """A table with an indicator, "color[red]", for each label of its text and categorical columns.
+def one_hot(
+    X: UserArray,
+    *,
+    columns: Any = (),
+    drop_first: bool = False,
+    like: UserArray = None,
+) -> pd.DataFrame:
+    """Replace each text or categorical column by a 0/1 indicator for each of its labels.
 
     Args:
-        X: The rows. Every column of an array is coded.
-        columns: The names of others to code too, such as integers.
-        drop_first: Whether to leave out each first label, as unpenalised regressions need.
-        like: For test rows, the training rows, to get the same indicators.
+        X: A table, whose numeric columns stay as they are. Or an array or one column, of which
+            every column is coded.
+        columns: The names of numeric columns to code too.
+        drop_first: Whether to leave out each column's first label, as a regression with an
+            intercept and no penalty needs.
+        like: When `X` holds test rows, give the training rows here, to get the same indicators.
 
     Returns:
-        A data frame of floats.
+        A data frame of floats, with indicators named like `color[red]`.
+
+    Raises:
+        DataError: If a value is missing, a named column is absent, or `X` has a label that `like`
+            lacks.
+
+    Examples:
+        >>> print(pj.learn.one_hot({"size": [3, 5], "color": ["red", "blue"]}))
+           size  color[blue]  color[red]
+        0   3.0          0.0         1.0
+        1   5.0          1.0         0.0
     """
     known = _as_columns(X if like is None else like)
     if has_columns(like) and not has_columns(X):
@@ -95,8 +157,25 @@ def one_hot(X: Any, *, columns: Any = (), drop_first: bool = False, like: Any = 
     return _table(np.hstack(parts, dtype=float), names, X)
 
 
-def correlation(X: Any) -> pd.DataFrame:
-    """Pearson's correlation of each pair of columns."""
+def correlation(X: UserArray) -> pd.DataFrame:
+    """Pearson's correlation of each pair of columns.
+
+    Args:
+        X: The data, of shape (rows, columns): an array, a data frame, a dict of columns, or one
+            column.
+
+    Returns:
+        A symmetric data frame, with a row and a column for each column of `X`.
+
+    Raises:
+        DataError: If `X` holds text or missing values, or a constant column.
+
+    Examples:
+        >>> print(pj.learn.correlation({"a": [1, 2, 3], "b": [1, 3, 2]}).round(2))
+             a    b
+        a  1.0  0.5
+        b  0.5  1.0
+    """
     values, inputs = features(X, standardize=True)
     if (constant := is_constant(inputs.restore(values))).any():
         names = list_some(repr(inputs.columns[j]) for j in np.flatnonzero(constant))
@@ -104,8 +183,27 @@ def correlation(X: Any) -> pd.DataFrame:
     return pd.DataFrame(values.T @ values / len(values), *[list(inputs.columns)] * 2).clip(-1, 1)
 
 
-def partial_correlation(X: Any) -> pd.DataFrame:
-    """The correlation of each pair of columns, once both are regressed on all the others."""
+def partial_correlation(X: UserArray) -> pd.DataFrame:
+    """The correlation of each pair of columns, once both are regressed on all the others.
+
+    Args:
+        X: The data, of shape (rows, columns): an array, a data frame, a dict of columns, or one
+            column.
+
+    Returns:
+        A symmetric data frame, with a row and a column for each column of `X`.
+
+    Raises:
+        DataError: If `X` holds text or missing values, its columns are constant or collinear, or it
+            has no more rows than columns.
+
+    Examples:
+        >>> X = {"a": [1, 2, 4, 5], "b": [2, 1, 4, 5], "group": [0, 0, 1, 1]}
+        >>> print(round(pj.learn.correlation(X).loc["a", "b"], 2))
+        0.9
+        >>> print(round(abs(pj.learn.partial_correlation(X).loc["a", "b"]), 2))
+        0.0
+    """
     values, inputs = features(X)
     design = independent_columns(values, inputs.columns, cure="Use fewer columns.")
     for problem in design.problems:

@@ -1,8 +1,8 @@
-"""Mixtures by expectation-maximisation (EM), and the mixture of normal distributions."""
+"""Mixtures of normal distributions, by expectation-maximisation (EM)."""
 
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,88 +11,34 @@ from probjax import distributions as d
 from probjax.fit.estimate import fit_mle
 from probjax.learn import base
 from probjax.learn.clusters import kmeans
+from probjax.learn.em import MOST_STEPS, MixtureFit, expect, run_em
 from probjax.learn.neighbors import nearest
 from probjax.modeling.model import Model, model
+from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import list_some, require_count
 from probjax.runtime.problems import Problem, warn_of
 
-_MOST_STEPS = 5000
-
-
-@base.result
-class MixtureFit(base.Learned):
-    """`history` is the log likelihood after each step of EM, which never lowers it."""
-
-    X: np.ndarray
-    weights: np.ndarray
-    log_likelihood: float
-    history: np.ndarray
-    problems: tuple[Problem, ...]
-
-    @property
-    def converged(self) -> bool:
-        """Whether the estimates can be trusted."""
-        return not self.problems
-
-    def log_density(self, X: Any) -> np.ndarray:
-        """The log density at each row."""
-        return expect(self.weights, self._logs(self._inputs.read(X)))[0]
-
-    def probabilities(self, X: Any) -> np.ndarray:
-        """The chance that each row came from each component (a column): its responsibility."""
-        return expect(self.weights, self._logs(self._inputs.read(X)))[1].T
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The number of the most probable component."""
-        return self.probabilities(X).argmax(axis=1)
-
-    def _logs(self, X: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
-
-
-def expect(weights: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The E step, from each component's log densities (a row): the mixture's, and their shares."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        joint = logs + np.log(weights)[:, None]
-        top = np.maximum(joint.max(axis=0), -1e300)
-        shares = np.exp(joint - top)
-        total = shares.sum(axis=0)
-        return top + np.log(total), shares / total
-
-
-def run_em(
-    maximize: Callable[..., Any], shares: np.ndarray, tolerance: float, params: Any = None
-) -> tuple[np.ndarray, np.ndarray, Any]:
-    """The history, weights and parameters. `maximize` gives new ones, with their log densities."""
-    history, recent = [-np.inf], [shares]
-    while len(history) <= _MOST_STEPS:
-        leaping = len(recent) == 3
-        given = _leap(*recent) if leaping else recent[-1]
-        new, logs = maximize(given, params)
-        densities, shares = expect(given.mean(axis=1), logs)
-        gain = densities.sum() - history[-1]
-        if leaping and not gain > 0:
-            recent = recent[-1:]
-            continue
-        weights, params = given.mean(axis=1), new
-        recent = [shares] if leaping else [*recent, shares]
-        history.append(densities.sum())
-        if not (leaping or gain > tolerance * len(densities)):
-            break
-    return np.array(history[1:]), weights, params
-
-
-def _leap(first: np.ndarray, second: np.ndarray, third: np.ndarray) -> np.ndarray:
-    """Where two steps of EM are heading, if each falls short by the same ratio (SQUAREM)."""
-    step, bend = second - first, third - 2 * second + first
-    length = np.clip(np.linalg.norm(step) / (np.linalg.norm(bend) + 1e-100), 1, 30)
-    shares = np.maximum(first + 2 * length * step + length**2 * bend, third / 10)
-    return shares / shares.sum(axis=0)
+# The starts are compared on a subset of the rows, and to a loose tolerance.
+_TRIAL_ROWS = 1000
+_TRIAL_ROWS_PER_MEAN = 20  # So many more for each component and column.
+_TRIAL_TOLERANCE = 3e-3
+_KMEANS_STARTS = 5
 
 
 @base.result
 class GaussianMixture(MixtureFit):
-    """`covariances` has a whole matrix for each component, whatever form `covariance` names."""
+    """A mixture of normal distributions, from `gaussian_mixture`.
+
+    Attributes:
+        X: The training rows, of shape (rows, columns).
+        weights: The mixing proportions, of shape (k,).
+        log_likelihood: That of the training rows, at the estimates.
+        history: The log likelihood after each step of EM.
+        problems: Reasons not to trust the estimates.
+        means: Of shape (k, columns).
+        covariances: Of shape (k, columns, columns), whichever form was fitted.
+        covariance: That form: "spherical", "diagonal" or "full".
+    """
 
     means: np.ndarray
     covariances: np.ndarray
@@ -116,12 +62,19 @@ class GaussianMixture(MixtureFit):
         return _gaussian_model(self.X, self.X.mean(axis=0), self.X.std(axis=0), start)
 
     @functools.cached_property
-    def se(self) -> dict[str, Any]:
-        """Standard errors of the "weights", "means" and "sd", from `pj.fit_mle` of `model`."""
+    def se(self) -> dict[str, np.ndarray]:
+        """The standard errors of the "weights", "means" and "sd" (standard deviations).
+
+        They come from `pj.fit_mle` of `model`, which runs on first use.
+        """
         return fit_mle(self.model).se
 
     def summary(self) -> pd.DataFrame:
-        """Each component's weight and mean."""
+        """Each component's weight and mean.
+
+        Returns:
+            A data frame with a row for each component.
+        """
         table = pd.DataFrame(self.means, columns=list(self.columns))
         table.insert(0, "weight", self.weights, True)
         return table
@@ -143,8 +96,16 @@ def _gaussian_model(m: Any, X: Any, center: Any, spread: Any, start: Any) -> Non
     m.observe("X", d.Mixture(weights, d.MultivariateNormal(means, chol=sd[..., None] * factor)), X)
 
 
+class _Normals(NamedTuple):
+    """The components after an M step. `floored` numbers those whose variance hit the floor."""
+
+    means: np.ndarray
+    covariances: np.ndarray
+    floored: np.ndarray
+
+
 def gaussian_mixture(
-    X: Any,
+    X: UserArray,
     k: int,
     *,
     covariance: str = "full",
@@ -153,80 +114,133 @@ def gaussian_mixture(
     tolerance: float = 1e-6,
     seed: int = 0,
 ) -> GaussianMixture:
-    """EM for "spherical", "diagonal" or "full" covariances, from the best of several `starts`.
+    """Fit a mixture of k normal distributions by expectation-maximisation (EM).
 
-    The first start is K-means. No variance may fall below `floor` times the data's. EM stops once
-    a step gains less than `tolerance` in log likelihood for each row.
+    Args:
+        X: The data, of shape (rows, columns): an array, a data frame, a dict of columns, or one
+            column.
+        k: The number of components. Compare the results' `bic` to choose it.
+        covariance: The form of each component's own covariance matrix: "spherical" (one variance),
+            "diagonal" or "full".
+        floor: No component's variance may fall below this share of the data's.
+        starts: How many starts to try. The first is from K-means, and the others are random.
+        tolerance: EM stops once a step raises the log likelihood by less than this for each row.
+        seed: Fixes the starts.
+
+    Returns:
+        The weights, means and covariances, with `probabilities`, `predict` and `log_density`.
+
+    Raises:
+        DataError: If `X` holds text or missing values, or has fewer than `k` distinct rows.
+
+    Warns:
+        InferenceWarning: If a component collapses to the floor, or EM does not converge.
+
+    Examples:
+        >>> fit = pj.learn.gaussian_mixture([-1, 0, 1, 9, 10, 11], 2)
+        >>> np.sort(fit.means.ravel()).round(2) + 0
+        array([ 0., 10.])
+        >>> fit.weights.round(2)
+        array([0.5, 0.5])
     """
     if covariance not in ("spherical", "diagonal", "full"):
         raise ValueError(f'covariance is "spherical", "diagonal" or "full", not {covariance!r}.')
     X, inputs = base.features(X)
-    k, rng = base.require_k(k, len(X)), np.random.default_rng(seed)
+    k = base.require_k(k, len(X))
+    tolerance = base.require_size(tolerance, "tolerance")
+    rng = np.random.default_rng(seed)
     constant = base.is_constant(X)
     spread = np.where(constant, 1.0, X.std(axis=0))
     if covariance == "spherical" and not constant.all():
         spread[:] = np.sqrt(X.var(axis=0).mean())
     least = np.outer(spread, spread) * base.require_size(floor, "floor", positive=True)
     maximize = functools.partial(_maximize, form=covariance, least=least)
-    # The starts compete in short climbs on some of the rows; the winner goes on with them all.
-    some = X[rng.permutation(len(X))[: 1000 + 20 * k * X.shape[1]]]
-    some = some if len(np.unique(some, axis=0)) >= k else X
+    subset = X[rng.permutation(len(X))[: _TRIAL_ROWS + _TRIAL_ROWS_PER_MEAN * k * X.shape[1]]]
+    subset = subset if len(np.unique(subset, axis=0)) >= k else X
 
     def attempt(number: int) -> Any:
         if number:  # K-means favours clusters of one size, so also grow them from random rows.
-            Z = some / spread
+            Z = subset / spread
             labels = nearest(Z[rng.choice(len(Z), k, replace=False)], Z, 1)[:, 0]
         else:
             labels = kmeans(
-                some, k, starts=5, standardize=covariance != "spherical", seed=seed
+                subset, k, starts=_KMEANS_STARTS, standardize=covariance != "spherical", seed=seed
             ).labels
-        shares = np.equal.outer(range(k), labels) * 1.0
-        return run_em(functools.partial(maximize, some.T.copy()), shares, 3e-3)
+        responsibilities = np.equal.outer(range(k), labels) * 1.0
+        return run_em(
+            functools.partial(maximize, subset.T.copy()), responsibilities, _TRIAL_TOLERANCE
+        )
+
+    def merit(run: tuple[np.ndarray, np.ndarray, _Normals]) -> tuple[bool, float]:
+        """A collapsed component can reach any likelihood, so a run with none is better."""
+        history, _, normals = run
+        return not len(normals.floored), history[-1]
 
     runs = map(attempt, range(require_count(starts, "starts")))
-    # A collapsed component buys any likelihood at all, so a run with none is better.
-    _, weights, params = max(runs, key=lambda run: (not len(run[2][2]), run[0][-1]))
+    _, weights, normals = max(runs, key=merit)
     columns = X.T.copy()
-    shares = expect(weights, _normal_logs(columns, params[0], params[1], covariance))[1]
-    history, weights, params = run_em(functools.partial(maximize, columns), shares, tolerance)
-    means, covariances, floored = params
-    problems = []
-    if len(floored):
-        names = list_some(repr(inputs.columns[j]) for j in np.flatnonzero(constant))
-        cause = "it has collapsed onto a few rows, or onto a line or plane. Use a smaller k, more "
-        cause += "starts or a simpler covariance, and drop collinear columns"
-        cause = f"the column {names} is constant. Drop it" if names else cause
-        message = f"The variance of component {list_some(floored)} reached the floor: {cause}."
-        problems.append(Problem("unbounded", ("covariances",), message))
-    if len(history) == _MOST_STEPS:
-        message = f"EM was still climbing after {_MOST_STEPS:,} steps. Use a smaller k."
-        problems.append(Problem("not_converged", ("weights", "means", "covariances"), message))
+    logs = _normal_logs(columns, normals.means, normals.covariances, covariance)
+    responsibilities = expect(weights, logs)[1]
+    history, weights, normals = run_em(
+        functools.partial(maximize, columns), responsibilities, tolerance
+    )
+    problems = _problems(normals, history, [inputs.columns[j] for j in np.flatnonzero(constant)])
     warn_of(problems)
-    found = (weights, float(history[-1]), history, tuple(problems), means, covariances, covariance)
-    return GaussianMixture(inputs, columns.T, *found)
+    return GaussianMixture(
+        _inputs=inputs,
+        X=columns.T,
+        weights=weights,
+        log_likelihood=float(history[-1]),
+        history=history,
+        problems=problems,
+        means=normals.means,
+        covariances=normals.covariances,
+        covariance=covariance,
+    )
+
+
+def _problems(normals: _Normals, history: np.ndarray, constant: list[Any]) -> tuple[Problem, ...]:
+    """`constant` has the names of the constant columns."""
+    problems = []
+    if len(normals.floored):
+        cause = (
+            f"the column {list_some(map(repr, constant))} is constant. Drop it"
+            if constant
+            else "it has collapsed onto a few rows, or onto a line or plane. Use a smaller k, more "
+            "starts or a simpler covariance, and drop collinear columns"
+        )
+        which = list_some(normals.floored)
+        message = f"The variance of component {which} reached the floor: {cause}."
+        problems.append(Problem("unbounded", ("covariances",), message))
+    if len(history) == MOST_STEPS:
+        message = f"EM was still climbing after {MOST_STEPS:,} steps. Use a smaller k."
+        problems.append(Problem("not_converged", ("weights", "means", "covariances"), message))
+    return tuple(problems)
 
 
 def _maximize(
-    columns: np.ndarray, shares: np.ndarray, _: Any, form: str, least: np.ndarray
-) -> tuple[Any, np.ndarray]:
+    columns: np.ndarray, responsibilities: np.ndarray, _: Any, form: str, least: np.ndarray
+) -> tuple[_Normals, np.ndarray]:
     """The M step: weighted means and covariances, with no eigenvalue below the floor."""
-    totals = np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
-    shares = shares / totals
-    means = shares @ columns.T
+    totals = np.maximum(responsibilities.sum(axis=1, keepdims=True), 1e-300)
+    responsibilities = responsibilities / totals
+    means = responsibilities @ columns.T
     scatter, identity = np.zeros((len(means), *least.shape)), np.eye(len(least))
     for rows, deviations in _deviations(columns, means):
         if form == "full":
-            scatter += deviations * shares[:, None, rows] @ deviations.mT
+            scatter += deviations * responsibilities[:, None, rows] @ deviations.mT
         else:
-            variances = deviations**2 @ shares[:, rows, None]
+            variances = deviations**2 @ responsibilities[:, rows, None]
             scatter += identity * (variances if form == "diagonal" else variances.mean(1)[:, None])
     values, vectors = np.linalg.eigh(scatter / least)
     covariances = vectors * np.maximum(values, 1)[:, None] @ vectors.mT * least
     logs = _normal_logs(columns, means, covariances, form)
-    return (means, covariances, np.flatnonzero(values[:, 0] <= 1)), logs
+    return _Normals(means, covariances, np.flatnonzero(values[:, 0] <= 1)), logs
 
 
-def _normal_logs(columns: np.ndarray, means: Any, covariances: Any, form: str) -> np.ndarray:
+def _normal_logs(
+    columns: np.ndarray, means: np.ndarray, covariances: np.ndarray, form: str
+) -> np.ndarray:
     chol, squares = np.linalg.cholesky(covariances), np.empty((len(means), columns.shape[1]))
     whiten, scales = np.linalg.inv(chol), np.einsum("kjj->kj", chol)[:, :, None]
     for rows, deviations in _deviations(columns, means):

@@ -22,21 +22,52 @@ def error_decomposition(
     best: Callable[[Any], Any] | None = None,
     seed: int = 0,
 ) -> pd.Series:
-    """Split a learner's mean squared error, when trained on `n` rows, in two ways.
+    """Split a learner's mean squared error into bias and variance, by simulation.
 
-    `generate(rng, rows)` draws `(X, y)`, and `truth(X)` is the mean of y. The `total` is
-    `bias_squared + variance + noise`, and also `estimation + approximation + irreducible`.
-    `best(X)` is the best that the learner's family can do: by default, its fit to `test_rows` rows.
+    The learner is fitted to many simulated data sets, and scored on one large test set. Its error
+    is split in two ways. The first is squared bias, variance and noise. The second is the
+    estimation error (from having only `n` rows), the approximation error (of the best function that
+    the learner can express), and the irreducible error, which is the noise again.
+
+    Args:
+        learner: A function from `X` and `y` to a result with `predict`.
+        generate: `generate(rng, rows)` draws a pair `(X, y)` with a NumPy generator.
+        truth: `truth(X)` is the true mean of `y` at each row.
+        n: The number of rows in each training set.
+        repeats: The number of training sets, at least 2.
+        test_rows: The number of rows in the test set.
+        best: `best(X)` is the best prediction that the learner can express. By default it is the
+            learner's own fit to `test_rows` further rows.
+        seed: The same seed gives the same data sets.
+
+    Returns:
+        A Series whose `total` equals `bias_squared + variance + noise`, and also
+            `estimation + approximation + irreducible`.
+
+    Raises:
+        DataError: If `truth`, `best` or a fit does not give one finite number for each row.
+
+    Examples:
+        >>> def generate(rng, rows):
+        ...     x = rng.uniform(-1, 1, rows)
+        ...     return x, x**2 + rng.normal(0, 0.1, rows)
+        >>> line = pj.learn.least_squares
+        >>> errors = pj.learn.error_decomposition(line, generate, np.square, n=50, repeats=20)
+        >>> print(round(errors["bias_squared"], 2))  # A line misses x² by 4/45.
+        0.09
     """
-    rng, n = np.random.default_rng(seed), require_count(n, "n")
-    repeats, rows = require_count(repeats, "repeats", 2), require_count(test_rows, "test_rows")
+    rng = np.random.default_rng(seed)
+    n = require_count(n, "n")
+    repeats = require_count(repeats, "repeats", 2)
+    rows = require_count(test_rows, "test_rows")
     X, y = generate(rng, rows)
     target = response(truth(X), rows)
     sums, squares = np.zeros(rows), np.zeros(rows)
     for _ in range(repeats):
         errors = response(learner(*generate(rng, n)).predict(X), rows) - target
         sums, squares = sums + errors, squares + errors**2
-    excess, noise = squares.mean() / repeats, np.mean((response(y, rows) - target) ** 2)
+    excess = squares.mean() / repeats
+    noise = np.mean((response(y, rows) - target) ** 2)
     variance = np.mean(squares - sums**2 / repeats) / (repeats - 1)
     best = best or learner(*generate(rng, rows)).predict
     approximation = np.mean((response(best(X), rows) - target) ** 2)
@@ -45,17 +76,26 @@ def error_decomposition(
     return pd.Series({"total": excess + noise, **first, **second, "irreducible": noise})
 
 
-def wald_power(effect: Any, se: Any, *, alpha: float = 0.05, sides: int = 2) -> Any:
-    """The chance that a Wald test of size `alpha` rejects, if the truth is `effect` from the null.
+def wald_power(
+    effect: UserArray, se: UserArray, *, alpha: float = 0.05, sides: int = 2
+) -> UserArray:
+    """The power of a Wald (z) test, which is the probability that it rejects the null hypothesis.
 
     Args:
-        effect: A number or an array.
-        se: The estimate's standard error.
-        alpha: The size of the test.
-        sides: With 1, the test is for a positive effect.
+        effect: The true value less the null value: a number or an array.
+        se: The estimate's standard error: a positive number or an array.
+        alpha: The test's significance level.
+        sides: 2 for a two-sided test, or 1 to test for a positive effect.
 
     Returns:
-        The power, in the shape of `effect` and `se`, and with any labels that they have.
+        The power, in the shape of `effect` and `se`, and with any pandas labels that they have.
+
+    Raises:
+        ValueError: If `se`, `alpha` or `sides` is out of range.
+
+    Examples:
+        >>> print(round(pj.learn.wald_power(effect=2.8, se=1.0), 2))
+        0.8
     """
     from scipy.special import ndtr, ndtri
 

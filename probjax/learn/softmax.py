@@ -5,14 +5,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from probjax.learn.active_set import solve_definite, solve_lasso
 from probjax.learn.design import square_root
-from probjax.learn.paths import solve_definite, solve_lasso
 from probjax.optimize.backtracking import Backtracking
 from probjax.optimize.function import Function, Point
 from probjax.optimize.newton_loop import Quadratic, newton
 
 _MOST_STEPS = 200
-_RUNAWAY_LOGITS = 0.01  # A step that gains nothing, yet moves a logit this far, never ends.
+_RUNAWAY_LOGITS = 0.01  # A last step that still moves a logit this far shows separation.
 
 # For L-BFGS.
 _TYPICAL_VARIANCE = 0.02  # Of a class's indicator, to guess the coefficients' standard errors.
@@ -50,9 +50,9 @@ class CrossEntropy(Function):
         self._latest = (np.zeros(0), np.zeros(0))
 
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        logs, chances = self._predict(x)
+        logs, probabilities = self._predict(x)
         value = self.ridge @ x**2 + self.lasso @ np.abs(x) - np.sum(self.targets * logs)
-        errors = chances * self._totals - self.targets[-len(chances) :]
+        errors = probabilities * self._totals - self.targets[-len(probabilities) :]
         return value, np.ravel(errors @ self.Z) + 2 * self.ridge * x
 
     def hessian_times(self, x: np.ndarray, directions: np.ndarray) -> np.ndarray:
@@ -60,17 +60,17 @@ class CrossEntropy(Function):
 
     def information(self, x: np.ndarray) -> np.ndarray:
         """The Hessian of the cross-entropy alone."""
-        at, chances = self._latest
+        at, probabilities = self._latest
         if at is not x:
-            chances = self._predict(x)[1]
+            probabilities = self._predict(x)[1]
         blocks = np.empty(self.shape + self.shape)
-        for a, b in itertools.combinations_with_replacement(range(len(chances)), 2):
-            covariances = self._totals * chances[a] * ((a == b) - chances[b])
+        for a, b in itertools.combinations_with_replacement(range(len(probabilities)), 2):
+            covariances = self._totals * probabilities[a] * ((a == b) - probabilities[b])
             blocks[a, :, b] = blocks[b, :, a] = self.Z.T * covariances @ self.Z
         return blocks.reshape(len(x), len(x))
 
     def hessian(self, information: np.ndarray) -> np.ndarray:
-        """That with the ridge's."""
+        """The Hessian of the cross-entropy and the ridge penalty together."""
         modelled, columns = self.shape
         hessian = information + np.diag(2 * self.ridge)
         if modelled == len(self.targets):  # Only differences of intercepts matter: keep their sum.
@@ -80,9 +80,9 @@ class CrossEntropy(Function):
     def _predict(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Every class's log probabilities, and the modelled ones' probabilities."""
         logs = log_probabilities(x.reshape(self.shape) @ self.Z.T, len(self.targets))
-        chances = np.exp(logs[-self.shape[0] :])
-        self._latest = x, chances  # The Hessian is wanted next, at the same point.
-        return logs, chances
+        probabilities = np.exp(logs[-self.shape[0] :])
+        self._latest = x, probabilities  # The Hessian is wanted next, at the same point.
+        return logs, probabilities
 
 
 class Minimum(NamedTuple):
@@ -97,7 +97,7 @@ class Minimum(NamedTuple):
 class _ReweightedLeastSquares(Backtracking[np.ndarray]):
     """Newton's step; for a lasso, the proximal one (Lee, Sun and Saunders 2014).
 
-    What it keeps of the Hessian is the information.
+    Its `Quadratic` holds the information, without the penalty, for the standard errors.
     """
 
     def quadratic(self, function: Function, point: Point) -> Quadratic[np.ndarray]:
@@ -105,8 +105,8 @@ class _ReweightedLeastSquares(Backtracking[np.ndarray]):
         information = function.information(point.x)
         hessian = function.hessian(information)
         if function.kind == "lasso":  # Minimise the same quadratic, with the kinks left in.
-            pull = hessian @ point.x - point.gradient
-            step = solve_lasso(square_root(hessian), pull, function.lasso, point.x) - point.x
+            linear = hessian @ point.x - point.gradient
+            step = solve_lasso(square_root(hessian), linear, function.lasso, point.x) - point.x
         else:
             step = -solve_definite(hessian, point.gradient)
         return Quadratic(step, float(step @ hessian @ step), np.zeros(len(step)), information)

@@ -1,4 +1,4 @@
-"""Neural networks: a network is a mean function, and its loss a distribution's log density."""
+"""Neural networks: layers, training by maximum likelihood, and a small language model."""
 
 from probjax.nn.batchnorm import BatchNorm
 from probjax.nn.dropout import Dropout

@@ -16,7 +16,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from probjax.modeling.networks import ROW_AXIS, Statistics
 from probjax.nn.forward import Pass, current_pass
-from probjax.nn.layers import Layer
+from probjax.nn.layers import Layer, float_type
 from probjax.runtime.errors import ShapeError, require_count
 
 
@@ -64,16 +64,33 @@ class Moments(Statistics):
 
 
 class BatchNorm(Layer):
-    """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, for each channel of the last axis.
+    """Batch normalisation, which standardises each channel of the last axis.
 
-    In `train` the moments are the batch's, over its rows and any pixels. Everywhere else they are
-    `running.mean` and `running.variance`, the moving averages that training leaves.
+    It computes `(x - mean) / sqrt(variance + epsilon) * scale + bias`. Within `train`'s steps, the
+    mean and the variance are the batch's, over its rows and any pixels. Everywhere else they are
+    the moving averages that training left, so there is no mode to set.
 
     Args:
         channels: The size of the last axis: a dense layer's outputs, or an image's channels.
-        momentum: The share of the moving averages that each step keeps. PyTorch's is 1 minus this.
-        epsilon: Added to each variance.
-        dtype: Of `scale`, `bias` and the outputs. The moments are in float32 at least.
+        momentum: The share of the moving averages that each step keeps, at least 0 and under 1.
+            PyTorch's is 1 minus this.
+        epsilon: A positive number that is added to each variance.
+        dtype: The type of float of `scale`, `bias` and the outputs. The mean and the variance are
+            in float32 at least.
+
+    Attributes:
+        scale: Learnt, from 1, of shape (channels,).
+        bias: Learnt, from 0, of shape (channels,).
+        running: The moving averages, as `running.mean` and `running.variance`, each of shape
+            (channels,). They are not weights.
+
+    Raises:
+        ValueError: If an argument is out of range.
+
+    Examples:
+        >>> network = pj.nn.Sequential(pj.nn.Dense(2, 3), pj.nn.BatchNorm(3), jax.nn.relu)
+        >>> network[1].running.variance  # Before training.
+        array([1., 1., 1.], dtype=float32)
     """
 
     _settings = ("epsilon",)
@@ -94,7 +111,7 @@ class BatchNorm(Layer):
             )
         if not 0 < epsilon < math.inf:
             raise ValueError(f"epsilon must be a positive number, not {epsilon!r}.")
-        wide = jnp.promote_types(np.dtype(dtype), np.float32)
+        wide = jnp.promote_types(float_type(dtype), np.float32)
         self.scale = np.ones(channels, dtype)
         self.bias = np.zeros(channels, dtype)
         self.running = Moments(

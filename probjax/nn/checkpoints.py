@@ -24,8 +24,8 @@ from probjax.runtime.keys import is_key
 _KIND = "training checkpoint"
 _SECONDS_BETWEEN_WRITES = 10
 _HASHED_BYTES = 1 << 24  # At a time, since the data may be mapped from a file.
-# The part of a job that is a traced step. Files that hold their arrays by position knew it by
-# another name, and so it is not compared with theirs, which was of other operations.
+# The job's name for its traced step. The first release traced other operations and used another
+# name, so the step in its files is not compared with today's.
 STEP = "the optimizer, network or loss"
 
 
@@ -104,6 +104,7 @@ def _name_the_arrays(arrays: list[np.ndarray], fresh: Run) -> dict[str, np.ndarr
 
 
 def _digest(part: object) -> str:
+    """Released checkpoints hold these digests, so `digest_of_leaves` cannot take their place."""
     digest = hashlib.sha256()
     for leaf in jax.tree.leaves(part):
         array = np.atleast_1d(plain_array(leaf) if is_key(leaf) else leaf)

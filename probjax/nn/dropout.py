@@ -10,12 +10,21 @@ from probjax.nn.layers import Layer, as_float
 
 
 class Dropout(Layer):
-    """In `train`, zeroes each number at random and divides the rest by `1 - rate`.
+    """A layer that sets numbers to zero at random during training.
 
-    Everywhere else it returns its input. The masks come from `train`'s seed.
+    Within `train`'s steps it zeroes each number with probability `rate`, and divides the rest by
+    `1 - rate`. The choices come from `train`'s seed. Everywhere else it returns its input, so there
+    is no mode to set.
 
     Args:
         rate: The probability of a zero, from 0 up to but not including 1.
+
+    Raises:
+        ValueError: If `rate` is outside that range.
+
+    Examples:
+        >>> pj.nn.Dropout(0.5)([[1.0, 2.0]])  # Outside training, nothing is dropped.
+        array([[1., 2.]])
     """
 
     _settings = ("rate",)

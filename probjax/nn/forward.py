@@ -1,7 +1,8 @@
-"""One pass of a batch through a network in training, where dropout and batch norm act otherwise.
+"""One training pass of a batch through a network, in which dropout and batch norm are active.
 
-A layer may sit anywhere in a user's own code, which hands it neither a key nor a state. So it asks
-`current_pass()` for the one, and the other comes back as a cotangent: see `batchnorm.py`.
+A layer may sit anywhere in a user's own code, which hands it neither a random key nor a state. So
+it gets its key from `current_pass()`, and sends its new state back as a cotangent: see
+`batchnorm.py`.
 """
 
 import dataclasses
@@ -22,7 +23,7 @@ class Pass:
 
     rows: int
     key: Array
-    """Of this step."""
+    """The random key of this step."""
     reports: bool = True
     """Whether batch norms send their moments back. A line search only wants the loss."""
     may_be_mapped: bool = True
@@ -36,7 +37,7 @@ class Pass:
     reached: set[str] = dataclasses.field(default_factory=set)
     """The paths of the batch norms that the gradient goes through."""
     faults: list[str] = dataclasses.field(default_factory=list)
-    """To be raised afterwards. Raised at once, they would pass for a network that takes one row."""
+    """Errors to raise after the pass. Within it, `apply_to_rows` would catch them."""
     _numbers: Iterator[int] = dataclasses.field(default_factory=itertools.count)
 
     def next_key(self) -> Array:

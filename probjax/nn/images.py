@@ -1,9 +1,9 @@
 """Convolution and pooling of batches of images, of shape (row, height, width, channel).
 
-XLA's own operations serve accelerators. On a CPU they are several times slower than what is here:
-matrix products and comparisons of shifted *planes*, arrays of shape (channel, height, width, row)
-whose long last axis fills the vector registers however few the channels are. Each `_settle` stops
-XLA from fusing a change of layout into its neighbours, which would undo that.
+Accelerators use XLA's own operations. On a CPU those are several times slower than the matrix
+products and comparisons here, which work on shifted *planes*: arrays of shape (channel, height,
+width, row), whose long last axis fills the vector registers however few the channels are. Each
+`_barrier` stops XLA from fusing a change of layout into its neighbours, which would undo that.
 """
 
 import itertools
@@ -14,21 +14,46 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from probjax.nn.layers import Activation, Layer, as_float, initial_weights
 from probjax.runtime.devices import current_place
 from probjax.runtime.errors import ShapeError, require_count
 
-_settle = lax.optimization_barrier
-_SWAP = (3, 1, 2, 0)
+_barrier = lax.optimization_barrier
+_SWAP = (3, 1, 2, 0)  # From images to planes, and back.
 # Beyond this the extra arithmetic of `conv_relu_pool` outweighs the copying that it saves.
-_MOST_JOINED_CHANNELS = 32
+_MOST_FUSED_CHANNELS = 32
+
+Pads = Sequence[tuple[int, int]]  # The zeros before and after, down and then across.
 
 
 class Conv(Layer):
-    """A 2-D convolution (unflipped). `weight` has shape (height, width, inputs, outputs).
+    """A two-dimensional convolution of images of shape (rows, height, width, channels).
 
-    `padding` is "same", "valid" or a number of zeros for each side.
+    As in other neural network libraries, the kernel is not flipped. Images with one channel may
+    leave the last axis out.
+
+    Args:
+        inputs: The number of channels in the input.
+        outputs: The number of channels in the output.
+        kernel: The window's side, or its (height, width).
+        stride: How many pixels the window moves at a time.
+        padding: "same" adds zeros so that a stride of 1 keeps the image's size, and "valid" adds
+            none. A number adds that many on each side.
+        seed: With the layer's shape, it fixes the starting weights.
+        dtype: The type of float of the weights and the outputs.
+
+    Attributes:
+        weight: Of shape (height, width, inputs, outputs).
+        bias: Of shape (outputs,).
+
+    Raises:
+        ValueError: If a size is not a positive whole number, or `dtype` is not a type of float.
+
+    Examples:
+        >>> pj.nn.Conv(1, 4, kernel=3, padding="valid")(np.ones((2, 8, 8, 1))).shape
+        (2, 6, 6, 4)
     """
 
     def __init__(
@@ -40,8 +65,10 @@ class Conv(Layer):
         stride: int = 1,
         padding: str | int = "same",
         seed: int = 0,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
     ) -> None:
+        if np.shape(kernel) not in ((), (1,), (2,)):
+            raise ValueError(f"kernel must be a side or a pair (height, width), not {kernel!r}.")
         sizes = (*np.broadcast_to(kernel, 2).tolist(), inputs, outputs)
         shape = tuple(require_count(size, "Each size of a convolution") for size in sizes)
         self.weight, self.bias = initial_weights(shape, seed, dtype)
@@ -56,14 +83,14 @@ class Conv(Layer):
         x, pads = self._prepare(x)
         if _on_cpu():
             planes = _convolve(x, self.weight, self.stride, pads)
-            return _settle(planes + self.bias[:, None, None, None]).transpose(_SWAP)
+            return _barrier(planes + self.bias[:, None, None, None]).transpose(_SWAP)
         layout = ("NHWC", "HWIO", "NHWC")
         strides = (self.stride,) * 2
         return (
             lax.conv_general_dilated(x, self.weight, strides, pads, None, None, layout) + self.bias
         )
 
-    def _prepare(self, x: Array) -> tuple[Array, Sequence[tuple[int, int]]]:
+    def _prepare(self, x: Array) -> tuple[Array, Pads]:
         *window, inputs, _ = self.weight.shape
         x = x[..., None] if x.ndim == 3 and inputs == 1 else x
         if x.ndim != 4 or x.shape[3] != inputs:
@@ -84,7 +111,24 @@ class Conv(Layer):
 
 
 class MaxPool(Layer):
-    """The largest value in each whole window. In a tie, the first takes the gradient."""
+    """The largest value in each window, for images of shape (rows, height, width, channels).
+
+    A window that would reach past the edge is left out. If values tie, the first gets the gradient.
+
+    Args:
+        size: The side of the square window.
+        stride: How many pixels the window moves at a time. By default it is `size`, so that windows
+            do not overlap.
+
+    Raises:
+        ValueError: If either is not a positive whole number.
+
+    Examples:
+        >>> image = np.arange(16.0).reshape(1, 4, 4, 1)
+        >>> pj.nn.MaxPool(2)(image)[0, :, :, 0]
+        array([[ 5.,  7.],
+               [13., 15.]])
+    """
 
     def __init__(self, size: int = 2, *, stride: int | None = None) -> None:
         self.size = require_count(size, "size")
@@ -99,16 +143,16 @@ class MaxPool(Layer):
         if not _on_cpu():
             window, strides = (1, size, size, 1), (1, stride, stride, 1)
             return lax.reduce_window(x, -np.inf, lax.max, window, strides, "VALID")
-        cells, (height, width) = _deal(x, (size, size), stride, [(0, 0)] * 2)
+        cells, (height, width) = _space_to_depth(x, (size, size), stride, [(0, 0)] * 2)
         phases = jnp.split(cells, stride**2)
         places = itertools.product([divmod(i, stride) for i in range(size)], repeat=2)
         shifted = [
             phases[a * stride + b][:, i : i + height, j : j + width] for (i, a), (j, b) in places
         ]
-        return _settle(_first_largest(shifted)).transpose(_SWAP)
+        return _barrier(_first_largest(shifted)).transpose(_SWAP)
 
 
-def can_join(layers: Sequence[Layer], x: Array) -> bool:
+def can_fuse(layers: Sequence[Layer], x: Array) -> bool:
     """Whether these are three layers that `conv_relu_pool` computes faster together."""
     if [type(layer) for layer in layers] != [Conv, Activation, MaxPool]:
         return False
@@ -116,7 +160,7 @@ def can_join(layers: Sequence[Layer], x: Array) -> bool:
     sizes = conv["stride"], pool["size"], pool["stride"]
     usual = activation["function"] is jax.nn.relu and sizes == (1, 2, 2)
     roomy = x.ndim > 2 and np.greater(x.shape[1:3], conv["weight"].shape[:2]).all()
-    return bool(usual and roomy and len(conv["bias"]) <= _MOST_JOINED_CHANNELS and _on_cpu())
+    return bool(usual and roomy and len(conv["bias"]) <= _MOST_FUSED_CHANNELS and _on_cpu())
 
 
 def conv_relu_pool(conv: Any, x: Array) -> Array:
@@ -128,8 +172,8 @@ def conv_relu_pool(conv: Any, x: Array) -> Array:
     corners = itertools.product([(0, 1), (1, 0)], repeat=2)
     weight = jnp.concatenate([jnp.pad(conv.weight, (*c, (0, 0), (0, 0))) for c in corners], axis=3)
     planes = _convolve(x, weight, 2, pads)
-    largest = _settle(_first_largest(jnp.split(planes.reshape(len(planes), -1), 4)))
-    result = _settle(jax.nn.relu(largest + conv.bias[:, None]))
+    largest = _barrier(_first_largest(jnp.split(planes.reshape(len(planes), -1), 4)))
+    result = _barrier(jax.nn.relu(largest + conv.bias[:, None]))
     return result.reshape(-1, *planes.shape[1:]).transpose(_SWAP)
 
 
@@ -142,7 +186,9 @@ def _require_room(layer: Layer, sides: Any, window: Sequence[int]) -> None:
         raise ShapeError(f"{layer!r} has a window larger than its {sides[0]}×{sides[1]} images.")
 
 
-def _deal(x: Array, window: Any, stride: int, pads: Any) -> tuple[Array, list[int]]:
+def _space_to_depth(
+    x: Array, window: Sequence[int], stride: int, pads: Pads
+) -> tuple[Array, list[int]]:
     """Planes in which each cell of stride² pixels is one pixel, with stride² times the channels.
 
     A window then moves one cell at a time. Also returns how many places it has, down and across.
@@ -152,22 +198,22 @@ def _deal(x: Array, window: Any, stride: int, pads: Any) -> tuple[Array, list[in
         places.append((side + before + after - size) // stride + 1)
         cells = places[-1] + (size - 1) // stride
         margins.append((before, cells * stride - before - side, 0))  # A negative margin crops.
-    planes = _settle(x.transpose(_SWAP))
+    planes = _barrier(x.transpose(_SWAP))
     planes = lax.pad(planes, np.zeros((), x.dtype), [(0, 0, 0), *margins, (0, 0, 0)])
     channels, height, width, rows = planes.shape
     cut = planes.reshape(channels, height // stride, stride, width // stride, stride, rows)
-    dealt = cut.transpose(2, 4, 0, 1, 3, 5).reshape(-1, height // stride, width // stride, rows)
-    return _settle(dealt), places
+    stacked = cut.transpose(2, 4, 0, 1, 3, 5).reshape(-1, height // stride, width // stride, rows)
+    return _barrier(stacked), places
 
 
-def _convolve(x: Array, weight: Array, stride: int, pads: Any) -> Array:
+def _convolve(x: Array, weight: Array, stride: int, pads: Pads) -> Array:
     """The planes of a convolution, as one product of the weights with every patch."""
-    cells, (height, width) = _deal(x, weight.shape[:2], stride, pads)
+    cells, (height, width) = _space_to_depth(x, weight.shape[:2], stride, pads)
     weight = jnp.pad(weight, [(0, -size % stride) for size in weight.shape[:2]] + [(0, 0)] * 2)
     down, across, outputs = weight.shape[0] // stride, weight.shape[1] // stride, weight.shape[3]
     matrix = weight.reshape(down, stride, across, stride, -1).swapaxes(1, 2).reshape(-1, outputs)
     shifted = [cells[:, i : i + height, j : j + width] for i, j in np.ndindex(down, across)]
-    patches = _settle(jnp.concatenate(shifted)).reshape(len(matrix), -1)
+    patches = _barrier(jnp.concatenate(shifted)).reshape(len(matrix), -1)
     return (matrix.T @ patches).reshape(outputs, height, width, -1)
 
 

@@ -29,21 +29,65 @@ Texts = str | Iterable[str]
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Token `i` is `tokens[i]`. Code 0 ends a text and pads its start; 1 is any unknown token."""
+    """The tokens of some texts, with an integer code for each. `vocabulary` makes one.
+
+    Attributes:
+        tokens: The token for each code. Code 0 is `<end>`, which closes a text and pads its start.
+            Code 1 is `<unknown>`, which stands for any token that is not listed.
+        unit: "characters" or "words".
+
+    Examples:
+        >>> known = pj.nn.vocabulary("abba")
+        >>> known.encode("abc")
+        array([2, 3, 1], dtype=int32)
+        >>> X, y = known.windows("ab", context=2)
+        >>> X.tolist(), y.tolist()
+        ([[0, 0], [0, 2], [2, 3]], [2, 3, 0])
+    """
 
     tokens: tuple[str, ...]
     unit: str
 
     def encode(self, text: str) -> np.ndarray:
-        """The code of each token of a text."""
+        """Split a text into tokens, and give their codes.
+
+        Args:
+            text: One string.
+
+        Returns:
+            Integers of shape (tokens,).
+        """
         return np.array([self._codes.get(t, UNKNOWN) for t in _split(text, self.unit)], np.int32)
 
     def decode(self, codes: Iterable[int]) -> str:
-        """The text of some codes, with spaces between words."""
-        return (" " * (self.unit == "words")).join(self.tokens[code] for code in codes)
+        """Join the tokens of some codes into a text.
+
+        Args:
+            codes: Whole numbers from 0 to `len(vocabulary) - 1`.
+
+        Returns:
+            The text, with a space between tokens if they are words.
+
+        Raises:
+            DataError: If a code is out of range.
+        """
+        codes = list(codes)
+        if wrong := [code for code in codes if not 0 <= code < len(self)]:
+            raise DataError(f"The codes run from 0 to {len(self) - 1}, but one is {wrong[0]}.")
+        separator = " " if self.unit == "words" else ""
+        return separator.join(self.tokens[code] for code in codes)
 
     def windows(self, texts: Texts, context: int) -> tuple[np.ndarray, np.ndarray]:
-        """`X` and `y`: for each token and each text's end, the `context` codes before it."""
+        """Make training rows for predicting each token from those before it.
+
+        Args:
+            texts: One string, or a list of them.
+            context: How many earlier tokens each row holds.
+
+        Returns:
+            The pair `(X, y)`, of shapes (rows, context) and (rows,). There is a row for each token,
+                and one for the end of each text.
+        """
         context = require_count(context, "context")
         padded = (np.pad(self.encode(text), (context, 1)) for text in _as_texts(texts))
         rows = np.concatenate(
@@ -60,7 +104,25 @@ class Vocabulary:
 
 
 def vocabulary(texts: Texts, unit: str = "characters", min_count: int = 1) -> Vocabulary:
-    """The "characters" or "words" (and punctuation marks) that occur at least `min_count` times."""
+    """List the tokens that occur in some texts.
+
+    Args:
+        texts: One string, or a list of them.
+        unit: "characters", or "words", which makes each punctuation mark and line break a token
+            too. Case matters.
+        min_count: Tokens that occur fewer times than this are left out, and become unknown.
+
+    Returns:
+        The vocabulary, with its tokens sorted after the two special ones.
+
+    Raises:
+        DataError: If `texts` holds anything but strings, or no token occurs often enough.
+        ValueError: If `unit` is unknown.
+
+    Examples:
+        >>> pj.nn.vocabulary("to be, or not to be", unit="words", min_count=2).tokens
+        ('<end>', '<unknown>', 'be', 'to')
+    """
     if unit not in _PATTERNS:
         raise ValueError(f"unit={unit!r} is unknown. {suggest(unit, _PATTERNS)}")
     counts = Counter(itertools.chain.from_iterable(_split(t, unit) for t in _as_texts(texts)))
@@ -71,7 +133,18 @@ def vocabulary(texts: Texts, unit: str = "characters", min_count: int = 1) -> Vo
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LanguageModel(Storable, Resident):
-    """`trained` maps windows of `context` codes from `vocabulary` to the next code."""
+    """A network that predicts each token from those before it, from `language_model`.
+
+    Attributes:
+        trained: The trained network, which maps a window of codes to the next code.
+        vocabulary: The tokens and their codes.
+        context: How many earlier tokens a prediction uses.
+
+    Examples:
+        >>> model = pj.nn.language_model(["abc", "abd"], context=2, hidden=[])
+        >>> model.generate("ab", length=5).startswith("ab")
+        True
+    """
 
     kind = Trained.kind
     _marker = "language"
@@ -82,24 +155,52 @@ class LanguageModel(Storable, Resident):
     context: int
 
     def log_prob(self, text: str, *, end: bool = True) -> float:
-        """The log probability of exactly this text or, with `end=False`, of starting with it."""
+        """The log probability of a text.
+
+        Args:
+            text: One string.
+            end: True gives the probability of exactly this text. False gives that of starting with
+                it.
+
+        Returns:
+            The sum of its tokens' log probabilities.
+        """
         return -float(self._losses([text])[: None if end else -1].sum(dtype=float))
 
     def cross_entropy(self, texts: Texts) -> float:
-        """The mean loss a token, in nats. Its exponential is the perplexity."""
+        """The mean of minus the log probability of each token, and of each text's end.
+
+        Args:
+            texts: One string, or a list of them.
+
+        Returns:
+            The loss in nats for each token. Its exponential is the perplexity.
+        """
         return float(self._losses(texts).mean(dtype=float))
 
     @placed
     def generate(
         self, prompt: str = "", length: int = 200, *, temperature: float = 1.0, seed: int = 0
     ) -> str:
-        """The prompt, continued until the end token or for `length` tokens.
+        """Continue a text, one random token at a time. The unknown token is never drawn.
 
-        Tokens are drawn with their log probabilities divided by `temperature`; 0 is greedy.
+        Args:
+            prompt: The text to start from.
+            length: The most tokens to add. It stops sooner if it draws the end of the text.
+            temperature: The log probabilities are divided by this. Under 1 favours the likely
+                tokens, and 0 always takes the likeliest.
+            seed: The same seed gives the same text.
+
+        Returns:
+            The prompt with its continuation.
+
+        Raises:
+            ValueError: If `temperature` or `length` is negative.
         """
         if not 0 <= temperature < math.inf:
             raise ValueError(f"temperature must be 0 (greedy) or more, not {temperature}.")
-        network, rng = self.trained.network, np.random.default_rng(seed)
+        network = self.trained.network
+        rng = np.random.default_rng(seed)
         codes = [END] * self.context + self.vocabulary.encode(prompt).tolist()
         given = len(codes)
         predict = in_batches(Sequential.apply, network, np.array([codes[-self.context :]]))
@@ -159,16 +260,44 @@ def language_model(
     seed: int = 0,
     **settings: Any,
 ) -> LanguageModel:
-    """Learn from one text or many: `context` embeddings are joined and passed to an MLP.
+    """Train a network to predict each token of a text from a fixed number of those before it.
 
-    `validation` is other text, or a share of the windows. The other `settings` go to `train`.
+    Each of the earlier tokens is embedded as a vector. The vectors are joined, and passed to a
+    multilayer perceptron with an output for each token.
+
+    Args:
+        texts: One string, or a list of them. Each is padded on the left and closed by an end token.
+        context: How many earlier tokens a prediction uses.
+        embedding: The length of each token's vector.
+        hidden: The width of each hidden layer.
+        unit: What a token is: "characters" or "words".
+        min_count: Tokens that occur fewer times than this share one unknown token.
+        validation: Other text to score after each epoch, or a share of the windows to hold out.
+        seed: Fixes the starting weights and the order of the rows.
+        settings: Other arguments of `train`, such as `epochs` and `optimizer`.
+
+    Returns:
+        The model, with `generate`, `log_prob` and `cross_entropy`.
+
+    Raises:
+        DataError: If `texts` holds anything but strings, or no token occurs often enough.
+        ValueError: If `unit` is unknown, or `local_rows` is given.
+
+    Warns:
+        InferenceWarning: As `train` does.
+
+    Examples:
+        >>> model = pj.nn.language_model(["abc", "abd"], context=2, hidden=[])
+        >>> model.vocabulary.tokens
+        ('<end>', '<unknown>', 'a', 'b', 'c', 'd')
     """
     if settings.get("local_rows"):
         raise ValueError(
             "A language model takes its vocabulary from its texts, so every process needs them "
             "all. Leave local_rows out."
         )
-    texts, context = _as_texts(texts), require_count(context, "context")
+    texts = _as_texts(texts)
+    context = require_count(context, "context")
     known = vocabulary(texts, unit, min_count)
     head = mlp((context, embedding), hidden, len(known), seed=seed)
     network = Sequential(Embedding(len(known), embedding, seed=seed), *head.layers)
@@ -180,6 +309,8 @@ def language_model(
 
 
 def _split(text: str, unit: str) -> list[str]:
+    if not isinstance(text, str):
+        raise DataError(f"Expected one text, but found {text!r:.60}.")
     return re.findall(_PATTERNS[unit], text)
 
 

@@ -1,5 +1,6 @@
 """Layers: immutable pytrees that map a batch of rows to a batch of outputs."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,26 +9,55 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from probjax.modeling.networks import Network, apply_to_rows, is_weight, only_weights
 from probjax.nn.activations import find_lambdas, name_lambdas
 from probjax.nn.forward import current_pass
 from probjax.nn.rows import as_batch, in_batches
+from probjax.runtime.arrays import UserArray
 from probjax.runtime.devices import Place
 from probjax.runtime.errors import DataError, ModelError, ShapeError, list_rows, require_count
 from probjax.runtime.placement import Resident, placed, settle_place
 from probjax.runtime.pytree import Pytree
 
+_EMBEDDING_SD = 0.5  # Of the starting vectors' entries.
+
 
 class Layer(Pytree):
-    """A subclass sets its weights in `__init__`, and defines `apply` in `jax.numpy`."""
+    """The base class of layers, which you can subclass to make your own.
 
-    def __call__(self, x: Any, *, key: None = None) -> Any:
-        """The outputs for a batch: checked, compiled and in pieces, unless JAX is tracing.
+    A layer is an immutable JAX pytree that maps a batch of rows to a batch of outputs. A subclass
+    sets its attributes in `__init__`, and defines `apply` with `jax.numpy`. Its floating-point
+    arrays are its weights.
+
+    Examples:
+        >>> class Scale(pj.nn.Layer):
+        ...     def __init__(self, size):
+        ...         self.factor = np.full(size, 2.0, np.float32)
+        ...
+        ...     def apply(self, x):
+        ...         return x * self.factor
+        >>> Scale(2)([[1.0, 3.0]])
+        array([[2., 6.]])
+    """
+
+    def __call__(self, x: UserArray, *, key: None = None) -> Any:
+        """Compute the outputs for a batch of rows.
+
+        The data are checked, and then run through compiled code a piece at a time. Inside a JAX
+        transformation, such as `jax.grad`, this just calls `apply`.
 
         Args:
-            x: The batch.
+            x: The batch, with a row on its first axis. A table's columns are taken in order.
             key: Unused, but Equinox's `Sequential` passes one. Dropout gets its own from `train`.
+
+        Returns:
+            A NumPy array with an entry for each row; inside a JAX transformation, a JAX array.
+
+        Raises:
+            DataError: If `x` holds text or missing values.
+            ShapeError: If its rows do not have the shape that the layer takes.
         """
         # `optax.partition` takes a tree of labels for a function, and calls it.
         if type(x) is type(self) and not any(map(is_weight, jax.tree.leaves(self))):
@@ -35,7 +65,14 @@ class Layer(Pytree):
         return self._run(type(self).apply, x)
 
     def apply(self, x: Array) -> Array:
-        """The outputs for a batch that is already a JAX array."""
+        """Compute the outputs with `jax.numpy`, without checking the values.
+
+        Args:
+            x: A batch as a JAX array, with a row on its first axis.
+
+        Returns:
+            A JAX array with an entry for each row.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define apply(x).")
 
     def _check(self, x: np.ndarray) -> None:
@@ -74,7 +111,7 @@ class _Weights(Resident):
 def _in_place(
     method: Callable[[Any, Array], Any], layer: Layer, x: np.ndarray, weights: _Weights | None
 ) -> Any:
-    """It runs where the `weights` are. With NumPy's arrays, it goes by its size."""
+    """Run on the device of the `weights`. With None, the size of the job decides the device."""
     settle_place(lambda: len(x) * layer.weight_count)
     return in_batches(method, layer, x)(layer, x)
 
@@ -88,18 +125,50 @@ def as_float(x: Array) -> Array:
     return x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(np.float32)
 
 
-def initial_weights(shape: tuple[int, ...], seed: int, dtype: Any) -> tuple[Any, Any]:
+def float_type(dtype: DTypeLike) -> np.dtype:
+    """The argument as a NumPy type, if it is one of floats."""
+    with contextlib.suppress(TypeError):
+        if jnp.issubdtype(dtype, jnp.floating):
+            return np.dtype(dtype)
+    raise ValueError(f'dtype must be a type of float, such as "float64", not {dtype!r}.')
+
+
+def initial_weights(shape: tuple[int, ...], seed: int, dtype: DTypeLike) -> tuple[Any, Any]:
     """Uniform weights of variance 2 / inputs (He et al., 2015), and small biases."""
     rng = np.random.default_rng([require_count(seed, "seed", 0), *shape])
     unit = math.prod(shape[:-1]) ** -0.5
-    weight, bias = rng.uniform(-unit, unit, shape) * 6**0.5, rng.uniform(-unit, unit, shape[-1])
-    return weight.astype(dtype), bias.astype(dtype)
+    weight = rng.uniform(-unit, unit, shape) * 6**0.5
+    bias = rng.uniform(-unit, unit, shape[-1])
+    return weight.astype(float_type(dtype)), bias.astype(dtype)
 
 
 class Dense(Layer):
-    """`x @ weight + bias`, on the last axis."""
+    """A fully connected layer, which computes `x @ weight + bias` on the last axis.
 
-    def __init__(self, inputs: int, outputs: int, *, seed: int = 0, dtype: Any = "float32") -> None:
+    The weights start uniform with the variance 2 / `inputs` (He's initialisation).
+
+    Args:
+        inputs: The size of the input's last axis.
+        outputs: The size of the output's last axis.
+        seed: With the layer's shape, it fixes the starting weights.
+        dtype: The type of float of the weights and the outputs.
+
+    Attributes:
+        weight: Of shape (inputs, outputs).
+        bias: Of shape (outputs,).
+
+    Raises:
+        ValueError: If a size is not a positive whole number, or `dtype` is not a type of float.
+
+    Examples:
+        >>> layer = pj.nn.Dense(3, 2)
+        >>> layer(np.ones((5, 3))).shape, layer.weight_count
+        ((5, 2), 8)
+    """
+
+    def __init__(
+        self, inputs: int, outputs: int, *, seed: int = 0, dtype: DTypeLike = "float32"
+    ) -> None:
         shape = require_count(inputs, "inputs"), require_count(outputs, "outputs")
         self.weight, self.bias = initial_weights(shape, seed, dtype)
 
@@ -119,12 +188,35 @@ class Dense(Layer):
 
 
 class Embedding(Layer):
-    """A learnt vector of `size` numbers for each of the codes 0 to `count` - 1."""
+    """A table of learnt vectors, one for each of the integer codes from 0 to `count` - 1.
 
-    def __init__(self, count: int, size: int, *, seed: int = 0, dtype: Any = "float32") -> None:
+    The output has one more axis than the input. If this is a network's first layer, a code that is
+    out of range raises a `DataError`. Elsewhere a code that is too large gives NaN, and a negative
+    one counts from the end.
+
+    Args:
+        count: The number of codes.
+        size: The length of each vector.
+        seed: With the layer's shape, it fixes the starting weights.
+        dtype: The type of float of the weights and the outputs.
+
+    Attributes:
+        weight: Of shape (count, size).
+
+    Raises:
+        ValueError: If a size is not a positive whole number, or `dtype` is not a type of float.
+
+    Examples:
+        >>> pj.nn.Embedding(10, 4)([[0, 9, 3], [1, 1, 2]]).shape
+        (2, 3, 4)
+    """
+
+    def __init__(
+        self, count: int, size: int, *, seed: int = 0, dtype: DTypeLike = "float32"
+    ) -> None:
         shape = require_count(count, "count"), require_count(size, "size")
         rng = np.random.default_rng([require_count(seed, "seed", 0), *shape])
-        self.weight = rng.normal(0, 0.5, shape).astype(dtype)
+        self.weight = rng.normal(0, _EMBEDDING_SD, shape).astype(float_type(dtype))
 
     def apply(self, x: Array) -> Array:
         return jnp.take(self.weight, x.astype(np.int32), axis=0)  # NaN for a code out of range.
@@ -141,7 +233,12 @@ class Embedding(Layer):
 
 
 class Flatten(Layer):
-    """Each row as one vector."""
+    """A layer that makes each row one vector, as a `Dense` layer needs after images.
+
+    Examples:
+        >>> pj.nn.Flatten()(np.zeros((5, 4, 3))).shape
+        (5, 12)
+    """
 
     def apply(self, x: Array) -> Array:
         # Fused with the transpose that ends a convolution, a reshape is six times as slow.

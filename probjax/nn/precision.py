@@ -6,23 +6,18 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from probjax.modeling.networks import Network, is_statistics, is_weight
-from probjax.nn.layers import Foreign, Layer
+from probjax.nn.layers import Foreign, Layer, float_type
 
 
 def in_type(network: Network, dtype: DTypeLike) -> Network:
     """The network with every weight of this type. Running statistics stay in float32 at least."""
-    try:
-        is_float = jnp.issubdtype(dtype, jnp.floating)
-    except TypeError:
-        is_float = False
-    if not is_float:
-        raise ValueError(f'dtype must be a type of float, such as "float64", not {dtype!r}.')
-    wide = jnp.promote_types(np.dtype(dtype), np.float32)
+    dtype = float_type(dtype)
+    wide = jnp.promote_types(dtype, np.float32)
 
     def cast(node: Network) -> Network:
         if is_statistics(node):
             return jax.tree.map(lambda leaf: leaf.astype(wide), node)
-        return node.astype(np.dtype(dtype)) if is_weight(node) else node
+        return node.astype(dtype) if is_weight(node) else node
 
     return jax.tree.map(cast, network, is_leaf=is_statistics)
 

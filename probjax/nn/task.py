@@ -12,23 +12,35 @@ from jax import Array
 from probjax.modeling.networks import Network, is_weight, only_weights, split_weights, takes_batches
 from probjax.nn import likelihoods
 from probjax.nn.layers import Foreign, as_layer
-from probjax.nn.pooling import Part
+from probjax.nn.likelihoods import Likelihood
+from probjax.nn.local_rows import Part
 from probjax.nn.rows import as_batch, in_batches
 from probjax.nn.stateful import Batch, LayerState, running_moments, stateful_loss, with_moments
 from probjax.optimize.minibatch import Loss
-from probjax.runtime.arrays import column_names
+from probjax.runtime.arrays import UserArray, column_names
 from probjax.runtime.errors import DataError, ShapeError, list_rows
 
+Validation = tuple[UserArray, UserArray] | float | None
 Rows = tuple[np.ndarray, np.ndarray]
 Fitted = tuple[Network, LayerState | None]  # The weights, and any running statistics with them.
 
 
 class Task:
-    """Raises for any fault in the data. `validation` is None, `(X, y)` or a share of the rows."""
+    """A network with its likelihood and its rows, from the arguments of `train`.
+
+    Making one raises for any fault in the data.
+    """
 
     def __init__(
-        self, network: Any, X: Any, y: Any, likelihood: Any, validation: Any, seed: int, part: Part
-    ):
+        self,
+        network: Network,
+        X: UserArray,
+        y: UserArray,
+        likelihood: Likelihood,
+        validation: Validation,
+        seed: int,
+        part: Part,
+    ) -> None:
         self._part = part
         self.layer = as_layer(network)
         self.likelihood = likelihoods.require_likelihood(likelihood)
@@ -42,10 +54,10 @@ class Task:
         self.columns = column_names(X)
         self.response_columns = column_names(y)
         self.labels: likelihoods.Labels = part.labels
-        self.training = self._checked("{}", X, y)
+        self.training = self._checked(X, y, is_validation=False)
         self.validation: Rows | None = None
         if isinstance(validation, tuple | list) and len(validation) == 2:
-            self.validation = self._checked("the validation {}", *validation)
+            self.validation = self._checked(*validation, is_validation=True)
         elif validation is not None:
             self.training, self.validation = _hold_out(self.training, validation, seed, part)
         stateful = stateful_loss(self._row_losses, self._rebuild, self.weights, self.training, seed)
@@ -57,7 +69,7 @@ class Task:
             self.layer_state = LayerState(np.zeros((), np.uint32), running_moments(self.layer))
 
     def squared_weights(self, weights: Network) -> Array | int:
-        """Their sum, less the biases: vectors, and anything of that name."""
+        """The sum that weight decay penalises. It leaves out vectors, and arrays named "bias"."""
         decayed = itertools.compress(jax.tree.leaves(weights), self._is_decayed)
         return sum((leaf**2).sum() for leaf in decayed)
 
@@ -119,13 +131,14 @@ class Task:
         X, y = batch
         return likelihoods.row_losses(self.likelihood, layer(X), y)
 
-    def _checked(self, role: str, X: Any, y: Any) -> Rows:
-        X_name, y_name, first = role.format("X"), role.format("y"), role == "{}"
+    def _checked(self, X: UserArray, y: UserArray, is_validation: bool) -> Rows:
+        """The rows as arrays that the network and the likelihood take. It also sets `labels`."""
+        X_name, y_name = ("the validation X", "the validation y") if is_validation else ("X", "y")
         X = as_batch(X, X_name, self.columns)
         y, labels = likelihoods.as_responses(
             y_name, y, self.likelihood, self.labels, self.response_columns
         )
-        if not first and labels != self.labels:
+        if is_validation and labels != self.labels:
             raise DataError(f"{y_name} holds text or categories, but y holds numbers.")
         self.labels = labels
         if len(X) != len(y):
@@ -144,7 +157,7 @@ class Task:
             raise DataError(f"The likelihood rules out {y_name} in {list_rows(~inside)}.")
         return X, y
 
-    def _in_support(self, weights: Any, X: Array, y: Array) -> Array:
+    def _in_support(self, weights: Network, X: Array, y: Array) -> Array:
         outputs = self._rebuild(weights)(X)
         return likelihoods.distribution(self.likelihood, outputs, False).support.contains(y)
 

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from probjax.distributions import Distribution
-from probjax.modeling.networks import split_weights, takes_batches
+from probjax.modeling.networks import Network, split_weights, takes_batches
 from probjax.nn.activations import find_lambdas, name_lambdas
 from probjax.nn.files import network_content, network_from
 from probjax.nn.layers import as_layer
 from probjax.nn.likelihoods import Labels, Likelihood, distribution, most_probable
 from probjax.nn.rows import as_batch
+from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import ModelError
 from probjax.runtime.keys import is_key
 from probjax.runtime.placement import Resident, placed
@@ -24,25 +25,45 @@ from probjax.runtime.saving import Content, Storable
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trained(Storable, Resident):
-    """What `train` returns: `network` has the weights of epoch number `epoch`."""
+    """A trained network, from `train`.
+
+    Attributes:
+        network: The network with its trained weights. Calling it gives the raw outputs.
+        likelihood: "categorical", "bernoulli", "normal", or the function that was given.
+        history: A data frame with a row for each epoch, from 1. `loss` is the mean over the epoch's
+            steps. With validation data it has `validation_loss` too, and for classes
+            `validation_accuracy`.
+        epoch: The epoch whose weights were kept: the last, or with `patience` the best.
+        problems: What stopped training early, or stopped a checkpoint from being written.
+        labels: What each class's code stands for, if `y` held text or categories. Otherwise None.
+        columns: The features' names, if `X` was a table. Otherwise None.
+        scale: Under the normal likelihood, each output's root mean square error on the training
+            rows. Otherwise None.
+        device: Where it was trained, such as "cpu:0".
+
+    Examples:
+        >>> X = np.random.default_rng(0).normal(size=(64, 2))
+        >>> y = np.where(X[:, 0] > 0, "right", "left")
+        >>> trained = pj.nn.train(pj.nn.mlp(2, [], 2), X, y)
+        >>> trained.labels
+        ('left', 'right')
+        >>> trained.classify(X[:5]).shape
+        (5,)
+    """
 
     kind = "network"
 
-    network: Any
+    network: Network
     likelihood: Likelihood
     history: pd.DataFrame
     epoch: int
     problems: tuple[Problem, ...]
     labels: Labels
-    """What each class's code stands for, if the responses were text or categories."""
     columns: Labels
-    """The features' names, if they came as a table."""
     _scalar: bool
     """Whether a response is one number."""
-    scale: Any
-    """Under the normal likelihood, each output's root mean square error on the training data."""
+    scale: np.ndarray | None
     device: str
-    """Where it was trained."""
     _response_columns: Labels = None
     """The responses' names, if they came as a table."""
 
@@ -52,21 +73,35 @@ class Trained(Storable, Resident):
         return jnp.result_type(*split_weights(self.network)[0])
 
     @placed
-    def predict(self, X: Any) -> Distribution:
+    def predict(self, X: UserArray) -> Distribution:
         """The distribution of each row's response.
 
         Args:
             X: Rows of features, or one row. A table, a Series or a dict is matched with the
                 training data's columns by name.
+
+        Returns:
+            A `Categorical` over the codes of `labels`, a `Bernoulli`, a `Normal` with the standard
+                deviation `scale`, or whatever your own likelihood returns.
+
+        Raises:
+            DataError: If `X` has missing values, lacks a column, or has rows of the wrong shape.
         """
         return distribution(self.likelihood, self._outputs(X), self._scalar, self.scale)
 
     @placed
-    def classify(self, X: Any) -> np.ndarray:
-        """Each row's most probable label.
+    def classify(self, X: UserArray) -> np.ndarray:
+        """Each row's most probable class.
 
         Args:
-            X: As for `predict`.
+            X: Rows of features, or one row. A table, a Series or a dict is matched with the
+                training data's columns by name.
+
+        Returns:
+            An array with an entry for each row: its label, or its code if `y` held codes.
+
+        Raises:
+            ValueError: Unless the likelihood is "categorical" or "bernoulli".
         """
         if self.likelihood not in ("categorical", "bernoulli"):
             raise ValueError("classify needs the categorical or Bernoulli likelihood; use predict.")

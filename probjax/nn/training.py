@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -13,11 +13,12 @@ from probjax.modeling.networks import Network, only_weights, split_weights
 from probjax.nn import checkpoints
 from probjax.nn.checkpoints import Best, Run
 from probjax.nn.likelihoods import Likelihood
-from probjax.nn.pooling import Part
+from probjax.nn.local_rows import Part
 from probjax.nn.precision import in_type, narrowed
-from probjax.nn.task import Fitted, Task
+from probjax.nn.task import Fitted, Task, Validation
 from probjax.nn.trained import Trained, history_table
 from probjax.optimize import minibatch
+from probjax.runtime.arrays import UserArray
 from probjax.runtime.checkpoint import Checkpoint
 from probjax.runtime.cluster import (
     Shares,
@@ -35,148 +36,237 @@ from probjax.runtime.problems import Problem, warn_of
 from probjax.runtime.progress import ProgressBar, progress_bar
 from probjax.runtime.storage import PathLike
 
-_TREE_FAULTS = (TypeError, ValueError, AttributeError)
+if TYPE_CHECKING:
+    import optax
+
+_LEARNING_RATE = 1e-3  # Of the default optimiser.
+_TREE_FAULTS = (TypeError, ValueError, AttributeError)  # From a mask that does not fit the weights.
+
+
+class _Options(NamedTuple):
+    """The numbers given to `train`, once they are checked."""
+
+    epochs: int
+    batch_size: int
+    weight_decay: float
+    patience: int | None
+    seed: int
 
 
 @placed
 def train(
     network: Network,
-    X: Any,
-    y: Any,
+    X: UserArray,
+    y: UserArray,
     *,
     likelihood: Likelihood = "categorical",
-    optimizer: Any = None,
+    optimizer: "optax.GradientTransformation | None" = None,
     epochs: int = 10,
     batch_size: int = 64,
-    validation: Any = None,
+    validation: Validation = None,
     weight_decay: float = 0.0,
     patience: int | None = None,
     seed: int = 0,
     checkpoint: PathLike | None = None,
-    device: Any = None,
+    device: object = None,
     progress: bool | None = None,
     dtype: DTypeLike | None = None,
     local_rows: bool = False,
 ) -> Trained:
-    """Minimise the mean of `-log_prob(y)`, plus `weight_decay` times the sum of squared weights.
+    """Train a network by maximum likelihood, in shuffled mini-batches.
+
+    It minimises the mean over the rows of minus the log likelihood, plus `weight_decay` times the
+    sum of the squared weights. The network that you pass is not changed.
 
     Args:
-        network: Any callable pytree, such as `pj.nn.mlp(...)` or an Equinox module.
-        X: The features, with a row for each case: an array, a table or a dict of columns.
-        y: The responses. Classes are codes from 0, text or categories.
-        likelihood: "categorical", "bernoulli", "normal", or a function from a batch of outputs
-            to a distribution.
-        optimizer: Any of optax's; by default Adam at 0.001. It sees the network's own tree, with
-            None for each leaf that is not a weight.
+        network: Any callable pytree, such as `pj.nn.mlp(...)` or an Equinox module. Its
+            floating-point arrays are the weights.
+        X: The features, with a row for each case: an array, a table or a dict of columns. They are
+            not standardised.
+        y: The responses, with a row for each case. Classes are codes from 0, text or categories.
+        likelihood: How the outputs give the distribution of `y`. "categorical" takes a logit for
+            each class, "bernoulli" takes the log odds, and "normal" takes the mean. Or give a
+            function from a batch of outputs to a distribution.
+        optimizer: Any optax optimiser; by default Adam with a learning rate of 0.001. It sees the
+            network's own tree, with None for each leaf that is not a weight.
         epochs: How many passes to make through the rows.
         batch_size: How many rows each step takes.
-        validation: `(X, y)`, or a share of the rows to hold out.
-        weight_decay: The penalty's multiplier. Biases and other vectors are exempt.
-        patience: Stop this many epochs after the lowest validation loss, and return that epoch.
-        seed: Fixes the rows' order, the rows held out and the dropout masks.
-        checkpoint: A file to keep progress in. Repeating the call resumes from it, also with
-            more `epochs`.
-        device: "cpu", "gpu", a JAX device, or several (a list, or "all") to share each batch.
-        progress: Whether to show a bar; by default, once training has taken two seconds.
+        validation: Rows to score after each epoch: a pair `(X, y)`, or a share of the rows to hold
+            out, such as 0.2.
+        weight_decay: The multiplier of the penalty. Biases and other vectors are not penalised.
+        patience: Stop this many epochs after the lowest validation loss, and return the weights
+            that gave it. By default all the epochs run, and the last is returned.
+        seed: Fixes the order of the rows, the rows held out and the dropout masks.
+        checkpoint: A file to keep progress in. Repeating the call resumes from it, also with more
+            `epochs`.
+        device: "cpu", "gpu", a JAX device, or several (a list, or "all") to share each batch. By
+            default a large job goes to a GPU, if there is one.
+        progress: Whether to show a bar. By default one appears after two seconds.
         dtype: The type to train all the weights in, such as "float64". By default each keeps its
             own, except that another library's float64 JAX arrays become float32.
         local_rows: Whether each of several processes has loaded only its own rows, of any
             `validation` pair too. It goes with `device="all"`.
 
     Returns:
-        The trained network, with its learning curves and any `problems`.
+        The trained network, with `predict`, `classify` and the `history` of its losses.
+
+    Raises:
+        DataError: If a value is missing, or a response is one that the likelihood cannot give.
+        ShapeError: If the shapes of `X`, `y` and the network do not fit together.
+        ModelError: If `network` is not a callable pytree with weights.
+        ValueError: If a setting is out of range, or the checkpoint is of another run.
+
+    Warns:
+        InferenceWarning: If the loss stops being finite, training is interrupted, or the checkpoint
+            cannot be written. The result's `problems` say the same.
+
+    Examples:
+        >>> X = np.random.default_rng(0).normal(size=(64, 2))
+        >>> y = np.where(X[:, 0] > 0, "right", "left")
+        >>> trained = pj.nn.train(pj.nn.mlp(2, [], 2), X, y)
+        >>> trained.history.shape  # The loss in each of 10 epochs.
+        (10, 1)
+        >>> trained.predict(X[:5]).p.shape
+        (5, 2)
     """
     import optax
 
-    epochs, batch_size = require_count(epochs, "epochs"), require_count(batch_size, "batch_size")
-    seed = require_count(seed, "seed", 0)
-    if patience is not None and require_count(patience, "patience") and validation is None:
+    options = _Options(
+        epochs=require_count(epochs, "epochs"),
+        batch_size=require_count(batch_size, "batch_size"),
+        weight_decay=float(weight_decay),
+        patience=None if patience is None else require_count(patience, "patience"),
+        seed=require_count(seed, "seed", 0),
+    )
+    if patience is not None and validation is None:
         raise ValueError("patience needs validation: a pair (X, y), or a share such as 0.2.")
-    if not 0 <= (weight_decay := float(weight_decay)) < math.inf:
+    if not 0 <= options.weight_decay < math.inf:
         raise ValueError(f"weight_decay must be 0 or more, not {weight_decay}.")
-    optimizer = optax.adam(1e-3) if optimizer is None else optimizer
+    optimizer = optax.adam(_LEARNING_RATE) if optimizer is None else optimizer
+    split_weights(network)  # Refuses what is not a network.
 
-    def penalty(weights: Any) -> Any:
-        return weight_decay and weight_decay * task.squared_weights(weights)
-
-    def work() -> float:
-        return batch_size * sum(map(np.size, jax.tree.leaves(network)))
+    place = settle_place(lambda: options.batch_size * sum(map(np.size, jax.tree.leaves(network))))
+    choices = (options._replace(seed=0), local_rows, validation is None)
+    require_same_call(place, {"seed": options.seed, "options": choices})
+    part = Part.among(place, y, likelihood) if local_rows else Part()
 
     def task_of(network: Network) -> Task:
-        return Task(network, X, y, likelihood, validation, seed, part)
+        return Task(network, X, y, likelihood, validation, options.seed, part)
 
-    split_weights(network)  # Refuses what is not a network.
-    place = settle_place(work)
-    choices = (epochs, batch_size, weight_decay, patience, local_rows, validation is None)
-    require_same_call(place, {"seed": seed, "options": choices})
-    part = Part.among(place, y, likelihood) if local_rows else Part()
     with together(place):
         file = checkpoints.open_checkpoint(checkpoint)
-        if dtype is not None:
-            task = task_of(in_type(network, dtype))
-        elif checkpoints.narrows(file):
-            task = _narrowed_task(task_of, network)
-        else:
-            task = task_of(network)
-        task, first = _begin(task, optimizer)
+        task, first = _begin(_task_in_precision(task_of, network, dtype, file), optimizer)
     require_same_file(place, file)
-    data: object = (task.training, task.validation)
-    rows, shares = len(task.training[0]), None
-    if local_rows:
-        X, y = (own.astype(common_type(place, own), copy=False) for own in task.training)
-        task = task.with_training((X, y))
-        data, shares = _digests_of_all(task, place), Shares.among(place, rows)
-        rows = sum(shares.counts)
-    run = Run(first, [], Best(0, task.weights, task.layer_state))
-    if checkpoint is not None:
-        batch = minibatch.first_batch(task.training, min(batch_size, rows))
-        step = minibatch.stage_step(task.loss, penalty, optimizer, run.latest, batch)
-        job = {
-            "data": data,
-            "starting weights": (task.weights, task.layer_state),
-            "settings": (batch_size, str(seed)),
-            # A learning rate is among the constants, or in the state, as a key is.
-            checkpoints.STEP: (step.digest, step.constants, run.latest.optimizer_state),
-        }
-        run = checkpoints.resume(file, job, run)
-        if run.latest.number > epochs:
-            raise ValueError(f"The checkpoint is past epoch {epochs}, at {run.latest.number}.")
-    with progress_bar(rows * (epochs - run.latest.number), "Training", progress) as bar:
-        path = minibatch.descend(
-            task.loss,
-            run.latest,
-            task.training,
-            optimizer=optimizer,
-            batch_size=batch_size,
-            seed=seed,
-            penalty=penalty,
-            advance=bar.update,
-            shares=shares,
-        )
-        run, problems = _follow(path, run, task.validator(), epochs, patience, file, bar)
-    last = Best(len(run.scores), run.latest.params, run.latest.loss_state)
-    chosen = run.best if patience is not None and run.best.number > 0 else last
-    fitted = chosen.weights, chosen.layer_state
-    names = run.scores[0] if run.scores else ["loss"]
-    trained = Trained(
-        network=task.network(fitted),
-        likelihood=task.likelihood,
-        history=history_table({name: [row[name] for row in run.scores] for name in names}),
-        epoch=chosen.number,
-        problems=(*problems, *file.problems),
-        labels=task.labels,
-        columns=task.columns,
-        _scalar=task.training[1].ndim == 1,
-        scale=task.scale(fitted),
-        device=str(place),
-        _response_columns=task.response_columns,
-    )
+    job = _Job.of(task, optimizer, options, place, local_rows)
+    run = job.resume(file, Run(first, [], Best(0, task.weights, task.layer_state)))
+    run, problems = job.run(run, file, progress)
+    trained = job.result(run, (*problems, *file.problems), place)
     warn_of(trained.problems)
     return trained
 
 
+class _Job(NamedTuple):
+    """A task with its optimiser and its options.
+
+    Attributes:
+        data: What a checkpoint knows the rows by: the rows themselves, or each process's digest.
+        shares: Under `local_rows`, how the processes share the training rows. Otherwise None.
+    """
+
+    task: Task
+    optimizer: "optax.GradientTransformation"
+    options: _Options
+    data: object
+    shares: Shares | None
+
+    @classmethod
+    def of(
+        cls,
+        task: Task,
+        optimizer: "optax.GradientTransformation",
+        options: _Options,
+        place: Place,
+        local_rows: bool,
+    ) -> Self:
+        """Under `local_rows`, this joins the task's rows with those of the other processes."""
+        if not local_rows:
+            return cls(task, optimizer, options, (task.training, task.validation), None)
+        X, y = (own.astype(common_type(place, own), copy=False) for own in task.training)
+        task = task.with_training((X, y))
+        digests = _digests_of_all(task, place)
+        return cls(task, optimizer, options, digests, Shares.among(place, len(X)))
+
+    @property
+    def rows(self) -> int:
+        """How many training rows there are, in all the processes."""
+        return sum(self.shares.counts) if self.shares else len(self.task.training[0])
+
+    def penalty(self, weights: Network) -> jax.Array | float:
+        decay = self.options.weight_decay
+        return decay * self.task.squared_weights(weights) if decay else 0.0
+
+    def resume(self, file: Checkpoint, fresh: Run) -> Run:
+        """The run that the checkpoint holds, or `fresh` if there is none."""
+        if file.path is None:
+            return fresh
+        task, options = self.task, self.options
+        batch = minibatch.first_batch(task.training, min(options.batch_size, self.rows))
+        step = minibatch.stage_step(task.loss, self.penalty, self.optimizer, fresh.latest, batch)
+        parts = {
+            "data": self.data,
+            "starting weights": (task.weights, task.layer_state),
+            "settings": (options.batch_size, str(options.seed)),
+            # A learning rate is among the constants, or in the state, as a key is.
+            checkpoints.STEP: (step.digest, step.constants, fresh.latest.optimizer_state),
+        }
+        run = checkpoints.resume(file, parts, fresh)
+        if (reached := run.latest.number) > options.epochs:
+            raise ValueError(f"The checkpoint is past epoch {options.epochs}, at {reached}.")
+        return run
+
+    def run(
+        self, start: Run, file: Checkpoint, progress: bool | None
+    ) -> tuple[Run, tuple[Problem, ...]]:
+        """Train on from `start`. Returns the run, and any problem that stopped it."""
+        left = self.options.epochs - start.latest.number
+        with progress_bar(self.rows * left, "Training", progress) as bar:
+            path = minibatch.descend(
+                self.task.loss,
+                start.latest,
+                self.task.training,
+                optimizer=self.optimizer,
+                batch_size=self.options.batch_size,
+                seed=self.options.seed,
+                penalty=self.penalty,
+                advance=bar.update,
+                shares=self.shares,
+            )
+            return _follow(path, start, self.task.validator(), self.options, file, bar)
+
+    def result(self, run: Run, problems: tuple[Problem, ...], place: Place) -> Trained:
+        """The network of the last epoch or, with `patience`, of the best."""
+        task = self.task
+        last = Best(len(run.scores), run.latest.params, run.latest.loss_state)
+        chosen = run.best if self.options.patience is not None and run.best.number > 0 else last
+        fitted = chosen.weights, chosen.layer_state
+        names = run.scores[0] if run.scores else ["loss"]
+        return Trained(
+            network=task.network(fitted),
+            likelihood=task.likelihood,
+            history=history_table({name: [row[name] for row in run.scores] for name in names}),
+            epoch=chosen.number,
+            problems=problems,
+            labels=task.labels,
+            columns=task.columns,
+            _scalar=task.training[1].ndim == 1,
+            scale=task.scale(fitted),
+            device=str(place),
+            _response_columns=task.response_columns,
+        )
+
+
 def _digests_of_all(task: Task, place: Place) -> list[str]:
-    """Those of each process's rows. Raises unless they are other rows of the same kind."""
+    """Each process's digest of its rows. Raises if two hold the same rows, or other columns."""
     X, y = task.training
     kinds = {
         "X": (task.columns, X.shape[1:]),
@@ -191,16 +281,20 @@ def _digests_of_all(task: Task, place: Place) -> list[str]:
     return distinct_digests(place, rows, "X and y", "leave local_rows out")
 
 
-def _narrowed_task(task_of: Callable[[Network], Task], network: Network) -> Task:
-    """In float32, unless the network's own code has float64 values that its weights must match."""
-    try:
-        return task_of(narrowed(network))
-    except (TypeError, ShapeError):
-        pass  # If the types were not the cause, the next line raises the same error.
+def _task_in_precision(
+    task_of: Callable[[Network], Task], network: Network, dtype: DTypeLike | None, file: Checkpoint
+) -> Task:
+    """The task in `dtype`. By default it is in float32, if the network's own code allows that."""
+    if dtype is not None:
+        return task_of(in_type(network, dtype))
+    if checkpoints.narrows(file):
+        # If the types were not the cause, the last line raises the same error.
+        with contextlib.suppress(TypeError, ShapeError):
+            return task_of(narrowed(network))
     return task_of(network)
 
 
-def _begin(task: Task, optimizer: Any) -> tuple[Task, minibatch.Epoch]:
+def _begin(task: Task, optimizer: "optax.GradientTransformation") -> tuple[Task, minibatch.Epoch]:
     """The task in the form that the optimiser takes, and the state before the first epoch."""
     try:
         return task, minibatch.begin(task.weights, optimizer, task.layer_state)
@@ -223,12 +317,12 @@ def _follow(
     path: Iterator[minibatch.Epoch],
     run: Run,
     validate: Callable[[Fitted], dict[str, float]],
-    epochs: int,
-    patience: int | None,
+    options: _Options,
     file: Checkpoint,
     bar: ProgressBar,
 ) -> tuple[Run, tuple[Problem, ...]]:
     """Take epochs from `path` until there is a reason to stop."""
+    epochs, patience = options.epochs, options.patience
     problems: tuple[Problem, ...] = ()
     try:
         while len(run.scores) < min(epochs, run.best.number + (patience or epochs)):

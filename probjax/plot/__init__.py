@@ -1,4 +1,8 @@
-"""Pictures of results. Each function takes a result and returns Matplotlib axes."""
+"""Plots of results. Each function returns Matplotlib axes, which you can go on to change.
+
+Matplotlib must be installed. Outside a notebook, call `matplotlib.pyplot.show()` to see a plot, or
+`ax.figure.savefig(path)` to save it.
+"""
 
 from probjax.plot.checks import (
     calibration,

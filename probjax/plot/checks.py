@@ -1,43 +1,70 @@
-"""Pictures of how well a model fits."""
+"""Plots of how well a model fits."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from probjax.assess import checking
+from probjax.assess.calibration import Calibration
 from probjax.assess.comparison import compare
 from probjax.fit.result import Fit
+from probjax.learn.regression import Regression
+from probjax.learn.splines import Spline
 from probjax.modeling.identity import structure_of
 from probjax.modeling.prediction.inputs import column_of
 from probjax.modeling.prediction.pointwise import exact_rows_of, observed_term
 from probjax.modeling.prediction.predict import expectation, rerun
-from probjax.plot.canvas import ALERT, MAIN, MUTED, legend, literal, new_axes
-from probjax.plot.draws import labelled_rows, panels
-from probjax.plot.overlay import overlay
+from probjax.nn import LanguageModel, Trained
+from probjax.plot.canvas import ALERT, MAIN, MUTED, legend, literal, new_axes, require_kind
+from probjax.plot.draws import MOST_PANELS, labelled_rows, panels
+from probjax.plot.overlay import MOST_COUNTS, overlay
+from probjax.results.posterior import Posterior
 from probjax.runtime.errors import require_known, require_level
 from probjax.runtime.placement import placed
 
-_DRAWS = 1000
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_DRAWS = 1000  # From which a fitted mean is estimated.
+_RANK_BINS = 10
 
 
 @placed
 def predictive_check(
-    check: Any, *, term: str | None = None, draws: int = 50, seed: int = 0, ax: Any = None
-) -> Any:
-    """The observed data beside their replicates: by a statistic, or as whole distributions.
+    check: checking.PredictiveCheck | Posterior | Fit,
+    *,
+    term: str | None = None,
+    draws: int = 50,
+    seed: int = 0,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Plot the observed data beside data sets that the fitted model simulates (replicates).
+
+    Given a posterior or a fit, it draws the density of the response over those of its replicates.
+    For classes and small counts it draws their frequencies.
+
+    Given what `pj.predictive_check` returns, it draws a histogram of the statistic in the
+    replicates, and marks the observed value. A vector of statistics is drawn entry by entry.
 
     Args:
-        check: What `pj.predictive_check` returns, for a histogram of its statistic; for a vector,
-            entry by entry. Or a posterior or a fit, for the response's density over those of its
-            replicates; for whole numbers, their frequencies.
-        term: With a result, the observed term, if there are several.
-        draws: With a result, how many replicates to draw.
-        seed: With a result, the same seed gives the same replicates.
+        check: A posterior, a fit, or the result of `pj.predictive_check`.
+        term: With a posterior or a fit, the observed term, if the model has several.
+        draws: With a posterior or a fit, how many replicates to draw.
+        seed: With a posterior or a fit, it fixes the replicates.
         ax: The axes to draw on; by default those of a new figure.
 
     Returns:
-        The axes.
+        The Matplotlib axes.
+
+    Raises:
+        TypeError: If given another kind of result.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> ax = pj.plot.predictive_check(pj.sample(model), draws=20)
     """
     if not isinstance(check, checking.PredictiveCheck):
         return overlay(check, term, draws, seed, ax)
@@ -51,8 +78,8 @@ def predictive_check(
         ax.locator_params("x", integer=True)
         ax.set(xlabel="entry", ylabel=label)
     else:
-        counts = np.ptp(replicated) < 60 and not np.any(replicated % 1)
-        bins = np.arange(replicated.min() - 0.5, replicated.max() + 1) if counts else 40
+        counts = np.ptp(replicated) < MOST_COUNTS and not np.any(replicated % 1)
+        bins = np.arange(replicated.min() - 0.5, replicated.max() + 1).tolist() if counts else 40
         ax.hist(replicated, bins, alpha=0.6, color=MAIN, label="replicated")
         ax.axvline(check.observed, color=ALERT, label=f"observed (p = {check.p_value.item():.2g})")
         ax.set(xlabel=label, ylabel="draws")
@@ -61,33 +88,83 @@ def predictive_check(
 
 
 @placed
-def residuals(result: Any, term: str | None = None, *, x: str | None = None, ax: Any = None) -> Any:
-    """Observed less fitted means, against those means or the argument `x`."""
-    if hasattr(result, "sigma"):  # A regression or a spline from pj.learn.
-        name, value, rows = "y", result.y, result._inputs.restore(result.X)
-        fitted, kept = result.predict(rows), np.ones(len(rows), bool)
+def residuals(
+    result: Posterior | Fit | Regression | Spline,
+    term: str | None = None,
+    *,
+    x: str | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Plot the observed values less their fitted means, against those means or a predictor.
+
+    Args:
+        result: A posterior, a fit, or a linear regression or a spline from `pj.learn`.
+        term: The name of the observed term, if the model has several.
+        x: The name of the predictor for the horizontal axis. By default the fitted mean is used.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The Matplotlib axes.
+
+    Raises:
+        TypeError: If given another kind of result.
+        ModelError: If `term` or `x` is unknown.
+
+    Examples:
+        >>> fit = pj.learn.least_squares({"dose": [1, 2, 3, 4]}, [1.0, 3.0, 2.0, 6.0])
+        >>> ax = pj.plot.residuals(fit, x="dose")
+    """
+    kinds = Posterior | Fit | Regression | Spline
+    require_kind(result, kinds, "a posterior, a fit, a linear regression or a spline")
+    if isinstance(result, Regression | Spline):
+        name, value = "y", result.y
+        rows = result._inputs.restore(result.X)
+        fitted = result.predict(rows)
+        kept = np.ones(len(rows), bool)
         require_known([] if x is None else [x], result.columns, "x")
         along = fitted if x is None else rows[:, result.columns.index(x)]
     else:
         name = observed_term(result, term)
         value, weights, *_ = exact_rows_of(result, name, None, "A residual")
-        fitted, kept = (
-            rerun(result, expectation, [name], draws=_DRAWS)[name].mean(axis=0),
-            weights > 0,
-        )
+        fitted = rerun(result, expectation, [name], draws=_DRAWS)[name].mean(axis=0)
+        kept = weights > 0
         along = fitted if x is None else np.asarray(column_of(structure_of(result), x))
     ax = new_axes(ax)
     ax.axhline(0, color=MUTED, linewidth=0.8)
     ax.plot(along[kept], (value - fitted)[kept], ".", color=MAIN, alpha=0.7)
-    ax.set(xlabel=literal(x or f"fitted {name}"), ylabel="observed − fitted")
+    ax.set(xlabel=literal(f"fitted {name}" if x is None else x), ylabel="observed − fitted")
     return ax
 
 
-def profile(fit: Fit, name: str, *, level: float = 0.95, ax: Any = None) -> Any:
-    """A scalar's profile likelihood, and the height above which its interval lies."""
+def profile(fit: Fit, name: str, *, level: float = 0.95, ax: "Axes | None" = None) -> "Axes":
+    """Plot the profile log likelihood of one scalar.
+
+    A dashed line marks the height above which the likelihood-ratio interval lies.
+
+    Args:
+        fit: A fit, as from `pj.fit_mle`.
+        name: The scalar, as it is named in the fit's summary.
+        level: The probability that the interval covers.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The Matplotlib axes.
+
+    Raises:
+        TypeError: If given another kind of result.
+        ModelError: If `name` is unknown.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> ax = pj.plot.profile(pj.fit_mle(model), "sigma")
+    """
     from scipy import special
 
-    table, ax = fit.profile(name, level=1 - (1 - require_level(level)) / 5), new_axes(ax)
+    require_kind(fit, Fit, "the result of pj.fit_mle or pj.fit_map")
+    # The profile is taken to a higher level, so that the curve goes on below the line.
+    table = fit.profile(name, level=1 - (1 - require_level(level)) / 5)
+    ax = new_axes(ax)
     ax.plot(table["value"], -table["deviance"] / 2, color=MAIN)
     height = -special.chdtri(1, 1 - level) / 2
     ax.axhline(height, color=ALERT, linestyle="--", label=f"{level:.0%} interval")
@@ -96,8 +173,27 @@ def profile(fit: Fit, name: str, *, level: float = 0.95, ax: Any = None) -> Any:
     return ax
 
 
-def comparison(table: Any, *, ax: Any = None) -> Any:
-    """What `pj.compare` returns or takes: each model's distance from the best."""
+def comparison(table: pd.DataFrame | Mapping[str, Any], *, ax: "Axes | None" = None) -> "Axes":
+    """Plot how far each model's expected log predictive density (elpd) is below the best one's.
+
+    Each bar reaches two standard errors of the difference to either side.
+
+    Args:
+        table: What `pj.compare` returns, or the dict of results by name that it takes.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The Matplotlib axes.
+
+    Raises:
+        TypeError: If `table` is neither.
+
+    Examples:
+        >>> # Two of the columns that pj.compare({"curve": post, "line": other}) gives:
+        >>> table = pd.DataFrame({"elpd_diff": [0, -9.1], "se_diff": [0, 3.2]}, ["curve", "line"])
+        >>> ax = pj.plot.comparison(table)
+    """
+    require_kind(table, pd.DataFrame | Mapping, "the result of pj.compare, or a dict of posteriors")
     table = compare(table) if isinstance(table, Mapping) else table
     ax = labelled_rows(table.index, ax)
     ax.axvline(0, color=MUTED, linewidth=0.8)
@@ -108,30 +204,76 @@ def comparison(table: Any, *, ax: Any = None) -> Any:
     return ax
 
 
-def calibration(result: Any) -> np.ndarray:
-    """The ranks of the true values, for the (at most) 12 scalars whose ranks are least even."""
+def calibration(result: Calibration) -> np.ndarray:
+    """Plot histograms of where the true values ranked among the posterior draws.
+
+    A calibrated posterior gives flat histograms, and each bar then lies in the grey band with
+    probability 0.99. A slope shows a bias, a U a posterior that is too narrow, and a hump one that
+    is too wide. Of more than 12 scalars, those with the least even ranks are shown.
+
+    Args:
+        result: What `pj.calibrate` returns.
+
+    Returns:
+        A flat array of Matplotlib axes, one for each scalar.
+
+    Raises:
+        TypeError: If given another kind of result.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> axes = pj.plot.calibration(pj.calibrate(model, simulations=10))
+    """
     from scipy import stats
 
-    axes, worst = [], np.sort(np.argsort(result.p_values)[:12])
+    require_kind(result, Calibration, "the result of pj.calibrate")
+    worst = np.sort(np.argsort(result.p_values)[:MOST_PANELS])
+    axes = []
     for ax, ranks in panels({result.names[j]: result.ranks[:, j] for j in worst}):
-        ax.axhspan(*stats.binom.interval(0.99, len(ranks), 0.1), color="0.9")
-        ax.hist((ranks + 0.5) / (result.draws + 1), 10, range=(0, 1), alpha=0.7)
+        ax.axhspan(*stats.binom.interval(0.99, len(ranks), 1 / _RANK_BINS), color="0.9")
+        ax.hist((ranks + 0.5) / (result.draws + 1), _RANK_BINS, range=(0, 1), alpha=0.7)
         ax.set(xlabel="rank of the true value", ylabel="simulations")
         axes.append(ax)
     return np.array(axes)
 
 
-def learning_curves(trained: Any, metric: str = "loss", *, ax: Any = None) -> Any:
-    """A trained network's `metric` by epoch, on its training and validation data."""
-    trained, ax = getattr(trained, "trained", trained), new_axes(ax)
+def learning_curves(
+    trained: Trained | LanguageModel, metric: str = "loss", *, ax: "Axes | None" = None
+) -> "Axes":
+    """Plot a network's loss by epoch, on its training and validation data.
+
+    A dotted line marks the epoch whose weights were kept.
+
+    Args:
+        trained: What `pj.nn.train` or `pj.nn.language_model` returns.
+        metric: "loss", or "accuracy", which is recorded only for the validation data of a
+            classifier.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The Matplotlib axes.
+
+    Raises:
+        TypeError: If given another kind of result.
+        ValueError: If the history does not have this metric.
+
+    Examples:
+        >>> X = np.random.default_rng(0).normal(size=(64, 2))
+        >>> y = np.where(X[:, 0] > 0, "right", "left")
+        >>> ax = pj.plot.learning_curves(pj.nn.train(pj.nn.mlp(2, [], 2), X, y))
+    """
+    require_kind(trained, Trained | LanguageModel, "the result of pj.nn.train")
+    trained = trained.trained if isinstance(trained, LanguageModel) else trained
     lines = {"training": metric, "validation": f"validation_{metric}"}
     lines = {label: column for label, column in lines.items() if column in trained.history}
     if not lines:
         raise ValueError(f"The history has no {metric!r}, only {', '.join(trained.history)}.")
+    ax = new_axes(ax)
     for label, column in lines.items():
         ax.plot(trained.history[column], label=label)
     ax.axvline(trained.epoch, color=MUTED, linestyle=":", label="epoch kept")
-    ax.xaxis.get_major_locator().set_params(integer=True)
+    ax.locator_params("x", integer=True)
     ax.set(xlabel="epoch", ylabel=literal(metric))
     legend(ax)
     return ax

@@ -25,6 +25,7 @@ from probjax.modeling.prediction.replay import Draw
 from probjax.modeling.structure import Structure
 from probjax.plot.canvas import COLORS, MAIN, MUTED, legend, literal, new_axes
 from probjax.plot.draws import labelled_rows
+from probjax.results.posterior import Posterior
 from probjax.runtime.errors import ModelError, require_known, require_level
 from probjax.runtime.placement import placed
 
@@ -38,31 +39,45 @@ _MOST_CONTRASTS = 400
 
 @placed
 def curve(
-    result: Any,
+    result: Posterior | Fit,
     x: str,
     term: str | None = None,
     *,
     level: float = 0.95,
-    ax: Any = None,
+    ax: "Axes | None" = None,
     **held: Any,
-) -> Any:
-    """The mean response along one predictor, with bands for that mean and for a new row.
+) -> "Axes":
+    """Plot the mean response along one predictor, with the other predictors held fixed.
 
-    Only the data of the groups held are shown. A formula's group effects are set aside unless their
-    factor is held: the mean is then that of a typical group, and a new row is from a new one.
-    Classes that have no order get a curve each, of their probability.
+    One band is the interval for that mean, and the other is for a new observation. Of the data,
+    only the rows in the groups that are held are shown. Classes that have no order get a curve
+    each, of their probability.
+
+    For a formula, the curve is that of a typical group, whose effects are zero, and a new
+    observation is from a new group. Hold the factor at a label to see that group instead.
 
     Args:
-        result: A posterior or a fit.
-        x: An argument, a column of one, or a column of a formula's table.
-        term: The observed term, if there are several.
+        result: A posterior or a fit. A fit with no standard errors gets no band for the mean.
+        x: The predictor: an argument of the model, a column of one, or a column of a formula's
+            table.
+        term: The name of the observed term, if the model has several.
         level: The probability within each band.
         ax: The axes to draw on; by default those of a new figure.
-        held: Values of other predictors. By default, their median or their commonest label.
-            Give any whose name is taken, such as "x", in a dict: `held={"x": 1}`.
+        held: Values of other predictors, by name. By default each is at its median or its commonest
+            label. If a name is one of this function's own, use a dict: `held={"level": 1}`.
 
     Returns:
-        The axes.
+        The Matplotlib axes.
+
+    Raises:
+        TypeError: If given another kind of result.
+        ModelError: If a name is unknown, `x` holds labels or dates, or the response does not have
+            one value for each of `x`.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> ax = pj.plot.curve(pj.sample(model), "x")
     """
     structure, name = structure_of(result), observed_term(result, term)
     level = require_level(level)
@@ -112,20 +127,28 @@ def curve(
     return ax
 
 
-def contrast(table: Any, *args: Any, ax: "Axes | None" = None, **options: Any) -> "Axes":
-    """Each contrast with its interval, beside the line of no effect.
+def contrast(
+    table: pd.DataFrame | Posterior | Fit, *args: Any, ax: "Axes | None" = None, **options: Any
+) -> "Axes":
+    """Plot each contrast with its interval, beside the line of no effect.
 
     Args:
-        table: What `pj.contrast` returns; or a result, which is then passed to it.
-        args: With a result, `pj.contrast`'s variable and any values.
+        table: What `pj.contrast` returns. Or a posterior or a fit, which is then passed to it.
+        args: With a posterior or a fit, the variable and any values for `pj.contrast`.
         ax: The axes to draw on; by default those of a new figure.
-        options: With a result, `pj.contrast`'s other arguments.
+        options: With a posterior or a fit, the other arguments of `pj.contrast`.
 
     Returns:
-        The axes.
+        The Matplotlib axes.
 
-    Example:
-        >>> pj.plot.contrast(pj.contrast(post, "urban", by="district"))
+    Raises:
+        TypeError: If a table comes with arguments for `pj.contrast`.
+        ValueError: If there are more than 400 contrasts.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> ax = pj.plot.contrast(pj.sample(model), "x", [2, 6])
     """
     if not isinstance(table, pd.DataFrame):
         table = contrasts.contrast(table, *args, **options)

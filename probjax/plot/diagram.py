@@ -1,17 +1,40 @@
 """A drawing of a graph, with plates."""
 
 import itertools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from probjax.modeling.graph import Graph
 from probjax.modeling.model import Model
-from probjax.plot.canvas import MUTED, literal, new_axes
+from probjax.plot.canvas import MUTED, literal, new_axes, require_kind
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
-def graph(source: Graph | Model, *, ax: Any = None) -> Any:
-    """Parents above their children. Observed nodes are shaded, and derived ones are square."""
+def graph(source: Graph | Model, *, ax: "Axes | None" = None) -> "Axes":
+    """Draw a model's directed graph, with parents above their children.
+
+    Observed nodes are shaded, and derived ones are square. A box (a plate) encloses the nodes that
+    repeat over the same rows or groups.
+
+    Args:
+        source: A model, or a `pj.Graph`.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The Matplotlib axes.
+
+    Raises:
+        TypeError: If `source` is neither.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> ax = pj.plot.graph(model)
+    """
+    require_kind(source, Graph | Model, "a model or a pj.Graph")
     dag = source.graph() if isinstance(source, Model) else source
     places = _lay_out(dag)
     low, high = np.min([*places.values()], axis=0) - 0.6, np.max([*places.values()], axis=0) + 0.6

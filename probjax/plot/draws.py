@@ -1,22 +1,70 @@
-"""Pictures of draws and estimates. `names` are quantities, or rows of the summary."""
+"""Plots of draws and estimates."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from probjax.fit.bootstrap_result import Bootstrap
+from probjax.fit.result import Fit
+from probjax.learn.design import Linear
 from probjax.modeling.layout import Quantity, select, selected_names
-from probjax.plot.canvas import ALERT, MAIN, MUTED, legend, literal, new_axes, new_grid
-from probjax.runtime.arrays import as_numbers, unmasked
-from probjax.runtime.errors import require_known
+from probjax.plot.canvas import (
+    ALERT,
+    MAIN,
+    MUTED,
+    legend,
+    literal,
+    new_axes,
+    new_grid,
+    require_kind,
+)
+from probjax.results.posterior import Posterior
+from probjax.runtime.arrays import UserArray, as_numbers, unmasked
+from probjax.runtime.errors import DataError, require_known, require_level
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Names = str | Sequence[str] | None
+Estimates = Posterior | Fit | Bootstrap | Linear
+
+# How many scalars each kind of plot shows by default.
+MOST_PANELS = 12
+_MOST_PAIRED = 5
+_MOST_LINES = 100
+_NAMED_PER_DEFAULT = 4  # A user who names the scalars may have this many times more.
 
 
-def trace(post: Any, names: Any = None) -> np.ndarray:
-    """Each chain's draws in order, with a tick at each divergence."""
+def trace(post: Posterior, names: Names = None) -> np.ndarray:
+    """Plot each chain's draws in order, with a tick at each divergence.
+
+    Chains that have mixed overlap, and show no trend.
+
+    Args:
+        post: A posterior.
+        names: A name or a list of names: whole quantities, or rows of the summary such as
+            `"coef[x]"`. By default at most 12 scalars are shown, with the smallest quantities first
+            if there are more. You may name up to 48.
+
+    Returns:
+        A flat array of Matplotlib axes, one for each scalar.
+
+    Raises:
+        TypeError: If `post` is not a posterior.
+        ModelError: If a name is unknown.
+        ValueError: If too many scalars are named.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> pj.plot.trace(pj.sample(model), ["coef[x]", "sigma"]).shape
+        (2,)
+    """
     axes = []
-    for ax, draws in panels(_draws(post, names, 12)):
+    for ax, draws in panels(_draws(post, names, MOST_PANELS)):
         divergent = np.nonzero(post.stats["divergent"])[1]
         ax.plot(draws.T, linewidth=0.4, alpha=0.8)
         ax.plot(divergent, 0 * divergent, "|", color=ALERT, transform=ax.get_xaxis_transform())
@@ -25,10 +73,32 @@ def trace(post: Any, names: Any = None) -> np.ndarray:
     return np.array(axes)
 
 
-def ranks(post: Any, names: Any = None) -> np.ndarray:
-    """Where each chain's draws rank among all the draws: flat, if the chains agree."""
+def ranks(post: Posterior, names: Names = None) -> np.ndarray:
+    """Plot a histogram, for each chain, of where its draws rank among those of all the chains.
+
+    If the chains agree, every histogram is flat.
+
+    Args:
+        post: A posterior.
+        names: A name or a list of names: whole quantities, or rows of the summary such as
+            `"coef[x]"`. By default at most 12 scalars are shown, with the smallest quantities first
+            if there are more. You may name up to 48.
+
+    Returns:
+        A flat array of Matplotlib axes, one for each scalar.
+
+    Raises:
+        TypeError: If `post` is not a posterior.
+        ModelError: If a name is unknown.
+        ValueError: If too many scalars are named.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> axes = pj.plot.ranks(pj.sample(model), "sigma")
+    """
     axes = []
-    for ax, draws in panels(_draws(post, names, 12)):
+    for ax, draws in panels(_draws(post, names, MOST_PANELS)):
         shares = pd.Series(draws.ravel()).rank(pct=True).to_numpy().reshape(draws.shape)
         counts = np.array([np.histogram(row, 20, (0, 1))[0] for row in shares])
         heights = 0.85 * counts / counts.max()
@@ -40,10 +110,32 @@ def ranks(post: Any, names: Any = None) -> np.ndarray:
     return np.array(axes)
 
 
-def marginals(post: Any, names: Any = None, *, level: float = 0.95) -> np.ndarray:
-    """A histogram of each scalar, above its median and its equal-tailed interval."""
+def marginals(post: Posterior, names: Names = None, *, level: float = 0.95) -> np.ndarray:
+    """Plot a histogram of each scalar's draws, with its median and its equal-tailed interval.
+
+    Args:
+        post: A posterior.
+        names: A name or a list of names: whole quantities, or rows of the summary such as
+            `"coef[x]"`. By default at most 12 scalars are shown, with the smallest quantities first
+            if there are more. You may name up to 48.
+        level: The probability that each interval covers.
+
+    Returns:
+        A flat array of Matplotlib axes, one for each scalar.
+
+    Raises:
+        TypeError: If `post` is not a posterior.
+        ModelError: If a name is unknown.
+        ValueError: If too many scalars are named.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> axes = pj.plot.marginals(pj.sample(model), "coef", level=0.9)
+    """
+    level = require_level(level)
     axes = []
-    for ax, draws in panels(_draws(post, names, 12)):
+    for ax, draws in panels(_draws(post, names, MOST_PANELS)):
         ax.hist(draws.ravel(), 40, density=True, alpha=0.6)
         low, median, high = np.quantile(draws, [(1 - level) / 2, 0.5, (1 + level) / 2])
         ax.plot([low, median, high], [0, 0, 0], "k-o", markevery=[1], linewidth=3, clip_on=False)
@@ -52,9 +144,31 @@ def marginals(post: Any, names: Any = None, *, level: float = 0.95) -> np.ndarra
     return np.array(axes)
 
 
-def pairs(post: Any, names: Any = None) -> np.ndarray:
-    """Each scalar against each other, with the divergent draws marked."""
-    chosen = {name: draws.ravel() for name, draws in _draws(post, names, 5).items()}
+def pairs(post: Posterior, names: Names = None) -> np.ndarray:
+    """Plot the draws of each scalar against those of each other, with divergent draws marked.
+
+    Args:
+        post: A posterior.
+        names: A name or a list of names: whole quantities, or rows of the summary such as
+            `"coef[x]"`. By default at most 5 scalars are shown, with the smallest quantities first
+            if there are more. You may name up to 20.
+
+    Returns:
+        A square array of Matplotlib axes. The diagonal has histograms, and those above it are
+            hidden.
+
+    Raises:
+        TypeError: If `post` is not a posterior.
+        ModelError: If a name is unknown.
+        ValueError: If too many scalars are named.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> pj.plot.pairs(pj.sample(model), "coef").shape
+        (2, 2)
+    """
+    chosen = {name: draws.ravel() for name, draws in _draws(post, names, _MOST_PAIRED).items()}
     axes = new_grid(len(chosen), len(chosen), (1.9, 1.9), sharex="col")
     divergent = post.stats["divergent"].ravel().astype(bool)
     for i, (row, y) in enumerate(chosen.items()):
@@ -73,9 +187,34 @@ def pairs(post: Any, names: Any = None) -> np.ndarray:
     return axes
 
 
-def forest(result: Any, names: Any = None, *, level: float = 0.95, ax: Any = None) -> Any:
-    """Estimates and intervals, of a posterior, a fit, a bootstrap or a regression."""
-    table = result.summary(level).loc[_rows(result, names, 100)]
+def forest(
+    result: Estimates, names: Names = None, *, level: float = 0.95, ax: "Axes | None" = None
+) -> "Axes":
+    """Plot estimates with their intervals, one to a line.
+
+    Args:
+        result: A posterior, a fit, a bootstrap, or a linear or logistic regression from `pj.learn`.
+        names: A name or a list of names: whole quantities, or rows of the summary such as
+            `"coef[x]"`. By default at most 100 scalars are shown, and you may name up to 400.
+        level: The probability that each interval covers.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The Matplotlib axes.
+
+    Raises:
+        TypeError: If given another kind of result.
+        ModelError: If a name is unknown.
+        ValueError: If the result has no intervals, as a penalised regression has none, or too many
+            scalars are named.
+
+    Examples:
+        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+        >>> model = pj.formula("y ~ x", table)
+        >>> ax = pj.plot.forest(pj.sample(model), "coef")
+    """
+    _require_estimates(result)
+    table = result.summary(level).loc[_rows(result, names, _MOST_LINES)]
     if "lower" not in table:
         raise ValueError("This result has no intervals to draw. Sample its .model for some.")
     ax = labelled_rows(table.index, ax)
@@ -85,27 +224,53 @@ def forest(result: Any, names: Any = None, *, level: float = 0.95, ax: Any = Non
     return ax
 
 
-def shrinkage(result: Any, name: str, unpooled: Any, *, level: float = 0.95, ax: Any = None) -> Any:
-    """Each group's pooled estimate beside its own.
+def shrinkage(
+    result: Estimates,
+    name: str,
+    unpooled: Estimates | UserArray,
+    *,
+    level: float = 0.95,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Plot each group's partially pooled estimate and interval beside its unpooled estimate.
+
+    The groups are sorted by their unpooled estimates. A line marks the mean of the pooled ones.
 
     Args:
         result: A posterior or a fit.
-        name: Its quantity with an entry for each group.
-        unpooled: Another result, or a value for each group: by label in a Series, a dict or a
-            data frame, or else in the labels' order. A missing value is not drawn.
+        name: Its quantity that has an entry for each group.
+        unpooled: Another result with the same quantity, or a value for each group. A Series, a dict
+            or a data frame is matched by label, and anything else is taken in the labels' order. A
+            missing value is not drawn.
         level: The probability that each interval covers.
-        ax: The axes to draw on; by default, new ones.
+        ax: The axes to draw on; by default those of a new figure.
 
     Returns:
-        The axes.
+        The Matplotlib axes.
+
+    Raises:
+        ModelError: If `name` is unknown, or `unpooled` lacks one of its labels.
+        DataError: If `unpooled` has no labels, and the wrong number of values.
+
+    Examples:
+        >>> @pj.model
+        ... def schools(m, y):
+        ...     effect = m.param("effect", pj.Normal(0, 1), shape=3)
+        ...     m.observe("y", pj.Normal(effect, 1), y)
+        >>> y = np.array([-2.0, 0.5, 3.0])
+        >>> ax = pj.plot.shrinkage(pj.fit_map(schools(y)), "effect", unpooled=y)
     """
-    rows = _rows(result, name, 100)
+    _require_estimates(result)
+    rows = _rows(result, name, _MOST_LINES)
     if hasattr(unpooled, "summary"):
         unpooled = unpooled.summary().iloc[:, 0]
     elif isinstance(unpooled, pd.DataFrame | pd.Series | Mapping):
         unpooled = _by_row(select(_quantities(result), name)[0].quantity, unpooled)
     else:
-        unpooled = dict(zip(rows, np.ravel(unmasked(unpooled)), strict=True))
+        values = np.ravel(unmasked(unpooled))
+        if len(values) != len(rows):
+            raise DataError(f"unpooled has {len(values)} values, but {name!r} has {len(rows)}.")
+        unpooled = dict(zip(rows, values, strict=True))
     require_known(rows, unpooled.keys(), "The pooled result")
     own = as_numbers([unpooled[row] for row in rows], "unpooled").astype(float)
     order = np.argsort(-own, kind="stable")  # Groups with no estimate of their own come last.
@@ -141,7 +306,7 @@ def panels(items: Mapping[str, Any]) -> list[tuple[Any, Any]]:
     return list(zip(axes, items.values(), strict=False))
 
 
-def labelled_rows(labels: Any, ax: Any) -> Any:
+def labelled_rows(labels: Sequence[object], ax: "Axes | None") -> "Axes":
     """Axes with a line for each label, the first at the top."""
     ax = new_axes(ax, (5.5, 0.9 + 0.22 * len(labels)))
     ax.set_yticks(range(len(labels)), [literal(label) for label in labels])
@@ -149,26 +314,30 @@ def labelled_rows(labels: Any, ax: Any) -> Any:
     return ax
 
 
-def _quantities(result: Any) -> tuple[Quantity, ...]:
+def _require_estimates(result: object) -> None:
+    require_kind(result, Estimates, "a posterior, a fit, a bootstrap or a regression")
+
+
+def _quantities(result: Estimates) -> tuple[Quantity, ...]:
     if hasattr(result, "_quantities"):
         return result._quantities
     return tuple(Quantity(name, (), None) for name in result.summary().index)
 
 
-def _rows(result: Any, names: Any, most: int) -> list[str]:
-    """The rows of the summary that the names stand for. Of too many, the smallest quantities'."""
+def _rows(result: Estimates, names: Names, most: int) -> list[str]:
+    """The rows of the summary that the names stand for; with no names, at most `most`."""
     selections = select(_quantities(result), names)
     if names is None:
         if sum(selection.quantity.size for selection in selections) > most:
             selections.sort(key=lambda selection: selection.quantity.size)
         return selected_names(selections)[:most]
     chosen = selected_names(selections)
-    if not 0 < len(chosen) <= 4 * most:
-        raise ValueError(f"This plot shows 1 to {4 * most} scalars, but names has {len(chosen)}.")
+    limit = _NAMED_PER_DEFAULT * most
+    if not 0 < len(chosen) <= limit:
+        raise ValueError(f"This plot shows 1 to {limit} scalars, but names has {len(chosen)}.")
     return chosen
 
 
-def _draws(post: Any, names: Any, most: int) -> dict[str, np.ndarray]:
-    if not hasattr(post, "stats"):
-        raise TypeError(f"This plot needs the draws of pj.sample, not a {type(post).__name__}.")
+def _draws(post: Posterior, names: Names, most: int) -> dict[str, np.ndarray]:
+    require_kind(post, Posterior, "the draws of pj.sample")
     return {row: post[row].astype(float) for row in _rows(post, names, most)}

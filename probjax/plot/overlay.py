@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _BINS = 512
-_MOST_COUNTS = 60  # Whole numbers over a wider range are drawn as densities.
+MOST_COUNTS = 60  # Whole numbers over a wider range are drawn as densities.
 _TAIL = 0.005  # The share of the replicates that may lie off either end, if no datum does.
 _REACH = 3  # Of a kernel, in bandwidths.
 _SILVERMAN = 0.9  # The factor of his rule for a bandwidth (1986, equation 3.31),
@@ -35,7 +35,7 @@ def overlay(result: Fitted, term: str | None, draws: int, seed: int, ax: "Axes |
         x = np.arange(len(classes))
         curves = [np.mean(own == np.c_[list(classes.values())], axis=1) for own in samples]
         ax.set_xticks(x, [literal(label) for label in classes])
-    elif structure.slots.inspection.supports[check.term].integer and high - low <= _MOST_COUNTS:
+    elif structure.slots.inspection.supports[check.term].integer and high - low <= MOST_COUNTS:
         x = np.arange(low, high + 1)
         curves = [np.histogram(own, np.append(x, high + 1) - 0.5)[0] / len(own) for own in samples]
         ax.locator_params("x", integer=True)

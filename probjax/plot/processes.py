@@ -1,4 +1,4 @@
-"""The picture of a fitted process."""
+"""The plot of a fitted process."""
 
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
@@ -21,6 +21,7 @@ from probjax.processes.chains import Markov
 from probjax.processes.coordinates import Measured, measure
 from probjax.processes.dates import as_timestamp
 from probjax.processes.spline import SplineAboutLine
+from probjax.results.posterior import Posterior
 from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import DataError, ModelError, list_some, require_known, require_level
 from probjax.runtime.placement import placed
@@ -36,7 +37,7 @@ _MOST_NAMED_AREAS = 40
 
 @placed
 def process(
-    result: Fitted,
+    result: Posterior | Fit,
     name: str,
     at: UserArray = None,
     *,
@@ -44,25 +45,36 @@ def process(
     level: float = 0.95,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """A process's mean and band over its fitted points, and its forecast at any others.
+    """Plot a process's mean and band over its fitted points, and its forecast at any others.
 
-    The band is that of the process itself, without a response's noise. For a map it draws each
-    area's interval, in order of size.
+    The band is that of the process itself, without a response's noise. For a spatial process it
+    draws each area's interval, in order of size.
 
     Args:
-        result: A posterior or a fit. A fit's band takes the other parameters as known, but that
-            of a formula's spline allows for them all, since its slope is among them.
-        name: As given to `m.process`.
+        result: A posterior or a fit. A fit's band takes the other parameters as known, but that of
+            a formula's spline allows for them all, since its slope is among them.
+        name: The name that was given to `m.process`.
         at: More points, such as future dates. Those after the fitted ones are the forecast.
-        by: The label of the copy to draw. By default every copy is drawn, if there are few.
+        by: For a process declared with `by=`, the label of the copy to draw. By default all are
+            drawn, if there are at most 8 curves.
         level: The probability within the band.
         ax: The axes to draw on; by default those of a new figure.
 
     Returns:
-        The axes.
+        The Matplotlib axes.
 
-    Example:
-        >>> pj.plot.process(post, "level", at=range(2031, 2041))
+    Raises:
+        ModelError: If `name` is unknown, the process is a function of several columns, or it has no
+            copies and `by` is given.
+        DataError: If `by` is unknown, or is needed to choose among many copies.
+
+    Examples:
+        >>> @pj.model
+        ... def walk(m, year, y):
+        ...     level = m.process("level", pj.RandomWalk(1.0), at=year)
+        ...     m.observe("y", pj.Normal(level, 0.5), y)
+        >>> fit = pj.fit_map(walk([2021, 2022, 2023, 2024], [1.0, 1.8, 1.5, 2.6]))
+        >>> ax = pj.plot.process(fit, "level", at=[2025, 2026])
     """
     structure = structure_of(result)
     require_known([name], structure.placings, "name")

@@ -92,7 +92,7 @@ def test_convolution_relu_and_pooling_together(kernel, pads):
     conv = jax.tree.map(lambda w: RNG.integers(-1, 2, w.shape).astype(float), conv)
     x = RNG.integers(0, 2, (3, 7, 6, 2)).astype(float)  # Whole numbers make exact ties.
     block = pj.nn.Sequential(conv, jax.nn.relu, pj.nn.MaxPool())
-    assert images.can_join(block.layers, x)
+    assert images.can_fuse(block.layers, x)
     inner, conv_backward = conv_by_loops(x, conv.weight, conv.bias, 1, [pads] * 2)
     out, pool_backward = pool_by_loops(np.maximum(inner, 0), 2, 2)
     assert_agrees(block, x, out, lambda g: conv_backward(pool_backward(g)[0] * (inner > 0)))

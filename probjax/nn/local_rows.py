@@ -16,7 +16,7 @@ class Part(NamedTuple):
 
     Attributes:
         before: How many rows the earlier processes hold.
-        after: And the later ones.
+        after: How many the later ones hold.
         labels: The classes that occur in any process.
     """
 
@@ -27,7 +27,7 @@ class Part(NamedTuple):
 
     @classmethod
     def among(cls, place: Place, y: UserArray, likelihood: Likelihood) -> Self:
-        """That of a process which has these responses."""
+        """The part of the process that holds the responses `y`. Every process must call this."""
         require_other_processes(place)
         with together(place):
             likelihood = require_likelihood(likelihood)
@@ -38,7 +38,7 @@ class Part(NamedTuple):
         return cls(place, sum(counts[: place.rank]), sum(counts[place.rank + 1 :]), labels)
 
     def mean(self, values: np.ndarray, axis: int | None = None) -> np.ndarray:
-        """Over all the processes' rows, of which these are the values for this one's."""
+        """The mean over all the processes' rows, given the values for this one's."""
         if self.place is None:
             return np.mean(values, axis, dtype=float)
         means, counts = zip(
