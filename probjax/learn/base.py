@@ -136,7 +136,7 @@ def response(y: UserArray, rows: int) -> np.ndarray:
 
 def labels(y: UserArray, rows: int) -> Groups:
     """A response of class labels, with one for each of the rows."""
-    if np.ndim(y) == 2 and np.shape(y)[1] == 1:
+    if not isinstance(y, Groups) and np.shape(y)[1:] == (1,):
         y = next(iter(table_columns(y).values())) if is_table(y) else np.asarray(unmasked(y))[:, 0]
     classes = groups(y, name="y")
     require_rows(classes.codes, rows)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from probjax.modeling.groups import Groups
 from probjax.distributions import Categorical, Laplace, Normal, real, sum_to_zero
 from probjax.learn import base
 from probjax.learn.design import Linear, independent_columns
@@ -219,7 +220,7 @@ def logistic(
 
 def class_targets(y: UserArray, rows: int) -> tuple[np.ndarray, np.ndarray, tuple[Any, ...]]:
     """The response as a result keeps it, its probabilities (class, row), and the labels."""
-    wide = np.ndim(y) == 2 and np.shape(y)[1] > 1
+    wide = not isinstance(y, Groups) and np.ndim(y) == 2 and np.shape(y)[1] > 1
     if not wide:
         found = base.labels(y, rows)
         fractions = all(isinstance(label, float) for label in found.labels)

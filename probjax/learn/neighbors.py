@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from probjax.learn import base
+from probjax.modeling.groups import Groups
 from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import DataError
+from probjax.runtime.problems import warn
 
 _FEW_LABELS = 10  # Whole numbers with no more distinct values than this are always classes.
 _MOST_TREE_COLUMNS = 12  # In more dimensions, a k-d tree rules out too few rows.
@@ -97,9 +99,9 @@ def nearest_neighbors(
         k: How many neighbours to use.
         p: The order of the Minkowski distance, at least 1: 1 is Manhattan, 2 is Euclidean, and
             `np.inf` is the largest difference in any column.
-        task: "classification" or "regression". By default text and categories are classes. So are
-            whole numbers, if they have at most 10 distinct values, or the square root of the number
-            of rows if that is more. Other floats are averaged.
+        task: "classification" or "regression". By default text and categories are classes, and
+            numbers with fractions are averaged. Whole numbers are classes if they have at most 10
+            distinct values; if they have more, say which they are.
         standardize: Whether to centre each column and divide it by its standard deviation first.
 
     Returns:
@@ -108,6 +110,10 @@ def nearest_neighbors(
     Raises:
         DataError: If `X` holds text, a value is missing, the lengths differ, or `k` is more than
             the rows. Also if `y` has many distinct integers and `task` is not given.
+
+    Warns:
+        InferenceWarning: If `task` is not given, and more than 10 distinct whole numbers are taken
+            as classes.
 
     Examples:
         >>> fit = pj.learn.nearest_neighbors([1, 2, 3, 8, 9], ["a", "a", "b", "b", "b"], k=3)
@@ -123,20 +129,30 @@ def nearest_neighbors(
     X, inputs = base.features(X, standardize)
     k = base.require_k(k, len(X))
     found = base.labels(y, len(X))
-    categorical = str(getattr(y, "dtype", "")).lower().startswith(("categor", "enum"))
-    if task is None and not categorical:
-        kind = base.label_array(found.labels).dtype.kind
-        many = len(found) > max(_FEW_LABELS, len(X) ** 0.5)
-        kind = "f" if many and np.asarray(y).dtype.kind == "f" else kind
-        if kind in "iu" and many:
-            raise DataError(
-                f"y holds {len(found)} different whole numbers, which may be classes or "
-                'amounts. Give task="classification" or task="regression".'
-            )
-        task = "regression" if kind == "f" else task
+    task = task or _task_of(y, found)
     if task == "regression":
         return Neighbors(inputs, X.copy(), base.response(y, len(X)), k, float(p), None)
     return Neighbors(inputs, X.copy(), found.codes, k, float(p), found.labels)
+
+
+def _task_of(y: UserArray, found: Groups) -> str:
+    """Whether y holds classes or amounts. Whole numbers may be either, unless there are few."""
+    is_declared = str(getattr(y, "dtype", "")).lower().startswith(("categor", "enum"))
+    kind = base.label_array(found.labels).dtype.kind
+    if is_declared or isinstance(y, Groups) or kind not in "iuf":
+        return "classification"
+    if kind == "f":
+        return "regression"
+    if len(found) <= _FEW_LABELS:
+        return "classification"
+    doubt = f"y holds {len(found)} different whole numbers, which may be classes or amounts."
+    cure = 'Give task="classification" or task="regression".'
+    if len(found) <= len(found.codes) ** 0.5:
+        warn(f"{doubt} They are taken as classes. {cure}")
+        return "classification"
+    if np.asarray(y).dtype.kind == "f":
+        return "regression"
+    raise DataError(f"{doubt} {cure}")
 
 
 def nearest(X: np.ndarray, queries: np.ndarray, k: int, p: float = 2.0) -> np.ndarray:

@@ -17,6 +17,7 @@ from probjax.learn.regression import lasso, least_squares, ridge
 from probjax.runtime.arrays import UserArray, has_columns, unmasked
 from probjax.runtime.errors import DataError, require_count
 from probjax.runtime.problems import InferenceWarning
+from probjax.runtime.saving import Storable
 
 Score = str | Callable[..., Any]
 Folds = int | str | UserArray
@@ -74,6 +75,14 @@ class Selection(base.Result):
         if self._inputs is None or (self._inputs.named and has_columns(X)):
             return X
         return dict(zip(self._inputs.columns, self._inputs.read(X).T, strict=True))
+
+    def _to_content(self) -> Any:
+        if isinstance(self.fit, Storable) and not isinstance(self.fit, base.Result):
+            raise TypeError(
+                f"A selection's file can hold only a result of pj.learn, not a "
+                f"{type(self.fit).__name__}. Use .fit.save(path), and keep .summary() as a table."
+            )
+        return super()._to_content()
 
     def _title(self) -> str:
         return f"Selection({self.name}={self.best!r})"

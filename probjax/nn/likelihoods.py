@@ -80,12 +80,14 @@ def as_column(name: str, y: UserArray, likelihood: Likelihood, has_labels: bool)
         if len(table_columns(y)) != 1:
             return y
         [y] = table_columns(y).values()
+    if isinstance(y, Groups):
+        return bind(name, y)
     y = unmasked(y)
     if likelihood == "categorical" and np.shape(y)[1:] == (1,):
         y = np.asarray(y)[:, 0]
-    if has_labels and not isinstance(y, Groups):
+    if has_labels:
         y = as_series(y).astype("category")
-    if np.ndim(y.codes if isinstance(y, Groups) else y) == 1:
+    if np.ndim(y) == 1:
         y = bind(name, list(y) if isinstance(y, tuple) else y)
     return y
 

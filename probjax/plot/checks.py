@@ -81,7 +81,7 @@ def predictive_check(
         counts = np.ptp(replicated) < MOST_COUNTS and not np.any(replicated % 1)
         bins = np.arange(replicated.min() - 0.5, replicated.max() + 1).tolist() if counts else 40
         ax.hist(replicated, bins, alpha=0.6, color=MAIN, label="replicated")
-        ax.axvline(check.observed, color=ALERT, label=f"observed (p = {check.p_value.item():.2g})")
+        ax.axvline(np.ravel(check.observed)[0], color=ALERT, label=f"observed (p = {check.p_value.item():.2g})")
         ax.set(xlabel=label, ylabel="draws")
     legend(ax)
     return ax

@@ -124,3 +124,17 @@ def test_neighbors_ask_about_ambiguous_responses(X):
     assert learn.nearest_neighbors(X, counts % 2 * 1.0, 1).classes == (0, 1)
     with pytest.raises(pj.DataError, match="only 120 rows"):
         learn.nearest_neighbors(X, counts % 2, 121)
+
+
+@pytest.mark.parametrize("dtype", [int, float])
+def test_neighbors_warn_before_voting_on_many_whole_numbers(dtype):
+    x = np.arange(400)
+    years = (x // 20).astype(dtype)
+    with pytest.warns(pj.InferenceWarning, match="20 different whole numbers.*task="):
+        assert len(learn.nearest_neighbors(x, years).classes) == 20
+    assert len(learn.nearest_neighbors(x, pj.groups(years)).classes) == 20
+
+
+def test_groups_serve_as_labels(X, classes):
+    expected = learn.logistic(X, classes).probabilities(X)
+    assert_array_equal(learn.logistic(X, pj.groups(classes)).probabilities(X), expected)

@@ -1,8 +1,11 @@
+import inspect
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import probjax as pj
 from probjax import learn
@@ -76,3 +79,24 @@ def test_optimizer_path(start):
     x, y = pj.plot.optimizer_path(found, bowl).lines[-1].get_data()
     assert_allclose(x, 0.8 ** np.arange(4))
     assert_allclose(y, 2 * 0.4 ** np.arange(4) if "v" in start else x**2)
+
+
+def test_a_mixture_of_counts_is_drawn_at_the_whole_numbers():
+    counts = [0, 1, 1, 2, 28, 30, 32, 30]
+    x, heights = (
+        pj.plot.density(learn.mixture(counts, pj.Poisson, {"rate": [2, 20]}), counts)
+        .lines[0]
+        .get_data()
+    )
+    assert set(range(33)) <= set(x)
+    assert_allclose(heights, (stats.poisson.pmf(x, 1) + stats.poisson.pmf(x, 30)) / 2, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", sorted(set(pj.plot.__all__) - {"contrast"}))
+def test_a_plot_refuses_a_result_of_the_wrong_kind(name):
+    plot = getattr(pj.plot, name)
+    required = [p for p in inspect.signature(plot).parameters.values() if p.default is p.empty]
+    others = ["x" for p in required[1:] if p.kind is p.POSITIONAL_OR_KEYWORD]
+    with pytest.raises(TypeError, match=r"not (a )?ndarray"):
+        plot(np.zeros(3), *others)
+    assert not plt.get_fignums()

@@ -135,3 +135,7 @@ def test_wald_power_agrees_with_statsmodels():
     for sides, name in [(1, "larger"), (2, "two-sided")]:
         expected = normal_power(effects, 100, 0.01, alternative=name)
         assert_allclose(learn.wald_power(effects, 0.1, alpha=0.01, sides=sides), expected)
+
+
+def test_a_constant_has_a_flat_term():
+    assert_allclose(learn.polynomial([1, 2, 3], [4, 6, 11], 0).terms([0, 5]), 0)

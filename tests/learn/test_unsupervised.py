@@ -133,3 +133,18 @@ def test_many_distinct_floats_are_amounts_even_if_whole():
 def test_a_share_of_one_keeps_all_the_variance(X):
     assert learn.pca(X, 1.0).shares.sum() == pytest.approx(1)
     assert len(learn.pca(X, 1).shares) == 1
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda y: learn.mixture(y, pj.Poisson, [1, 5]), "start must be a dict"),
+        (lambda y: learn.mixture(y, "poisson", {"rate": [1, 5]}), "Did you mean 'Poisson'"),
+        (lambda y: learn.mixture(y, pj.Poisson, {"rate": [1]}, supports={"r": pj.real}), "'r'"),
+        (lambda y: learn.gaussian_mixture(y, 2, tolerance=np.nan), "tolerance must be"),
+        (learn.elbow, "max_k is 10"),
+    ],
+)
+def test_a_mistaken_argument_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call([0, 1, 5, 6])

@@ -64,3 +64,17 @@ def test_what_is_no_text_is_refused(texts):
 def test_it_pickles(model):
     for other in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
         assert other.log_prob("acb") == model.log_prob("acb")
+
+
+def test_codes_and_texts_that_are_not_such_are_refused():
+    known = pj.nn.vocabulary("ab")
+    for code in (-1, 4):
+        with pytest.raises(pj.DataError, match=f"from 0 to 3, but one is {code}"):
+            known.decode([2, code])
+    with pytest.raises(pj.DataError, match="Expected one text"):
+        known.encode(["a"])
+
+
+def test_every_process_needs_all_the_texts():
+    with pytest.raises(ValueError, match="Leave local_rows out"):
+        pj.nn.language_model(TEXTS, local_rows=True)

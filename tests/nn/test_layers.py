@@ -82,3 +82,15 @@ def test_impossible_networks_are_refused():
         nn.mlp(3, [0], 2)
     with pytest.raises(ValueError, match="Expected a layer"):
         nn.Sequential(nn.Flatten)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "double precision"])
+def test_weights_must_be_floats(dtype):
+    for layer, sizes in {
+        nn.Dense: (2, 2),
+        nn.Conv: (2, 2),
+        nn.Embedding: (2, 2),
+        nn.BatchNorm: (2,),
+    }.items():
+        with pytest.raises(ValueError, match="dtype must be a type of float"):
+            layer(*sizes, dtype=dtype)

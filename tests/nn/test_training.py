@@ -239,3 +239,19 @@ def with_value(array, place, value):
 def test_bad_input_is_named(change, message):
     with pytest.raises(ValueError, match=message):
         train(**change)
+
+
+def test_groups_make_classes_of_any_numbers():
+    numbered = pj.nn.train(NET, X, pj.groups(10 + 5 * CLASSES), epochs=1)
+    coded = pj.nn.train(NET, X, CLASSES, epochs=1)
+    assert numbered.classify(X).tolist() == (10 + 5 * coded.classify(X)).tolist()
+
+
+def test_a_choice_among_networks_says_how_to_save_it(tmp_path):
+    def score(trained, X, y):
+        return trained.history.loss.iloc[-1]
+
+    trained = pj.nn.train(NET, X, CLASSES, epochs=1)
+    chosen = pj.learn.tune(lambda X, y, k: trained, X, CLASSES, k=[1], score=score, maximize=False)
+    with pytest.raises(TypeError, match=r"Use .fit.save"):
+        chosen.save(tmp_path / "chosen")

@@ -115,3 +115,10 @@ def test_a_curve_holds_a_group_predictor_at_that_of_its_group():
     x = np.arange(6.0)
     mean = pj.plot.curve(pj.fit_mle(grouped(list("abcabc"), u, x, u + x)), "x", g="c").lines[0]
     assert mean.get_ydata() == pytest.approx(10 + mean.get_xdata())
+
+
+def test_a_level_or_a_list_that_does_not_fit_is_refused(post):
+    with pytest.raises(ValueError, match="level must lie between 0 and 1"):
+        pj.plot.marginals(post, level=95)
+    with pytest.raises(pj.DataError, match="unpooled has 2 values, but 'level' has 3"):
+        pj.plot.shrinkage(post, "level", [1.0, 2.0])
