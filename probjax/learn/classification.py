@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from probjax.modeling.groups import Groups
 from probjax.distributions import Categorical, Laplace, Normal, real, sum_to_zero
 from probjax.learn import base
 from probjax.learn.design import Linear, independent_columns
 from probjax.learn.softmax import CrossEntropy, by_gradients, by_newton, log_probabilities
 from probjax.modeling.data import Matrix
+from probjax.modeling.groups import Groups
 from probjax.modeling.model import Model, model
 from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import DataError, list_rows, list_some

@@ -81,7 +81,11 @@ def predictive_check(
         counts = np.ptp(replicated) < MOST_COUNTS and not np.any(replicated % 1)
         bins = np.arange(replicated.min() - 0.5, replicated.max() + 1).tolist() if counts else 40
         ax.hist(replicated, bins, alpha=0.6, color=MAIN, label="replicated")
-        ax.axvline(np.ravel(check.observed)[0], color=ALERT, label=f"observed (p = {check.p_value.item():.2g})")
+        ax.axvline(
+            np.ravel(check.observed)[0],
+            color=ALERT,
+            label=f"observed (p = {check.p_value.item():.2g})",
+        )
         ax.set(xlabel=label, ylabel="draws")
     legend(ax)
     return ax
@@ -221,9 +225,11 @@ def calibration(result: Calibration) -> np.ndarray:
         TypeError: If given another kind of result.
 
     Examples:
-        >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
-        >>> model = pj.formula("y ~ x", table)
-        >>> axes = pj.plot.calibration(pj.calibrate(model, simulations=10))
+        >>> @pj.model
+        ... def level(m, y=None):
+        ...     m.observe("y", pj.Normal(m.param("mu", pj.Normal(0, 1)), 1), y)
+        >>> found = pj.calibrate(level(np.zeros(5)), 10, level=0.9999, chains=2)  # 100 is usual.
+        >>> axes = pj.plot.calibration(found)
     """
     from scipy import stats
 
