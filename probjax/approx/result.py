@@ -8,23 +8,20 @@ from probjax.approx.importance import resample
 from probjax.approx.judgement import LEAST_ESS
 from probjax.approx.methods import Attempt, Job, Outcome
 from probjax.approx.space import Completed
-from probjax.modeling.censoring import find_missed_limits
 from probjax.modeling.checks import find_jumps
 from probjax.modeling.dimensions import shared_dimensions
 from probjax.modeling.identity import Origin, info_of
 from probjax.modeling.layout import Quantity, named_draws, scalar_names, scalar_owners
 from probjax.modeling.model import Model
-from probjax.modeling.prior_conflicts import find_prior_conflicts
-from probjax.modeling.process_checks import find_poor_bases
 from probjax.modeling.structure import Structure
 from probjax.results.diagnostics import ess, mcse
+from probjax.results.model_problems import find_model_problems
 from probjax.results.posterior import Posterior
 from probjax.runtime.devices import current_place
 from probjax.runtime.errors import list_some
 from probjax.runtime.problems import Problem
 from probjax.transforms.summing.recovery import Recovery
 from probjax.transforms.summing.starts import indicators, prior_switches
-from probjax.transforms.summing.truncation import find_truncations
 
 _LOOSEST_SD = 0.1  # The largest Monte Carlo error of a standard deviation, as a share of it.
 _WORSE_THAN_INDEPENDENT = 1.5  # That is reported only if repeats have made it so many times larger.
@@ -76,14 +73,11 @@ def _resampled(job: Job, best: Attempt) -> Completed:
 
 
 def _of_the_model(structure: Structure, draws: Mapping[str, np.ndarray]) -> tuple[Problem, ...]:
-    conflicts = find_prior_conflicts(
-        structure, draws, lambda name: (draws[name].mean((0, 1)), draws[name].std((0, 1)))
-    )
-    cuts = find_truncations(
+    return find_model_problems(
         structure,
+        draws,
         lambda names, count: {n: draws[n][0, :: -(-draws[n].shape[1] // count)] for n in names},
     )
-    return (*find_missed_limits(structure), *find_poor_bases(structure, draws), *cuts, *conflicts)
 
 
 def _unvisited(recovery: Recovery, draws: Mapping[str, np.ndarray]) -> tuple[Problem, ...]:

@@ -14,18 +14,15 @@ from probjax.mcmc.job import Job
 from probjax.mcmc.limits import limits_for
 from probjax.mcmc.modes.multimodal import records
 from probjax.mcmc.pilot import written_point
-from probjax.modeling.censoring import find_missed_limits
 from probjax.modeling.checks import find_jumps
 from probjax.modeling.dimensions import shared_dimensions
 from probjax.modeling.discrete import discrete_names
 from probjax.modeling.identity import Origin, info_of
 from probjax.modeling.layout import named_draws
-from probjax.modeling.prior_conflicts import find_prior_conflicts
-from probjax.modeling.process_checks import find_poor_bases
 from probjax.modeling.structure import Structure
+from probjax.results.model_problems import find_model_problems
 from probjax.results.posterior import Posterior
 from probjax.runtime.problems import Problem
-from probjax.transforms.summing.truncation import find_truncations
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -38,7 +35,7 @@ def as_posterior(job: Job, run: Run) -> Posterior:
     discrete = discrete_names(structure.target)
     draws |= {name: draws[name].astype(np.int64) for name in discrete if name in draws}
     problems = (
-        *_problems_of_the_model(structure, run, draws),
+        *find_model_problems(structure, draws, functools.partial(_some_draws, run, draws)),
         *_problems_of_the_chains(job, run, draws, stats),
         *run.checkpoint_problems,
     )
@@ -53,20 +50,6 @@ def as_posterior(job: Job, run: Run) -> Posterior:
         _mixing=np.stack(run.mixing),
         _origin=Origin.of(model, structure, {name: x[0, 0] for name, x in draws.items()}),
         _dimensions=shared_dimensions(structure),
-    )
-
-
-def _problems_of_the_model(structure: Structure, run: Run, draws: Arrays) -> tuple[Problem, ...]:
-    """Those that no sampler could cure."""
-
-    def moments(name: str) -> tuple[np.ndarray, np.ndarray]:
-        return draws[name].mean((0, 1)), draws[name].std((0, 1))
-
-    return (
-        *find_missed_limits(structure),
-        *find_poor_bases(structure, draws),
-        *find_truncations(structure, functools.partial(_some_draws, run, draws)),
-        *find_prior_conflicts(structure, draws, moments),
     )
 
 
