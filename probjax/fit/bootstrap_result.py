@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from probjax.modeling.identity import describe, quantities_from
+from probjax.modeling.fingerprint import describe, quantities_from
 from probjax.modeling.layout import Names, Quantity, select, selected_names
 from probjax.modeling.model import Model
 from probjax.runtime.errors import require_level

@@ -10,7 +10,7 @@ from typing import Any
 
 from probjax.mcmc.engines.base import Rows
 from probjax.mcmc.snapshot import Snapshot, from_content, to_content
-from probjax.modeling.identity import Fingerprint, difference, fingerprint
+from probjax.modeling.fingerprint import Fingerprint, difference, fingerprint
 from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target
 from probjax.runtime import storage

@@ -55,15 +55,17 @@ def require_responses(structure: Structure) -> None:
 
 def _check_gaps(structure: Structure, analyse: Analyse) -> None:
     """A missing value may reach a term only in a row left out, or if the model tests for it."""
-    gappy = [c for c in structure.columns if c.gaps() and c not in structure.tested_columns]
-    reached = {c: _term_reached(structure, structure.columns[c], np.isnan(c.array)) for c in gappy}
-    spoilt = {column: term for column, term in reached.items() if term}
-    if spoilt and _numpy_removes_gaps(structure, list(spoilt)):
-        for column in (column for column in spoilt if column not in structure.escaped_columns):
+    incomplete = [c for c in structure.columns if c.gaps() and c not in structure.tested_columns]
+    reached = {
+        c: _term_reached(structure, structure.columns[c], np.isnan(c.array)) for c in incomplete
+    }
+    needed = {column: term for column, term in reached.items() if term}
+    if needed and _numpy_removes_gaps(structure, list(needed)):
+        for column in (column for column in needed if column not in structure.escaped_columns):
             _warn_of_compared_gaps(column)
-    elif spoilt:
-        terms = list_some(map(repr, dict.fromkeys(spoilt.values())))
-        gaps = "; ".join(column.gaps() for column in spoilt)
+    elif needed:
+        terms = list_some(map(repr, dict.fromkeys(needed.values())))
+        gaps = "; ".join(column.gaps() for column in needed)
         raise DataError(
             f"The density of {terms} needs values that are missing (NaN, None or NA) from {gaps}. "
             "Drop or fill in those rows, or leave them out with where= in m.observe. Or observe "
@@ -72,7 +74,7 @@ def _check_gaps(structure: Structure, analyse: Analyse) -> None:
     for name, term in structure.slots.observations.items():
         if term.imputes:
             _check_gaps_left_out(structure, name)
-    for column in gappy:
+    for column in incomplete:
         if column in structure.escaped_columns and _count_as_numbers(structure, column, analyse):
             _warn_of_compared_gaps(column)
 
@@ -156,7 +158,10 @@ def _only_in_rows(
 
 
 def _count_as_numbers(structure: Structure, column: Column, analyse: Analyse) -> bool:
-    """For a column that cannot be followed: whether its gaps act as one of its extremes does."""
+    """Whether a column that cannot be followed has its missing values taken as numbers.
+
+    They are if the traced model stays the same with its least or greatest value in their place.
+    """
     model, values = structure.model, column.array
     present = values[~np.isnan(values)]
     for extreme in (present.min(), present.max()) if present.size else ():

@@ -86,7 +86,7 @@ def as_over(name: str, over: object) -> Over:
 def as_shape(name: str, shape: object) -> Shape:
     """A size or a sequence of sizes, checked."""
     sizes = shape if isinstance(shape, Sequence) else [shape]
-    plain = [np.asarray(size).tolist() for size in sizes]
+    plain = [n for size in sizes for n in np.asarray(size).ravel().tolist()]
     try:
         return tuple(require_count(n, f"Each size in the shape of {name!r}", 0) for n in plain)
     except ValueError as error:

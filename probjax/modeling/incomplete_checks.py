@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from probjax.modeling.structure import Structure
-from probjax.modeling.terms import Observation
+from probjax.modeling.terms import Observation, broadcast_rows
 from probjax.runtime.errors import DataError, list_rows
 
 
@@ -15,9 +15,9 @@ def check_intervals(structure: Structure, name: str) -> None:
     if term.upper is None or not all(map(structure.is_known, given)):
         return
     value, upper, imputed = structure.evaluate((term.value, term.upper, term.imputed))
-    upper = _spread(upper, value.shape)
+    upper = broadcast_rows(upper, value.shape)
     included = structure.apply(Observation.included, term)
-    counts = _spread(True if included is None else included, value.shape)
+    counts = broadcast_rows(True if included is None else included, value.shape)
     lacks_an_end = counts & (np.isnan(value) | np.isnan(upper))
     if imputed is not None:
         lacks_an_end |= imputed & ~np.isnan(upper)
@@ -54,14 +54,9 @@ def check_weights_of_gaps(structure: Structure, name: str) -> None:
         return
     if not site.event_ndim and not structure.is_read(name):
         return
-    weights = _spread(structure.evaluate(term.weights), site.shape)
+    weights = broadcast_rows(structure.evaluate(term.weights), site.shape)
     if (is_repeated := structure.gaps(name) & (weights != 1)).any():
         raise DataError(
             f"{name!r} is imputed in {list_rows(is_repeated)}, where weights= is not 1. Each copy "
             "of such a row needs a missing value of its own, so repeat the row instead."
         )
-
-
-def _spread(array: np.ndarray | jax.Array | bool, shape: tuple[int, ...]) -> np.ndarray:
-    """From the leading axes to every entry."""
-    return np.broadcast_to(np.transpose(np.asarray(array)), shape[::-1]).T

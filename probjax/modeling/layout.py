@@ -99,7 +99,7 @@ class Selection(NamedTuple):
 
 
 def select(
-    quantities: Iterable[Quantity], names: Names, argument: str = "names"
+    quantities: Iterable[Quantity], names: Names, argument: str = "The call"
 ) -> list[Selection]:
     """Find quantities, and rows of their summary, by name.
 
@@ -144,7 +144,7 @@ def selected_places(selections: Iterable[Selection]) -> np.ndarray:
 
 def find_places(quantities: Iterable[Quantity], name: str) -> np.ndarray:
     """The numbers of the summary's rows that a name, or a row's, stands for, in its shape."""
-    return select(quantities, [name], "The call")[0].places
+    return select(quantities, [name])[0].places
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,10 @@ def evaluation(
 
 
 def terms_to_spare(structure: Structure) -> list[str]:
-    """A user's own class might read across rows, so it is left as it is."""
+    """The terms that leave rows out, and so need another row's data in their place.
+
+    A distribution class of the user's might read across rows, so its term is left as it is.
+    """
     terms = structure.slots.observations
     return [name for name in left_out_rows(structure) if is_built_in(terms[name].distribution)]
 

@@ -1,7 +1,7 @@
 """Which of a model's data each process holds only some rows of, and whether that can be right.
 
-The likelihood of all the rows is the product of the processes' own only if every row stands alone.
-Then, too, each process's model is a true model of its own rows, and can predict.
+The likelihood of all the rows is the product of the processes' own only if no row's density
+reads another row. Each process's model is then also a true model of its own rows, and can predict.
 """
 
 from collections.abc import Collection, Mapping, Sequence

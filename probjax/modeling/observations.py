@@ -20,6 +20,7 @@ from probjax.distributions.base import Distribution
 from probjax.distributions.independent import Independent
 from probjax.distributions.mixtures import HiddenMarkov
 from probjax.modeling.structure import Structure
+from probjax.modeling.terms import broadcast_rows
 from probjax.program.flow import Slot
 from probjax.runtime.errors import DataError, list_some
 from probjax.runtime.problems import warn
@@ -28,6 +29,7 @@ _SINGLE_BITS = 24  # The significand of a float32.
 _HARMLESS_ROUNDING = 1e-4  # As a share of the responses' range.
 _DOUBLE_ROUNDING = 1e-14  # What a few operations in float64 leave, relative to the values.
 _COUNT_ROUNDING = 1e-6  # Relative: weights may have been kept in float32.
+_CHECKSUM_ROUNDING = 1e-9  # Absolute, in a checksum that lies between -1 and 1.
 _MOST_COLUMNS = 100  # Of a matrix whose columns are recorded one by one.
 _PAIRED_COLUMNS = 16  # Of a matrix of predictors. A few are enough to see a shuffle.
 
@@ -239,7 +241,10 @@ def _other_censoring(a: Observations, b: Observations) -> str:
 def _paired_otherwise(a: Observations, b: Observations) -> list[str]:
     """The predictors that are the same row for row, but go with other responses."""
     shared = (name for name in a.pairings if name in b.pairings)
-    agree = {name: np.isclose(a.pairings[name], b.pairings[name], 0, 1e-9) for name in shared}
+    agree = {
+        name: np.isclose(a.pairings[name], b.pairings[name], 0, _CHECKSUM_ROUNDING)
+        for name in shared
+    }
     return [name for name, (order, pairing) in agree.items() if order and not pairing]
 
 
@@ -287,7 +292,7 @@ def _entries(structure: Structure, name: str) -> _Entries:
     def spread(array: ArrayLike | None, default: float) -> np.ndarray:
         """From the leading axes to every entry, as (row, entry)."""
         array = np.asarray(default if array is None else array, float)
-        return np.broadcast_to(array.T, shape[::-1]).T.reshape(rows, -1)
+        return broadcast_rows(array, shape).reshape(rows, -1)
 
     weight = np.where(spread(where if known is None else known, 1) != 0, spread(weights, 1), 0.0)
     is_censored = spread(censored, 0) != 0

@@ -9,8 +9,8 @@ from probjax.modeling.structure import Structure
 from probjax.runtime.errors import list_some
 from probjax.runtime.problems import Problem
 
-_FAR = 2.0  # From the prior's mean, in its sds,
-_PULLED = 0.5  # and drawn towards it by this many of the posterior's.
+_FAR = 2.0  # The posterior mean must be this many prior sds from the prior's mean.
+_PULLED = 0.5  # The prior must also have moved it by this many posterior sds.
 
 
 def find_prior_conflicts(

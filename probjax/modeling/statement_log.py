@@ -1,4 +1,4 @@
-"""What one run of a model function declares, and the `Evaluation` that it comes to."""
+"""`StatementLog`: what one run of a model function declares, and the log densities that follow."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -37,8 +37,9 @@ class StatementLog:
         fixed: The values given to `Model.fix`.
         trail: In a function that calls NumPy, that of its data.
         plain: Whether the function cannot even take a `Followed` response.
-        domains: Of the processes. One that has none yet is noted as `unsurveyed`, and stands aside.
-        gaps: The entries that each term imputes. One that has none yet is noted as `unsearched`.
+        domains: The distinct points of each process. One that is not here yet gets a placeholder
+            value, and is listed in `needs_domain`.
+        gaps: The entries that each term imputes. One that is not here yet is in `needs_gaps`.
     """
 
     def __init__(
@@ -56,14 +57,14 @@ class StatementLog:
         self._plain = plain
         self._domains = domains
         self._gaps = gaps
-        self.unsurveyed: dict[str, Request] = {}
-        self.unsearched: dict[str, Array] = {}
+        self.needs_domain: dict[str, Request] = {}
+        self.needs_gaps: dict[str, Array] = {}
         self.placings: dict[str, Placing] = {}
         self._readings: dict[str, Reading] = {}
         self.sites: dict[str, Site] = {}
         self.unobserved: list[str] = []  # The terms whose value is None.
         self.unknowns: dict[str, Unknown] = {}
-        self._pinned: dict[str, Unknown] = {}
+        self._fixed_unknowns: dict[str, Unknown] = {}
         self._over: dict[str, Over] = {}
         self._values: dict[str, Array] = {}
         self._observations: dict[str, Observation] = {}
@@ -80,7 +81,7 @@ class StatementLog:
     def enter_unknown(self, unknown: Unknown) -> Array:
         name, prior = unknown.name, unknown.prior
         if name in self._fixed:
-            self._pinned[name] = unknown
+            self._fixed_unknowns[name] = unknown
             value = fit_to_shape(self._fixed[name], name, unknown.shape, "The fixed value")
             value = prior.typed(value)
         else:
@@ -103,7 +104,7 @@ class StatementLog:
         process, at, by = request
         name = at.name
         if name not in self._domains:
-            self.unsurveyed[name] = request
+            self.needs_domain[name] = request
             stand_in = Unknown(name, Prior(None, real, None), at.values.shape[:1], ())
             self.sites[name] = Site(name, Role.PARAMETER, stand_in.shape)
             self.unknowns[name] = stand_in
@@ -113,7 +114,7 @@ class StatementLog:
         copy = None if by is None else jnp.asarray(by.codes)
         design = tag(process._design(domain, at), name)
         output = tag(process._read(value, design, copy), name)
-        requirements = {words: jnp.all(met) for words, met in process._requirements().items()}
+        requirements = {text: jnp.all(met) for text, met in process._requirements().items()}
         self.placings[name] = Placing(domain, at.labels)
         self._readings[name] = Reading(process, at.values, copy, design, output, requirements)
         return output
@@ -168,7 +169,7 @@ class StatementLog:
         if term.value.dtype.kind != "f":
             return term.value
         if name not in self._gaps:
-            self.unsearched[name] = term.imputed
+            self.needs_gaps[name] = term.imputed
             stand_in = self._choose(Unknown(name, Prior(None, real, None), (), ()))
             return jnp.where(term.imputed, stand_in, term.value)
         if not (gaps := self._gaps[name]).any():
@@ -181,9 +182,9 @@ class StatementLog:
 
     def check_names(self) -> None:
         """Refuse a name, in `fix` or `prior_of`, that turned out to be no parameter's."""
-        if self.unsearched:  # Some parameters are still to come.
+        if self.needs_gaps:  # Some parameters are still to come.
             return
-        parameters = [*self.unknowns, *self._pinned]
+        parameters = [*self.unknowns, *self._fixed_unknowns]
         require_known(self._fixed, parameters, "fix")
         for site in self.sites.values():
             require_known(site.prior_of, parameters, f"prior_of= of {site.name!r}")
@@ -201,7 +202,9 @@ class StatementLog:
                 log_priors[name] = log_density
         priors = {name: unknown.prior for name, unknown in self.unknowns.items()}
         return Evaluation(
-            values={name: x for name, x in self._values.items() if name not in self._pinned},
+            values={
+                name: x for name, x in self._values.items() if name not in self._fixed_unknowns
+            },
             priors=priors,
             observations=self._observations,
             log_priors=log_priors,
@@ -225,7 +228,7 @@ class StatementLog:
     def _inspection(self, usable: dict[str, Array]) -> Inspection:
         terms = self._observations
         in_support = {name: terms[name].in_support(value) for name, value in usable.items()}
-        for name, unknown in self._pinned.items():
+        for name, unknown in self._fixed_unknowns.items():
             in_support[name] = unknown.prior.support.contains(self._values[name])
         return Inspection(
             usable=usable,
@@ -233,9 +236,9 @@ class StatementLog:
             in_support=in_support,
             responses=self._responses,
             added=self._added,
-            fixed_values={name: self._values[name] for name in self._pinned},
-            fixed_priors={name: unknown.prior for name, unknown in self._pinned.items()},
-            fixed_log_priors=self._log_priors(self._pinned, {}),
+            fixed_values={name: self._values[name] for name in self._fixed_unknowns},
+            fixed_priors={name: unknown.prior for name, unknown in self._fixed_unknowns.items()},
+            fixed_log_priors=self._log_priors(self._fixed_unknowns, {}),
             codes={
                 name: [axis.codes if isinstance(axis, Groups) else None for axis in over]
                 for name, over in self._over.items()

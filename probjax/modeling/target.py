@@ -32,7 +32,7 @@ class Reading(NamedTuple):
     copy: Value
     design: Value
     output: Value
-    requirements: dict[str, Value]  # Whether the hyperparameters meet each, by its words.
+    requirements: dict[str, Value]  # Whether the hyperparameters meet each, by its description.
 
 
 class Inspection(NamedTuple):

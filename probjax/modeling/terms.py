@@ -23,6 +23,11 @@ def sum_by_row(log_density: Array) -> Array:
     return jnp.sum(log_density, axis=axes) if axes else log_density
 
 
+def broadcast_rows(array: Any, shape: Shape) -> np.ndarray:
+    """Broadcast from the first axes, so that a row's `where` or weight goes to all its entries."""
+    return np.broadcast_to(np.asarray(array).T, shape[::-1]).T
+
+
 class Prior(Pytree):
     """A parameter's `support` and its `distribution`, which is None for a flat prior."""
 

@@ -1,4 +1,8 @@
-"""Trace a model function with its data, in the most telling form that the function accepts."""
+"""Trace a model function with its data.
+
+JAX's tracers are tried first, as they show all that is done with the data. A function that needs
+the data's values, as for NumPy or pandas, gets the next `Form` that it accepts.
+"""
 
 import enum
 import warnings
@@ -102,7 +106,7 @@ def _trace_in_any_form(model: ModelRecord, floats: Collection[Path], domains: Do
     while forms:
         try:
             with full_precision():
-                return _trace_faithfully(forms[0], model, domains)
+                return _trace_and_verify(forms[0], model, domains)
         except _NeedsLabels as need:
             model = replace(model, data=with_values(model.data, need.columns))
             continue
@@ -117,7 +121,7 @@ def _trace_in_any_form(model: ModelRecord, floats: Collection[Path], domains: Do
     raise explain(to_blame(failures), model.data) from None
 
 
-def _trace_faithfully(form: Form, model: ModelRecord, domains: Domains) -> Trace:
+def _trace_and_verify(form: Form, model: ModelRecord, domains: Domains) -> Trace:
     """Raise unless the function does in this form what it does with plain arrays.
 
     It can tell a `Followed` array from NumPy's own, as by `isinstance` or `str`.
@@ -155,7 +159,12 @@ def _agree(one: np.ndarray, other: np.ndarray) -> bool:
 
 
 def _trace_in(form: Form, model: ModelRecord, domains: Domains, gaps: Gaps | None = None) -> Trace:
-    """Run the function for any gaps or new domains, for the parameters' shapes, then in full."""
+    """Trace the function with its data in this form.
+
+    A first run finds the parameters' shapes. If it meets a term that imputes, or a process, then
+    the `gaps` or `domains` are found from the data and the work starts again, since they
+    decide shapes.
+    """
     columns = columns_of(model.data)
     trail = None if form is Form.TRACED else Trail()
     known = [_as_seen(column, form, trail) for column in columns]
@@ -174,26 +183,26 @@ def _trace_in(form: Form, model: ModelRecord, domains: Domains, gaps: Gaps | Non
         run(arrays, fixed, lambda unknown: unknown.prior.support.constrain(blocks[unknown.name]))
         return logs[-1].evaluation(blocks)
 
-    def explore(arrays: Sequence[Any], fixed: Any, unknown: Array) -> StatementLog:
+    def dry_run(arrays: Sequence[Any], fixed: Any, unknown: Array) -> StatementLog:
         run(arrays, fixed, lambda own: own.prior.typed(jnp.broadcast_to(unknown, own.shape)))
         return logs[-1]
 
     def points(*args: Any) -> dict[str, Any]:
-        return {name: request.at.values for name, request in explore(*args).unsurveyed.items()}
+        return {name: request.at.values for name, request in dry_run(*args).needs_domain.items()}
 
     def missing(*args: Any) -> dict[str, Array]:
-        return explore(*args).unsearched
+        return dry_run(*args).needs_gaps
 
     arrays = known if trail is None else []
     jax.eval_shape(
         lambda arrays, fixed: run(arrays, fixed, _placeholder), arrays, dict(model.fixed)
     )
-    if logs[0].unsearched:
+    if logs[0].needs_gaps:
         searched = trace(missing, arrays, dict(model.fixed), np.zeros((), _float()), bound=2)
         return _trace_in(form, model, domains, find_gaps(searched))
-    if logs[0].unsurveyed:
+    if logs[0].needs_domain:
         located = trace(points, arrays, dict(model.fixed), np.zeros((), _float()), bound=2)
-        return _trace_in(form, model, {**domains, **survey(located, logs[-1].unsurveyed)}, gaps)
+        return _trace_in(form, model, {**domains, **survey(located, logs[-1].needs_domain)}, gaps)
     blocks = {name: _block(unknown) for name, unknown in logs[0].unknowns.items()}
     if trail is not None:
         trail.forget()

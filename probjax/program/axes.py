@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from probjax.program.alignment import CUMULATIVE, SCATTERS, align
 from probjax.program.flow import Flow, Slot, Step
-from probjax.program.running import scanned
+from probjax.program.running import carries_of, scanned
 
 Axis = tuple[Slot, int]  # One axis of one value. `Axes.find` picks one to stand for its kind.
 
@@ -169,17 +169,15 @@ def _handovers(flow: Flow, step: Step) -> Iterator[tuple[Slot, Slot]]:
     last = step.bodies[-1]
     if step.name == "while":
         tested = step.params["cond_nconsts"]
-        carried = step.inputs[tested + step.params["body_nconsts"] :]
-        yield from zip([*step.inputs[:tested], *carried], step.bodies[0].inputs, strict=True)
+        state = step.inputs[tested + step.params["body_nconsts"] :]
+        yield from zip([*step.inputs[:tested], *state], step.bodies[0].inputs, strict=True)
         yield from zip(step.inputs[tested:], last.inputs, strict=True)
         yield from zip(step.outputs, last.outputs, strict=True)
-        yield from zip(step.outputs, carried, strict=True)
+        yield from zip(step.outputs, state, strict=True)
         return
     passed = step.inputs[1:] if step.name == "cond" else step.inputs
     for body in step.bodies:
         yield from zip(passed, body.inputs, strict=True)
         yield from zip(step.outputs, body.outputs, strict=True)
     if step.name == "scan":
-        carries = scanned(flow, step.outputs, last.outputs).count(False)
-        whole = scanned(flow, step.inputs, last.inputs).count(False)
-        yield from zip(step.outputs[:carries], step.inputs[whole - carries : whole], strict=True)
+        yield from zip(step.outputs, step.inputs[carries_of(flow, step)], strict=False)

@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from probjax.program.alignment import ELEMENTWISE, align
 from probjax.program.flow import Flow, Shape, Step
+from probjax.program.indexing import indices_of
 from probjax.program.running import apply, bind
 
 _RESIZABLE = ELEMENTWISE | {"concatenate", "gather", "reshape", "slice", "squeeze", "transpose"}
@@ -53,8 +54,7 @@ def expand(value: Array, shape: Shape) -> Array:
 def _picks_among_equals(step: Step, shape: Shape) -> bool:
     """Whether a gather takes single entries, along axes on which its operand is constant."""
     numbers = step.params["dimension_numbers"]
-    fill = step.params["fill_value"]
-    is_guarded = fill is not None and fill == fill and fill != np.iinfo(np.int64).min
+    is_guarded = any(index.is_guarded for index in indices_of(step))
     axes = numbers.start_index_map
     return not is_guarded and all(shape[a] == 1 and a in numbers.collapsed_slice_dims for a in axes)
 

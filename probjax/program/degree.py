@@ -13,7 +13,7 @@ import numpy as np
 from probjax.program import alignment
 from probjax.program.core import Program
 from probjax.program.flow import Slot, Step
-from probjax.program.running import scanned
+from probjax.program.running import carries_of
 
 CONSTANT, LINEAR, QUADRATIC, CURVED = range(4)
 
@@ -116,11 +116,10 @@ class Degrees:
 
     def _scan(self, step: Step, whole: Dependence) -> Dependence:
         """Whatever a loop carries is taken to depend on all that the loop reads."""
-        flow, (body,) = self._program.flow, step.bodies
-        carries = scanned(flow, step.outputs, body.outputs).count(False)
-        fixed = scanned(flow, step.inputs, body.inputs).count(False)
+        [body] = step.bodies
+        carries = carries_of(self._program.flow, step)
         for number, (outer, inner) in enumerate(zip(step.inputs, body.inputs, strict=True)):
-            is_carried = fixed - carries <= number < fixed
+            is_carried = carries.start <= number < carries.stop
             if is_carried or outer in self._varying:
                 self._varying.add(inner)
             if is_carried or outer in self._found:

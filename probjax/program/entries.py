@@ -15,7 +15,7 @@ from probjax.program.alignment import SCATTERS, align
 from probjax.program.core import Program
 from probjax.program.flow import CUSTOM_CALLS, Body, Flow, Shape, Slot, Step
 from probjax.program.host import in_numpy
-from probjax.program.running import Run, apply, bind, scanned
+from probjax.program.running import Run, apply, bind, carries_of
 
 NONE, SEVERAL = -1, -2
 
@@ -199,15 +199,15 @@ def _through_scan(
 ) -> list[Span]:
     """Every turn is taken to read what any does."""
     [body] = step.bodies
-    carries = scanned(flow, step.outputs, body.outputs).count(False)
-    whole = scanned(flow, step.inputs, body.inputs).count(False)
-    entries = [span.max(axis=1, initial=0) for span in spans[whole:]]
+    carries = carries_of(flow, step)
+    count = len(spans[carries])
+    entries = [span.max(axis=1, initial=0) for span in spans[carries.stop :]]
 
     def turn(carry: list[Span]) -> list[Span]:
-        return through(body, [*spans[: whole - carries], *carry, *entries])
+        return through(body, [*spans[: carries.start], *carry, *entries])
 
-    last = _settled(lambda carry: turn(carry)[:carries], spans[whole - carries : whole])
-    stacked = zip(turn(last)[carries:], step.outputs[carries:], strict=True)
+    last = _settled(lambda carry: turn(carry)[:count], spans[carries])
+    stacked = zip(turn(last)[count:], step.outputs[count:], strict=True)
     return [*last, *(_spread(span, flow.shapes[slot]) for span, slot in stacked)]
 
 

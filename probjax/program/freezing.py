@@ -1,4 +1,4 @@
-"""A jitted helper's jaxpr refers to the arrays that it closes over, which may be edited later."""
+"""Copy the arrays that a jitted helper closes over, so that later edits cannot reach a program."""
 
 from typing import Any
 

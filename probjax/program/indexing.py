@@ -9,7 +9,7 @@ import numpy as np
 from probjax.program.alignment import SCATTERS
 from probjax.program.flow import Flow, Mark, Slot, Step
 from probjax.program.host import HOST
-from probjax.program.running import scanned
+from probjax.program.running import carries_of
 
 # These pass on the entries of their first input unchanged, though perhaps not all of them.
 COPYING = (
@@ -175,10 +175,9 @@ class Copies(Generic[Mark]):
             constants = step.inputs[first : first + step.params["body_nconsts"]]
             yield from zip(constants, body.inputs, strict=False)
         elif step.name == "scan":
-            carries = scanned(self._flow, step.outputs, body.outputs).count(False)
-            whole = scanned(self._flow, step.inputs, body.inputs).count(False)
+            carries = carries_of(self._flow, step)
             pairs = list(zip(step.inputs, body.inputs, strict=True))
-            yield from pairs[: whole - carries] + pairs[whole:]
+            yield from pairs[: carries.start] + pairs[carries.stop :]
         else:
             for body in step.bodies:
                 yield from zip(step.inputs[::-1], body.inputs[::-1], strict=False)

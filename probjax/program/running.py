@@ -103,6 +103,16 @@ def scanned(flow: Flow, outer: Iterable[Slot], inner: Iterable[Slot]) -> list[bo
     return [len(flow.shapes[a]) > len(flow.shapes[b]) for a, b in zip(outer, inner, strict=True)]
 
 
+def carries_of(flow: Flow, scan: Step) -> slice:
+    """Which of a scan's inputs it carries. Constants come before them, and sequences after.
+
+    Its outputs are the carries' last values, and then the stacked results.
+    """
+    [body] = scan.bodies
+    end = scanned(flow, scan.inputs, body.inputs).count(False)
+    return slice(end - scanned(flow, scan.outputs, body.outputs).count(False), end)
+
+
 @contextlib.contextmanager
 def _on_the_host() -> Iterator[None]:
     """For a step from NumPy arrays to NumPy arrays, whose sums a GPU would add in any order."""
@@ -146,19 +156,16 @@ def apply_scan(
     shape_of: ShapeOf | None = None,
     block: int | None = None,
 ) -> list[Any]:
-    """Trace a scan again, at other sizes or a `block` of turns at a time.
-
-    Inputs are constants, carries and sequences, in that order; outputs, the last two.
-    """
-    carries = scanned(flow, step.outputs, step.bodies[0].outputs).count(False)
-    whole = scanned(flow, step.inputs, step.bodies[0].inputs).count(False)
-    constants = inputs[: whole - carries]
+    """Trace a scan again, at other sizes or a `block` of turns at a time."""
+    carries = carries_of(flow, step)
+    constants = inputs[: carries.start]
+    first = list(inputs[carries])
+    sequences = list(inputs[carries.stop :])
 
     def turn(carry: list[Any], entries: list[Any]) -> tuple[list[Any], list[Any]]:
         results = _run_body(flow, step.bodies[0], [*constants, *carry, *entries], shape_of)
-        return results[:carries], results[carries:]
+        return results[: len(first)], results[len(first) :]
 
-    first, sequences = list(inputs[whole - carries : whole]), list(inputs[whole:])
     length = len(sequences[0]) if sequences else step.params["length"]
     reverse = step.params["reverse"]
     last, stacked = scan_in_blocks(turn, first, sequences, length, reverse, block or length)

@@ -17,7 +17,7 @@ from probjax.modeling.target import Evaluation, Target
 from probjax.program.degree import LINEAR
 from probjax.program.flow import Flow, Step
 from probjax.program.polynomial import NotPolynomial
-from probjax.program.running import Run, bind, scanned
+from probjax.program.running import Run, bind, carries_of
 from probjax.transforms.effects import degrees_in, density_terms
 from probjax.transforms.quadratic import expansion_in, linear_rows
 from probjax.transforms.rewriting import Blocks, Rerun, rewrite
@@ -62,17 +62,10 @@ def _recurrences(target: Target, effects: Collection[str]) -> list[Step]:
     ]
 
 
-def _carries(flow: Flow, step: Step) -> slice:
-    """Which of a scan's inputs it carries."""
-    body = step.bodies[0]
-    end = scanned(flow, step.inputs, body.inputs).count(False)
-    return slice(end - scanned(flow, step.outputs, body.outputs).count(False), end)
-
-
 def _shape_of_states(flow: Flow, step: Step) -> tuple[int, int]:
     """The number of turns, and of the scalars carried from one to the next."""
     if step.name == "scan":
-        return step.params["length"], sum(map(flow.size, step.inputs[_carries(flow, step)]))
+        return step.params["length"], sum(map(flow.size, step.inputs[carries_of(flow, step)]))
     length = flow.shapes[step.inputs[0]][step.params["axis"]]
     return length, flow.size(step.inputs[0]) // length
 
@@ -91,7 +84,7 @@ def _advance(flow: Flow, step: Step, run: Run, states: Array) -> tuple[Array, li
         summands = in_turn(jnp.moveaxis(inputs[0], step.params["axis"], 0))
         sums = jnp.moveaxis(in_turn(states.reshape(summands.shape)), 0, step.params["axis"])
         return jnp.pad(states[:-1], ((1, 0), (0, 0))) + summands.reshape(states.shape), [sums]
-    body, carried = step.bodies[0], _carries(flow, step)
+    body, carried = step.bodies[0], carries_of(flow, step)
     firsts = inputs[carried]
     ends = np.cumsum([jnp.size(first) for first in firsts])[:-1]
 
@@ -120,7 +113,9 @@ def _find_shocks(target: Target, effects: Sequence[str], step: Step) -> Shocks |
     shape = _shape_of_states(flow, step)
     if not shape[1]:
         return None
-    if step.bodies and any(flow.dtypes[s] != np.float64 for s in step.inputs[_carries(flow, step)]):
+    if step.bodies and any(
+        flow.dtypes[s] != np.float64 for s in step.inputs[carries_of(flow, step)]
+    ):
         return None
 
     def turns(rerun: Rerun, _: tuple[()], blocks: Blocks) -> Array:

@@ -1,4 +1,4 @@
-"""Stored values that have been rounded onto a bound, and so have lost their distance from it."""
+"""Warn of stored draws that were rounded onto a bound, as 1 - 1e-20 is onto 1."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""Why a value cannot be had. A derived quantity that meets one of these is only left out."""
+"""Why a value cannot be predicted. A derived quantity that meets one is left out, with no error."""
 
 from probjax.runtime.errors import DataError, ModelError
 
@@ -6,16 +6,16 @@ TO_A_PROCESS = "For an unknown function of time or place, predicted given the fi
 
 
 class NoResponse(DataError):
-    """It needs a response that the new data do not have."""
+    """The value needs a response that the new data do not have."""
 
 
 class NotKept(ModelError):
-    """It needs draws that were not stored."""
+    """The value needs draws that were not stored."""
 
 
 class Unpredictable(ModelError):
-    """It has no value for a new row alone."""
+    """The value for a new row would depend on which other rows are asked for."""
 
 
-class Obstacle(Unpredictable):
-    """The plan cannot show that it has. Tracing the function again may."""
+class CannotReplay(Unpredictable):
+    """The fitted program cannot give the value, but tracing the function again may (`retrace`)."""

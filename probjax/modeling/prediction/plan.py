@@ -26,7 +26,7 @@ class Plan:
     Attributes:
         sizes: Of the axes that have new ones.
         kept: The summaries that keep their fitted values, though their inputs have changed.
-        obstacles: The names of the steps that could be neither run nor kept.
+        refused_steps: The names of the steps that could be neither run nor kept.
     """
 
     structure: Structure
@@ -35,7 +35,7 @@ class Plan:
     faults: Mapping[Slot, Exception]
     sizes: Mapping[Axis, int]
     kept: Collection[Slot] = ()
-    obstacles: Collection[str] = ()
+    refused_steps: Collection[str] = ()
 
     def shape(self, slot: Slot) -> Shape:
         """A slot's shape under the new data."""

@@ -1,8 +1,8 @@
 """Decide, for each value in a model's program, what becomes of it under new data.
 
-A step that treats each row on its own is run again. A summary across the rows keeps its fitted
-value. A step that reads across rows and still gives a value for each, as a QR or a rank does, can
-do neither: it is an obstacle.
+A step that treats each row on its own is run again. A summary across the rows, such as a mean,
+keeps its fitted value. A step that reads across rows and still gives a value for each, as a QR or a
+rank does, can do neither. Its result is marked `CannotReplay`, which is raised if it is needed.
 """
 
 import functools
@@ -15,7 +15,7 @@ from probjax.modeling.axes import statement_inputs
 from probjax.modeling.columns import Column
 from probjax.modeling.groups import Groups, by_group
 from probjax.modeling.prediction.changes import Changes
-from probjax.modeling.prediction.faults import TO_A_PROCESS, NoResponse, Obstacle, Unpredictable
+from probjax.modeling.prediction.faults import TO_A_PROCESS, CannotReplay, NoResponse, Unpredictable
 from probjax.modeling.prediction.plan import Plan
 from probjax.modeling.sites import Role
 from probjax.modeling.structure import Structure, names_of
@@ -51,10 +51,10 @@ _UNFOLLOWED = (
 
 def make_plan(structure: Structure, changes: Changes, drawn: Collection[Slot]) -> Plan:
     """The plan for these changes, if the slots in `drawn` get new values too."""
-    plan = _Planner(structure, changes, drawn, doubting=False).finish()
+    plan = _Planner(structure, changes, drawn, reaches_unfollowed=False).finish()
     from_new_data = structure.flow.downstream(structure.columns[c] for c in changes.columns)
     if any(s in plan.changed and s in from_new_data for s in structure.slots.inspection.escaped):
-        return _Planner(structure, changes, drawn, doubting=True).finish()
+        return _Planner(structure, changes, drawn, reaches_unfollowed=True).finish()
     return plan
 
 
@@ -67,14 +67,23 @@ def absence(structure: Structure, changes: Changes) -> dict[Column, DataError]:
 
 
 class _Planner:
-    """One pass through the steps. `moving` holds the axes along which entries have changed.
+    """One pass through the steps, which sorts their results into changed, kept and failed.
 
-    It is `doubting` if new values reach code that cannot be followed. Summaries made there are
-    right as they were fitted, but anything laid out row by row may be stale.
+    Args:
+        structure: The fitted model.
+        changes: The new data.
+        drawn: The slots that get draws.
+        reaches_unfollowed: Whether new values reach code that cannot be followed, such as pandas.
+            Summaries made there are right as they were fitted. But a constant with an entry for
+            each row may have come from the fitted data, and so cannot be used.
     """
 
     def __init__(
-        self, structure: Structure, changes: Changes, drawn: Collection[Slot], doubting: bool
+        self,
+        structure: Structure,
+        changes: Changes,
+        drawn: Collection[Slot],
+        reaches_unfollowed: bool,
     ) -> None:
         self._structure = structure
         self._changes = changes
@@ -92,16 +101,16 @@ class _Planner:
         given = [*self._values, *self._faults]
         self._changed = {*given, *drawn}
         self._kept: set[Slot] = set()
-        self._obstacles: set[str] = set()
-        self._blocked: set[Slot] = set()  # Those that lie past an obstacle.
+        self._refused_steps: set[str] = set()
+        self._past_refusal: set[Slot] = set()  # What is computed from a refused step.
         self._from_new_data = flow.downstream(given)
         self._random = structure.program.varying | flow.downstream(drawn)
         # A parameter's first axis need not be of rows or groups. One with new entries is resized.
         parameters = (structure.slot(s.name) for s in structure.having(Role.PARAMETER, Role.FIXED))
         firsts = (a for slot in self._changed.difference(parameters) for a in graph.of(slot)[:1])
-        self._moving = {*self._resized, *firsts}
+        self._changed_axes = {*self._resized, *firsts}  # Along which entries have new values.
         rowlike = structure.axes.rows | self._levels
-        self._doubted = rowlike | self._derived_axes if doubting else frozenset()
+        self._stale_axes = rowlike | self._derived_axes if reaches_unfollowed else frozenset()
 
     def finish(self) -> Plan:
         structure = self._structure
@@ -109,16 +118,16 @@ class _Planner:
         read = self._flow.upstream([*inspection.escaped, *inspection.responses.values()])
         fixed = jax.tree.leaves(structure.program.bound_slots[len(structure.columns) :])
         for slot in structure.program.known.keys() - structure.columns.values():
-            if slot not in fixed and not self._doubted.isdisjoint(self._graph.of(slot)):
-                self._fail(slot, Obstacle(_UNFOLLOWED))
+            if slot not in fixed and not self._stale_axes.isdisjoint(self._graph.of(slot)):
+                self._fail(slot, CannotReplay(_UNFOLLOWED))
             self._resize_constant(slot)
         for step in self._flow.steps:
             if not self._held.isdisjoint(step.outputs):
                 continue
             if any(slot in structure.relevant or slot in read for slot in step.outputs):
                 self._visit(step)
-                if not self._blocked.isdisjoint(step.inputs):
-                    self._blocked.update(self._changed.intersection(step.outputs))
+                if not self._past_refusal.isdisjoint(step.inputs):
+                    self._past_refusal.update(self._changed.intersection(step.outputs))
             elif not self._changed.isdisjoint(step.inputs):  # A density, which is never replayed.
                 self._changed.update(step.outputs)
         return self._plan()
@@ -131,7 +140,7 @@ class _Planner:
             self._faults,
             self._changes.sizes,
             self._kept,
-            self._obstacles,
+            self._refused_steps,
         )
 
     def _resize_constant(self, slot: Slot) -> None:
@@ -146,25 +155,28 @@ class _Planner:
             self._values[slot] = np.broadcast_to(first, self._plan().shape(slot))
         else:
             cause = "The model holds an array, with an entry for each row or group, that is not "
-            self._fail(slot, Obstacle(f"{cause}computed from its arguments. Pass it in as one."))
+            self._fail(
+                slot, CannotReplay(f"{cause}computed from its arguments. Pass it in as one.")
+            )
 
     def _visit(self, step: Step) -> None:
-        lays_out = self._doubted and self._graph.passes_on(step)
-        if lays_out and not self._doubted.isdisjoint(self._graph.crossing(step).made):
+        """Decide what becomes of one step's results, given those of the steps before it."""
+        lays_out = self._stale_axes and self._graph.passes_on(step)
+        if lays_out and not self._stale_axes.isdisjoint(self._graph.crossing(step).made):
             for slot in step.outputs:
-                self._fail(slot, Obstacle(_UNFOLLOWED))
+                self._fail(slot, CannotReplay(_UNFOLLOWED))
             return
         is_touched = not self._changed.isdisjoint(step.inputs)
         if not is_touched and self._resized.isdisjoint(self._graph.among(step.outputs)):
             return
         read, made = self._graph.crossing(step)
-        across = read & self._moving
+        across = read & self._changed_axes
         if is_per_group(step):
             self._update_groups(step)
         elif not across and made.isdisjoint(self._resized):
             self._changed.update(step.outputs)
         elif not across or self._lists_other_entries(step):
-            self._obstruct(step, step.outputs)
+            self._refuse(step, step.outputs)
         elif step.name == "gather":
             self._look_up(step, across)
         else:
@@ -172,13 +184,13 @@ class _Planner:
             if rowwise and self._may_run_across(step, across, made):
                 self._run(step, made | {self._graph.of(slot)[0] for slot in rowwise})
             else:
-                self._obstruct(step, rowwise)
+                self._refuse(step, rowwise)
                 for slot in set(step.outputs).difference(rowwise):
                     self._summarise(step, slot, across)
 
     def _run(self, step: Step, moved: Collection[Axis]) -> None:
         self._changed.update(step.outputs)
-        self._moving.update(axis for axis in moved if self._graph.size(axis) > 1)
+        self._changed_axes.update(axis for axis in moved if self._graph.size(axis) > 1)
 
     def _lists_other_entries(self, step: Step) -> bool:
         """Whether it lists rows by number, or distinct values among which some are now missing."""
@@ -201,7 +213,7 @@ class _Planner:
             return bool(own & (self._axes.rows | self._levels) or passed_on)
         passed_on = own & made & (self._axes.rows | self._derived_axes) - self._levels
         return bool(
-            own & self._moving - self._levels or (self._graph.passes_on(step) and passed_on)
+            own & self._changed_axes - self._levels or (self._graph.passes_on(step) and passed_on)
         )
 
     def _may_run_across(self, step: Step, across: frozenset[Axis], made: frozenset[Axis]) -> bool:
@@ -221,6 +233,7 @@ class _Planner:
         return across <= self._levels or not self._changed.issuperset(step.inputs)
 
     def _look_up(self, step: Step, across: frozenset[Axis]) -> None:
+        """Decide for an indexing step, whose array has changed along the axes `across`."""
         index, [output] = step.inputs[1], step.outputs
         own = frozenset(self._graph.of(index))
         if across & self._changes.fresh:
@@ -228,7 +241,7 @@ class _Planner:
             if index in self._changed and self._kept.isdisjoint(self._flow.upstream([index])):
                 self._run(step, ())
             elif index in self._changed:
-                self._obstruct(step, step.outputs)
+                self._refuse(step, step.outputs)
             else:
                 self._summarise(step, output, across)
             return
@@ -239,6 +252,7 @@ class _Planner:
             self._summarise(step, output, across)
 
     def _summarise(self, step: Step, output: Slot, across: frozenset[Axis]) -> None:
+        """Decide for a result that reduces the changed axes: keep it, recompute it or refuse it."""
         is_resized = not self._resized.isdisjoint(self._graph.of(output))
         same_rows = not is_resized and self._resized.isdisjoint(across)
         is_random = output in self._random
@@ -248,11 +262,11 @@ class _Planner:
         if same_rows and (is_shares or (is_random and not feeds_rows)):
             self._changed.add(output)
         elif (is_shares and across & self._changes.fresh) or (is_resized and is_random):
-            self._obstruct(step, [output])
+            self._refuse(step, [output])
         elif not across <= self._levels and self._is_new(output):
             self._fail(output, self._no_fitted_rows(step))
         elif is_resized:
-            self._obstruct(step, [output])
+            self._refuse(step, [output])
         else:
             self._kept.add(output)
 
@@ -282,29 +296,30 @@ class _Planner:
             self._values[output] = merged
             self._run(step, [axis])
 
-    def _obstruct(self, step: Step, outputs: Sequence[Slot]) -> None:
+    def _refuse(self, step: Step, outputs: Sequence[Slot]) -> None:
+        """Mark these results as ones that can be neither computed again nor kept."""
         name = _name_of(step)
         operation = "shares of a total" if normalises(self._flow, step) else _OPERATIONS.get(name)
         columns = names_of(self._structure.columns_behind(step.inputs))
         origin = f" of {list_some(columns)}" if columns else ""
         is_random = not self._structure.program.varying.isdisjoint(step.outputs)
         cure = "Compute that outside the function, and pass it in as a column."
-        obstacle = Obstacle(
+        refusal = CannotReplay(
             f"The model takes {operation or repr(name)} across the rows{origin}, so its "
             "answer for a new row would depend on which other rows come with it. "
             + (TO_A_PROCESS if is_random else cure)
         )
-        # The first obstacle is the one to name, unless this one cannot be moved out of the model.
-        is_named = is_random or self._blocked.isdisjoint(step.inputs)
+        # The first refusal is the one to name, unless this one cannot be moved out of the model.
+        is_named = is_random or self._past_refusal.isdisjoint(step.inputs)
         for slot in outputs:
             self._changed.add(slot)
-            self._obstacles.add(name)
+            self._refused_steps.add(name)
             if is_named:
-                self._fail(slot, obstacle)
-        self._blocked.update(outputs)
+                self._fail(slot, refusal)
+        self._past_refusal.update(outputs)
         # A summary further on still has its fitted value.
         made = self._graph.crossing(step).made & self._graph.among(outputs)
-        self._moving.update(axis for axis in made if self._graph.size(axis) > 1)
+        self._changed_axes.update(axis for axis in made if self._graph.size(axis) > 1)
 
     def _no_fitted_rows(self, step: Step) -> Unpredictable:
         axis = next(a for a in self._graph.among(step.outputs) if a in self._changes.labels)

@@ -26,7 +26,7 @@ from probjax.modeling.prediction.effects import (
     tied_terms,
 )
 from probjax.modeling.prediction.encoding import encode
-from probjax.modeling.prediction.faults import Obstacle, Unpredictable
+from probjax.modeling.prediction.faults import CannotReplay, Unpredictable
 from probjax.modeling.prediction.filling import gaps_that_remain, ignored_covariates
 from probjax.modeling.prediction.given import read
 from probjax.modeling.prediction.plan import run_everything
@@ -221,17 +221,19 @@ class _Job:
         """One draw: by the plan if that can be followed, and otherwise by tracing again."""
         try:
             traced = self._trace(self._planned())
-        except Obstacle as obstacle:
-            return self._retrace(obstacle)
-        for first in (fault for fault in traced.omitted.values() if isinstance(fault, Obstacle)):
-            try:
-                again = self._retrace(first)
-            except (DataError, ModelError):
-                break
-            return again if set(again.omitted) < set(traced.omitted) else traced
-        return traced
+        except CannotReplay as refusal:
+            return self._retrace(refusal)
+        refusals = [fault for fault in traced.omitted.values() if isinstance(fault, CannotReplay)]
+        if not refusals:
+            return traced
+        try:  # Only derived quantities are lacking, so a failure here is no error.
+            again = self._retrace(refusals[0])
+        except (DataError, ModelError):
+            return traced
+        return again if set(again.omitted) < set(traced.omitted) else traced
 
     def _planned(self) -> Scenario:
+        """How to replay the fitted program on the new data."""
         base, changes = self.base, self.changes
         sources = for_new_rows(base, changes.fresh)
         is_as_fitted = base.target.layout.names == self.fitted.target.layout.names
@@ -248,7 +250,7 @@ class _Job:
             warn(message)
         # Broadcasting hides whether an axis of one entry is that of the rows.
         if not is_as_fitted or any(base.axes.graph.size(axis) == 1 for axis in changes.sizes):
-            raise Obstacle(
+            raise CannotReplay(
                 "The model's answer for a new row depends on which other rows come with it. "
                 "Compute any mean or scale outside the function, and pass it in."
             )
@@ -258,32 +260,33 @@ class _Job:
             return Scenario(make_plan(base, changes, drawn), sources, self.redraw, moved)
         return Scenario(run_everything(base, (), {}), sources, self.redraw)
 
-    def _retrace(self, obstacle: Obstacle) -> Traced:
+    def _retrace(self, refusal: CannotReplay) -> Traced:
+        """Trace the function on the new data. If its rows depend on each other, raise `refusal`."""
         for fault in tied_terms(self.base, self.changes).values() if self.redraw else ():
             raise fault
         self.origin.require_unchanged()
         try:
             retraced = Retraced(self.fitted, self.base, self.changes, self.redraw)
         except (ShapeError, np.linalg.LinAlgError) as error:  # It cannot take the new rows alone.
-            raise obstacle from error
+            raise refusal from error
         scenario = retraced.scenario(self.effects)
         traced = self._trace(scenario)
         kept = {name: parts for name, parts in traced.read.items() if name not in traced.omitted}
-        unsound = retraced.unsound(set().union(*kept.values()), self.example)
-        failed = [name for name, parts in kept.items() if parts & unsound]
+        mixing = retraced.parts_that_mix_rows(set().union(*kept.values()), self.example)
+        failed = [name for name, parts in kept.items() if parts & mixing]
         if failed and retraced.is_a_series_of_its_own():
             warn(
                 "The model runs a recursion along its rows, so the new rows are a series of their "
                 "own, begun afresh, and each depends on which other rows come with it."
             )
             return traced
-        is_shared = any(self.base.sites[name].role is not Role.DERIVED for _, name in unsound)
+        is_shared = any(self.base.sites[name].role is not Role.DERIVED for _, name in mixing)
         if is_shared or any(name not in self.optional for name in failed):
-            raise obstacle
+            raise refusal
         if failed:
-            sound = replace(self, names=[name for name in self.names if name not in failed])
-            traced = sound._trace(scenario)
-        return traced._replace(omitted={**traced.omitted, **dict.fromkeys(failed, obstacle)})
+            others = replace(self, names=[name for name in self.names if name not in failed])
+            traced = others._trace(scenario)
+        return traced._replace(omitted={**traced.omitted, **dict.fromkeys(failed, refusal)})
 
     def _trace(self, scenario: Scenario) -> Traced:
         if self.redraw:

@@ -1,4 +1,7 @@
-"""One draw of a model under a plan, traced as a function of two random words and stored values."""
+"""Trace one draw of a model under a plan, as a function of its seed and the stored values.
+
+The seed is two random 32-bit `words`, from which each statement makes a key of its own.
+"""
 
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -20,7 +23,7 @@ from probjax.modeling.prediction.filling import may_be_any, may_split_a_value, w
 from probjax.modeling.prediction.plan import Plan, run_everything
 from probjax.modeling.sites import Role
 from probjax.modeling.structure import Structure
-from probjax.modeling.terms import Observation, Prior, TermData
+from probjax.modeling.terms import Observation, Prior, TermData, sum_by_row
 from probjax.processes.base import Points
 from probjax.program.core import Program, trace
 from probjax.program.flow import Shape, Slot
@@ -154,8 +157,7 @@ class Draw:
         """A likelihood term's weighted log density, row by row."""
         slot = self._structure.slots.log_likelihoods[name]
         if self._structure.sites[name].role is not Role.OBSERVED:
-            value = self.value(name)
-            return jnp.sum(value, axis=tuple(range(1, value.ndim)))
+            return sum_by_row(self.value(name))
         if self._structure.slots.observations[name].imputes:
             term = Observation(name, self._distribution(name), *self.data(name))
             if may_split_a_value(term.known, term.distribution):

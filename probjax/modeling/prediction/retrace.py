@@ -1,8 +1,8 @@
-"""Past an obstacle: trace the function again on the new data, and test that rows stand alone.
+"""Where the fitted program cannot be replayed: trace the function again, on the new data.
 
-The summaries of the fitted rows are put into the new trace. The test runs the function on the
-fitted rows, on the new ones, and on both together. Every row must come out the same with the others
-as without them.
+The summaries of the fitted rows are put into the new trace. It is then tested, by running the
+function on the fitted rows, on the new ones, and on both together. Every row must come out the same
+with the others as without them.
 """
 
 import contextlib
@@ -81,7 +81,7 @@ class Retraced:
         plan = run_everything(structure, [*drawn, *_imputing(structure)], faults, values)
         return Scenario(plan, sources, self._redraw, moved)
 
-    def unsound(self, parts: Collection[Part], stored: Arrays) -> set[Part]:
+    def parts_that_mix_rows(self, parts: Collection[Part], stored: Arrays) -> set[Part]:
         """Those of these parts of the model in which a row depends on the others."""
         changes = self._changes
         is_as_fitted = all(np.array_equal(x, column.array) for column, x in self._arrays.items())
@@ -94,8 +94,8 @@ class Retraced:
             values = {part: [_values(run, part) for run in runs] for part in parts}
         except _REFUSALS:
             return set(parts)
-        stands_alone = functools.partial(_stands_alone, in_any_order=self._reorders_rows())
-        unsound = set()
+        is_unaffected = functools.partial(_is_unaffected, in_any_order=self._reorders_rows())
+        mixing = set()
         for part, (before, alone, together) in values.items():
             site = self._base.sites[part[1]]
             is_summary = [x.shape for x in before] == [x.shape for x in together]
@@ -105,9 +105,9 @@ class Retraced:
                 continue
             if site.role is Role.PARAMETER and site.name not in self._afresh:
                 continue  # Its entries are in the order of its labels, not of the rows.
-            if len(before) != len(together) or not all(map(stands_alone, before, alone, together)):
-                unsound.add(part)
-        return unsound
+            if len(before) != len(together) or not all(map(is_unaffected, before, alone, together)):
+                mixing.add(part)
+        return mixing
 
     def is_a_series_of_its_own(self) -> bool:
         """Whether new rows that fail the test may still be meant: as a recursion's whole input."""
@@ -207,8 +207,8 @@ class Retraced:
     def _reorders_rows(self) -> bool:
         """Whether the function puts its rows in an order of its own, by a reshape or a sort."""
         base = self._base
-        obstacles = set(self._plan.obstacles)
-        if obstacles and obstacles <= _REARRANGING and not base.escaped_columns:
+        refused_steps = set(self._plan.refused_steps)
+        if refused_steps and refused_steps <= _REARRANGING and not base.escaped_columns:
             return True
         terms = base.slots.observations.values()
         responses = base.evaluate([term.value for term in terms if base.is_known(term.value)])
@@ -273,7 +273,7 @@ def _is_shuffled(one: np.ndarray, other: np.ndarray) -> bool:
     return np.array_equal(np.sort(one, axis=None), np.sort(other, axis=None), equal_nan=True)
 
 
-def _stands_alone(
+def _is_unaffected(
     before: np.ndarray, alone: np.ndarray, together: np.ndarray, in_any_order: bool
 ) -> bool:
     """Whether the fitted and the new rows' values are the first and the last of the joined ones."""
