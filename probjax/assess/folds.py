@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from probjax.modeling.data import Matrix
+from probjax.modeling.encoded import kept_rows_of
 from probjax.modeling.groups import Groups, groups
+from probjax.modeling.structure import Structure
 from probjax.runtime.arrays import UserArray, table_columns
 from probjax.runtime.errors import DataError, require_count, suggest
 
@@ -105,6 +107,14 @@ def count_rows(*data: UserArray) -> int:
     if len(set(counts)) != 1 or not counts[0]:
         raise DataError(f"The data must have one, positive number of rows, but have {counts}.")
     return counts[0]
+
+
+def at_fitted_rows(structure: Structure, column: UserArray) -> UserArray:
+    """A column that the user gives for a whole table, without any rows that a formula dropped."""
+    kept = kept_rows_of(structure.model.function)
+    if kept is None or not _has_rows(column) or count_rows(column) != len(kept):
+        return column
+    return take_rows(column, np.flatnonzero(kept))
 
 
 def take_rows(data: UserArray, rows: np.ndarray) -> UserArray:

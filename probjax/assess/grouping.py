@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from probjax.assess.folds import at_fitted_rows
 from probjax.modeling.encoded import Encoded
 from probjax.modeling.groups import Groups, groups
 from probjax.modeling.labels import Labels
@@ -80,7 +81,7 @@ def _groups_of(structure: Structure, term: str, column: Column, is_for_term: boo
         if not is_for_term:
             found = _along_term(structure, term, column, found)
     else:
-        found = groups(column, name="by")
+        found = groups(at_fitted_rows(structure, column), name="by")
     if len(found.codes) != shape[0]:
         raise ShapeError(
             f"by= has {len(found.codes)} labels, but {term!r} has {shape[0]} rows. {_cure(term)}"

@@ -19,6 +19,7 @@ from probjax.assess.group_sums import sums_within_groups
 from probjax.assess.grouping import By, Grouping, Partition, read_grouping
 from probjax.assess.imputed_rows import with_imputed_integrated
 from probjax.assess.ownership import find_ownership
+from probjax.modeling.encoded import kept_rows_of
 from probjax.modeling.identity import require_all_rows, structure_of
 from probjax.modeling.labels import Labels
 from probjax.modeling.observations import (
@@ -87,6 +88,7 @@ class Loo(Saved):
     labels: Labels | None = None
     integrated: tuple[str, ...] = ()
     _partition: Partition | None = None
+    _table_rows: np.ndarray | None = None  # Each entry's row, if a formula dropped some.
 
     @property
     def elpd(self) -> float:
@@ -103,9 +105,11 @@ class Loo(Saved):
 
         Returns:
             A data frame with the columns `elpd`, `pareto_k` and `weight`. If groups were left out,
-            its index holds their labels.
+            its index holds their labels. If a formula dropped rows, it holds each entry's position
+            in the table that was given.
         """
-        index = None if self.labels is None else pd.Index(self.labels, tupleize_cols=False)
+        labels = self._table_rows if self.labels is None else self.labels
+        index = None if labels is None else pd.Index(labels, tupleize_cols=False)
         columns = {"elpd": self.pointwise, "pareto_k": self.pareto_k, "weight": self.weights}
         return pd.DataFrame(columns, index)
 
@@ -185,6 +189,10 @@ def _by_row(post: Posterior, data: Mapping[str, Rows]) -> Loo:
     parts = [_leave_out(terms[name], weights[name], efficiency) for name in names]
     pointwise, k, within = np.hstack(parts)
     counts = np.concatenate([weights[name][rows[name]] for name in names])
+    table_rows = None
+    if (kept := kept_rows_of(structure_of(post).model.function)) is not None:
+        [name] = names  # A formula has one term.
+        table_rows = rows[name] = np.flatnonzero(kept)[rows[name]]
     places = [f"{name}[{row}]" for name in names for row in rows[name]]
     cause = (
         "the posterior leans so hard on each of these rows that its elpd is unreliable, and "
@@ -194,7 +202,16 @@ def _by_row(post: Posterior, data: Mapping[str, Rows]) -> Loo:
     problems = (*unsummed, *unintegrated, *_problems(post, names, places, k, cause))
     p_loo = float(counts @ (within - pointwise))
     observations = observations_of(structure_of(post), names)
-    return Loo(pointwise, k, counts, p_loo, _responses(data), problems, observations)
+    return Loo(
+        pointwise,
+        k,
+        counts,
+        p_loo,
+        _responses(data),
+        problems,
+        observations,
+        _table_rows=table_rows,
+    )
 
 
 def _by_group(post: Posterior, data: Mapping[str, Rows], by: By) -> Loo:

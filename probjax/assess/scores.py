@@ -4,7 +4,7 @@ Each is a function `score(result, X, y)`, and can be given to `pj.cross_validate
 count by their weights, if the result's model has `weights=` or `where=`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from probjax.assess.folds import count_rows
 from probjax.assess.means import unordered_classes
 from probjax.assess.row_unknowns import marginal_log_likelihoods, with_shared_unknowns_drawn
 from probjax.distributions import Distribution, Normal
@@ -19,6 +20,7 @@ from probjax.distributions.categorical import Categorical, Numbered
 from probjax.modeling.columns import Column, nested
 from probjax.modeling.data import Matrix
 from probjax.modeling.discrete import discrete_names
+from probjax.modeling.encoded import Encoded
 from probjax.modeling.groups import Groups
 from probjax.modeling.identity import Fitted, structure_of
 from probjax.modeling.model import Model
@@ -133,7 +135,7 @@ def accuracy(result: Any, X: UserArray, y: UserArray = None) -> float:
         0.75
     """
     if _has_model(result):
-        table, name = _table(result, X, y), scored_term(result)
+        table, name = _scored_rows(result, X, y), scored_term(result)
         rows = exact_rows_of(result, name, table, "accuracy")
 
         def report(draw: Draw, name: str) -> Any:
@@ -229,7 +231,10 @@ def log_density(result: Any, X: UserArray, y: UserArray = None) -> float:
         -0.5
     """
     if _has_model(result):
-        table, names = _table(result, X, y), scored_terms(result, likelihood_terms(result, None))
+        table, names = (
+            _scored_rows(result, X, y),
+            scored_terms(result, likelihood_terms(result, None)),
+        )
         terms = marginal_log_likelihoods(with_shared_unknowns_drawn(result), names, table)
         rows = rows_of(result, names, table)
         weights = np.concatenate([rows[name].frequencies for name in names])
@@ -267,13 +272,17 @@ def _weights_of(
     if not _has_model(result) or result.model is None:
         return None
     terms = structure_of(result).slots.observations.values()
-    if all(term.where is None and term.weights is None for term in terms):
-        return None
+    dropped = _complete_rows(result, table_columns(X))[1] if has_columns(X) else 0
+    is_unweighted = all(term.where is None and term.weights is None for term in terms)
+    if is_unweighted or dropped == count_rows(X):
+        return np.repeat([1.0, 0.0], [count_rows(X) - dropped, dropped]) if dropped else None
+    table, dropped = _complete_rows(result, _table(result, X, y))
     is_density = score in (log_density, cross_entropy)
     names = likelihood_terms(result, None) if is_density else observed_terms(result)
-    found = rows_of(result, scored_terms(result, names), _table(result, X, y)).values()
+    found = rows_of(result, scored_terms(result, names), table).values()
     by_entry = score in (mse, r_squared, accuracy)
-    return np.concatenate([np.ravel(x.weights if by_entry else x.frequencies) for x in found])
+    weights = [np.ravel(x.weights if by_entry else x.frequencies) for x in found]
+    return np.concatenate([*weights, np.zeros(dropped)])
 
 
 def _has_model(result: Any) -> bool:
@@ -311,6 +320,18 @@ def _as_amounts(classes: tuple[Any, ...]) -> np.ndarray:
     if any(isinstance(label, str) for label in classes):
         raise TypeError("Text labels have no mean. Score them by accuracy or cross_entropy.")
     return np.array(classes, float)
+
+
+def _scored_rows(result: Fitted, X: UserArray, y: UserArray) -> Mapping[Any, Any]:
+    table, dropped = _complete_rows(result, _table(result, X, y))
+    if dropped:
+        warn(f'{dropped:,} rows have missing values. Under missing="drop", they are not scored.')
+    return table
+
+
+def _complete_rows(result: Fitted, table: Mapping[Any, Any]) -> tuple[Mapping[Any, Any], int]:
+    function = structure_of(result).model.function
+    return function.complete_rows(table) if isinstance(function, Encoded) else (table, 0)
 
 
 def _table(result: Any, X: UserArray, y: UserArray) -> dict[Any, Any]:
@@ -370,7 +391,7 @@ def _only(columns: list[Column], role: str) -> Column:
 
 def _means(result: Any, X: UserArray, y: UserArray) -> tuple[np.ndarray, np.ndarray, Any]:
     if _has_model(result):
-        table, name = _table(result, X, y), scored_term(result)
+        table, name = _scored_rows(result, X, y), scored_term(result)
         _as_amounts(unordered_classes(structure_of(result), name))  # Text has no mean.
         rows: Any = exact_rows_of(result, name, table, "A squared error")
         kept = rows.weights > 0

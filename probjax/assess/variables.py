@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
+from probjax.assess.folds import at_fitted_rows
 from probjax.assess.means import Means
 from probjax.modeling.columns import Column, array_of
 from probjax.modeling.data import Data
@@ -198,7 +199,8 @@ def _factors(structure: Structure, means: Means, by: UserArray, rows: int) -> li
     if is_text and len(set(names)) == len(names):
         columns = {name: named(name) for name in names}
     else:
-        columns = {getattr(by, "name", None) or "by": by}
+        labels = at_fitted_rows(structure, by) if means.table is None else by
+        columns = {getattr(by, "name", None) or "by": labels}
     factors = [groups([x] * rows if is_single(x) else x, name=name) for name, x in columns.items()]
     for own in (own for own in factors if len(own.codes) != rows):
         raise ShapeError(f"by= has {len(own.codes):,} labels, but there are {rows:,} rows.")

@@ -167,6 +167,7 @@ def _build(
         family=family,
         link=link,
         table=table,
+        drops_incomplete=drop,
         readers=arguments.readers,
         response=key,
         options=options,

@@ -143,8 +143,9 @@ def finite(name: str, values: Values, table: Table) -> np.ndarray:
         values.refuse_as_numbers()
     if (wrong := ~np.isfinite(values)).any():
         raise DataError(
-            f"{name} is NaN or infinite in {table.rows(wrong)}, as the log of 0 or of a negative "
-            "number is. Change the term, or leave those rows out."
+            f"{name} is NaN or infinite in {table.rows(wrong)}, as the log of 0 is, or the start "
+            "of a shifted column. Change the term, or compute it beforehand as a column of the "
+            'table, and leave those rows out; missing="drop" does that for NaN.'
         )
     return values.astype(float, copy=False)
 

@@ -19,10 +19,11 @@ from probjax.formulas.predictors import Latent, Predictor
 from probjax.formulas.priors import Parameter
 from probjax.formulas.responses import Response
 from probjax.formulas.smooths import Smooth
-from probjax.formulas.table import Table, as_columns, read_table
+from probjax.formulas.table import Table, as_columns, find_gaps, read_table
 from probjax.modeling.data import Data, bind
 from probjax.modeling.encoded import Encoded, Outline
 from probjax.modeling.groups import Groups
+from probjax.modeling.prediction.given import is_single
 from probjax.modeling.statements import Recorder
 from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import list_some
@@ -36,6 +37,8 @@ class FormulaFunction(Encoded):
 
     Attributes:
         texts: The formula, under "", and those of the parts.
+        table: The fitted rows.
+        drops_incomplete: Whether rows with a missing value are left out, or are an error.
         response: The key of the observed values, which is the term's name too.
         options: The keys of any `trials`, `weights` and `censored`.
         predictors: The mean's, under "", and those of the parts.
@@ -46,6 +49,7 @@ class FormulaFunction(Encoded):
     family: str
     link: str
     table: Table
+    drops_incomplete: bool
     readers: Mapping[str, Reader]
     response: str
     options: Mapping[str, str]
@@ -110,6 +114,21 @@ class FormulaFunction(Encoded):
             default_priors={p.name: p.default_moments() for p in coefficients if p.is_default},
             headline=shown | {f"corr_{term.name}": term.correlations for term in effects},
         )
+
+    @property
+    def kept_rows(self) -> np.ndarray | None:
+        return None if self.table.kept.all() else self.table.kept
+
+    def complete_rows(self, table: Mapping[Any, UserArray]) -> tuple[Mapping[Any, UserArray], int]:
+        if not self.drops_incomplete:
+            return table, 0
+        constants = {name: x for name, x in table.items() if is_single(x)}
+        used = (name for name in table if str(name) in self.columns and name not in constants)
+        series = as_columns({name: table[name] for name in used})
+        if not (gaps := find_gaps(series)):
+            return table, 0
+        dropped = np.any(list(gaps.values()), axis=0)
+        return constants | {name: x[~dropped] for name, x in series.items()}, int(dropped.sum())
 
     def encode(self, key: str, columns: Mapping[str, UserArray], rows: int) -> np.ndarray | Groups:
         reader = self.readers[key]

@@ -58,7 +58,7 @@ def read_table(
         labels: The columns that are `Groups` even if they hold numbers.
         drop: Whether to leave rows out.
     """
-    gaps = _gaps(columns)
+    gaps = find_gaps(columns)
     if gaps and not drop:
         places = "; ".join(f"{name!r} in {list_rows(gap)}" for name, gap in gaps.items())
         raise DataError(
@@ -77,7 +77,7 @@ def read_table(
 def warn_of_dropped_rows(columns: Mapping[str, pd.Series], table: Table) -> None:
     """Say how many rows were left out, and for which columns."""
     if dropped := len(table.kept) - len(table):
-        counts = (f"{name!r} in {gap.sum():,}" for name, gap in _gaps(columns).items())
+        counts = (f"{name!r} in {gap.sum():,}" for name, gap in find_gaps(columns).items())
         warn(
             f"{dropped:,} of the {len(table.kept):,} rows are left out, as values are missing: "
             f"{list_some(counts)}."
@@ -97,7 +97,7 @@ def take(column: Values, rows: np.ndarray) -> Values:
     return column[rows]
 
 
-def _gaps(columns: Mapping[str, pd.Series]) -> dict[str, np.ndarray]:
+def find_gaps(columns: Mapping[str, pd.Series]) -> dict[str, np.ndarray]:
     """The missing rows of each column that has some. A blank label is missing too."""
     gaps = {}
     for name, column in columns.items():

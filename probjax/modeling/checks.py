@@ -9,6 +9,7 @@ import numpy as np
 from probjax.distributions.supports import Interval
 from probjax.modeling.columns import Column, with_values
 from probjax.modeling.discrete import discrete_names
+from probjax.modeling.encoded import in_users_table
 from probjax.modeling.incomplete_checks import check_intervals, check_weights_of_gaps
 from probjax.modeling.index_checks import check_indices
 from probjax.modeling.label_checks import check_labels
@@ -217,6 +218,7 @@ def _check_support(structure: Structure, name: str) -> None:
         structure.columns_behind(term.value) or [c for c in structure.columns if c.gaps()]
     )
     origin = f" (from {list_some(columns)})" if set(columns) - {repr(name)} else ""
+    outside = in_users_table(structure.model.function, outside)
     if np.isnan(found).any():
         raise DataError(
             f"The value of {name!r}{origin} is missing or NaN in {list_rows(outside)}. "

@@ -73,6 +73,15 @@ class Encoded(ABC):
     @abstractmethod
     def outline(self) -> Outline: ...
 
+    @property
+    def kept_rows(self) -> np.ndarray | None:
+        """Which rows of the user's table were fitted; None if they all were."""
+        return None
+
+    def complete_rows(self, table: Mapping[Any, UserArray]) -> tuple[Mapping[Any, UserArray], int]:
+        """A table without the rows that fitting would have dropped, and the number of those."""
+        return table, 0
+
     @abstractmethod
     def encode(self, key: str, columns: Mapping[str, UserArray], rows: int) -> np.ndarray | Groups:
         """One argument, from new rows of the columns that it reads."""
@@ -88,3 +97,17 @@ class Encoded(ABC):
     @abstractmethod
     def describe(self, fixed: Data) -> str:
         """The model and its priors, with some parameters `fixed`."""
+
+
+def kept_rows_of(function: object) -> np.ndarray | None:
+    """`Encoded.kept_rows`, for any model function."""
+    return function.kept_rows if isinstance(function, Encoded) else None
+
+
+def in_users_table(function: object, marked: np.ndarray) -> np.ndarray:
+    """A mask of the fitted rows as one of the user's table, so that a message names those rows."""
+    if (kept := kept_rows_of(function)) is None or marked.shape != (kept.sum(),):
+        return marked
+    whole = np.zeros(len(kept), bool)
+    whole[kept] = marked
+    return whole

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import warnings
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import probjax as pj
+from tests.assess.exact import posterior_of
 from tests.formulas.tables import survey
 
 T = survey()
@@ -306,3 +308,35 @@ def test_straight_splines_by_group_are_the_lines_of_an_interaction():
     assert_allclose(pj.expected(fit, new, draws=1)[0], ols.predict(new), rtol=1e-6)
     with pytest.raises(pj.DataError, match="'d' in the new data"):
         pj.expected(fit, {"x": 0, "arm": "d"})
+
+
+def test_dropped_rows_keep_their_numbers_and_are_not_scored():
+    table = T.assign(x=T.x.mask(T.index < 30))
+    complete = table.dropna()
+
+    def model(rows, **options):
+        with warnings.catch_warnings(action="ignore", category=pj.InferenceWarning):
+            return pj.formula("y ~ x", rows, missing="drop", **options)
+
+    with pytest.raises(pj.DataError, match="in row 100"):
+        pj.fit_mle(model(table.assign(y=np.where(T.index == 100, -1, 2)), family="poisson"))
+
+    noise = np.random.default_rng(0).normal(0, 0.05, (1000, 3))
+    draws = {"coef": [3, 0.5] + noise[:, :2], "sigma": 1 + noise[:, 2]}
+    post = posterior_of(model(table.assign(y=T.y.mask(T.index == 100, 50))), draws)
+    with pytest.warns(pj.InferenceWarning, match=re.escape("y[100]")):
+        assert pj.loo(post).to_frame().elpd.idxmin() == 100
+    pd.testing.assert_frame_equal(
+        *(pj.contrast(post, "x", [0, 1], by=rows.arm) for rows in (table, complete))
+    )
+
+    def learner(rows):
+        return pj.fit_mle(model(rows.fillna({"x": 0})))  # So that every fold has one size.
+
+    folds = np.arange(120) // 20 % 3
+    with pytest.warns(pj.InferenceWarning, match="not scored"):
+        found = pj.cross_validate(learner, table, score="mse", folds=folds)
+    filled = table.fillna({"x": 0})
+    lines = [smf.ols("y ~ x", filled[folds != fold]).fit() for fold in range(3)]
+    predicted = np.choose(folds, [line.predict(filled) for line in lines])
+    assert found.mean == pytest.approx(np.mean((T.y - predicted)[30:] ** 2))
