@@ -8,7 +8,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from probjax.assess.validation import brief
-from probjax.modeling.identity import Fitted, require_all_rows
+from probjax.modeling.identity import Fitted, require_all_rows, structure_of
 from probjax.modeling.prediction.pointwise import observed_term, rows_of
 from probjax.modeling.prediction.predict import replicate
 from probjax.modeling.prediction.replay import Draw
@@ -75,7 +75,9 @@ def predictive_check(
     """Compare a statistic of the data with that of data simulated from the fitted model.
 
     Each replicate is a new set of responses for the fitted rows. Rows that `where=` excludes are
-    dropped from both, and a row with a frequency weight comes that many times.
+    dropped from both, and a row with a frequency weight comes that many times. If the term is a
+    matrix, its imputed cells are NaN in both; but if `where=` excludes only some cells of a row,
+    the statistic gets the remaining cells as one vector.
 
     Args:
         post: A posterior or a fit, with its model.
@@ -113,13 +115,20 @@ def predictive_check(
             "Use .predict, which draws every row uncensored, or state the limits with pj.Censored."
         )
     most = int(weights.max())
-    copy, source = _copies(weights.astype(int))
+    counts = weights.astype(int)
+    if counts.ndim > 1 and structure_of(post).slots.observations[name].imputes:
+        # A row with a missing cell keeps its shape, so that a statistic can go along an axis.
+        of_row = counts.max(axis=tuple(range(1, counts.ndim)), keepdims=True)
+        counts = np.where(counts == 0, of_row, counts)
+    copy, source = _copies(counts)
+    is_gap = np.ravel(weights == 0)[source]
 
     def report(draw: Draw, name: str) -> Array:
         drawn = draw.value(name) if most == 1 else draw.replicates(name, (most,))
         return drawn.reshape(most, -1)[copy, source]
 
     def measure(values: np.ndarray) -> np.ndarray:
+        values = np.where(is_gap, np.nan, values) if is_gap.any() else values
         return as_numbers(statistic(values), "The statistic").astype(float)
 
     replicates = replicate(post, report, [name], draws, seed)[name]
@@ -132,7 +141,8 @@ def predictive_check(
         )
     replicated = np.array(measured)
     if np.isnan(observed).any() or np.isnan(replicated).any():
-        raise ValueError(f"The statistic is NaN for {name!r}, or for some of its replicates.")
+        cure = " Its missing cells are NaN, so use np.nanmean or the like." * bool(is_gap.any())
+        raise ValueError(f"The statistic is NaN for {name!r}, or for some of its replicates.{cure}")
     label = getattr(statistic, "__name__", "statistic").replace("<lambda>", "statistic")
     return PredictiveCheck(name, label, observed, replicated)
 

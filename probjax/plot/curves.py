@@ -10,6 +10,7 @@ import pandas as pd
 
 from probjax.assess import contrasts
 from probjax.assess.means import Means, unordered_classes
+from probjax.assess.row_unknowns import with_shared_unknowns_drawn
 from probjax.fit.draws import has_uncertainty, with_uncertain_states, with_uncertainty
 from probjax.fit.result import Fit
 from probjax.modeling.columns import Column, Path, nested
@@ -104,7 +105,8 @@ def curve(
     drawn = np.atleast_3d(means.draws(uncertain or result, rows.keywords, draws=_DRAWS))
     # A fit's curve is that of its estimates.
     is_fit = uncertain is not result
-    centres = (np.atleast_3d(means.draws(result, rows.keywords)) if is_fit else drawn).mean(axis=0)
+    fitted = means.draws(with_shared_unknowns_drawn(result), rows.keywords) if is_fit else drawn
+    centres = np.atleast_3d(fitted).mean(axis=0)
     for number, color in zip(range(len(classes) or 1), itertools.cycle(COLORS)):
         if uncertain:
             limits = np.quantile(drawn[..., number], tails, axis=0)

@@ -23,7 +23,7 @@ _IQR_PER_SD = 1.34  # and the interquartile range of a standard normal.
 
 def overlay(result: Fitted, term: str | None, draws: int, seed: int, ax: "Axes | None") -> "Axes":
     """See `plot.predictive_check`."""
-    check = predictive_check(result, np.ravel, term, draws=draws, seed=seed)
+    check = predictive_check(result, lambda y: y[~np.isnan(y)], term, draws=draws, seed=seed)
     observed, structure = check.observed, structure_of(result)
     low, high = np.quantile(check.replicated, [_TAIL, 1 - _TAIL], method="nearest")
     low, high = min(low, observed.min()), max(high, observed.max())

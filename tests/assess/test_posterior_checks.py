@@ -6,6 +6,7 @@ from scipy import stats
 
 import probjax as pj
 from probjax.assess.calibration import _rests_on_untrusted, _test_uniform
+from tests.assess.exact import posterior_of
 
 Y = np.random.default_rng(1).normal(1, 1, 12)
 ONES = np.ones(12)
@@ -89,6 +90,30 @@ def test_a_statistic_must_be_a_function_of_one_shape(post):
         pj.predictive_check(post, "std")
     with pytest.raises(ValueError, match="one shape"):
         pj.predictive_check(post, lambda y: y[y > 1])
+
+
+def test_a_matrix_keeps_its_shape_in_a_check_though_a_cell_is_missing():
+    @pj.model
+    def items(m, Y):
+        m.observe("Y", pj.Normal(m.param("mu", shape=3), 1), Y, missing="impute")
+
+    gappy = np.where(np.arange(12) == 4, np.nan, Y).reshape(4, 3)
+    post = posterior_of(items(gappy), {"mu": np.zeros((50, 3)), "Y_missing": np.zeros((50, 1))})
+    check = pj.predictive_check(post, lambda Y: np.nanmean(Y, axis=0))
+    np.testing.assert_allclose(check.observed, np.nanmean(gappy, axis=0))
+    assert np.all(pj.predictive_check(post, np.isnan).replicated == np.isnan(gappy))
+    with pytest.raises(ValueError, match="nanmean"):
+        pj.predictive_check(post, np.mean)
+
+
+def test_a_squared_error_warns_of_censored_rows():
+    @pj.model
+    def life(m, y, alive):
+        m.observe("y", pj.Normal(m.param("mu"), 1), y, censored=alive)
+
+    post = posterior_of(life(Y, Y > 1), {"mu": np.zeros(50)})
+    with pytest.warns(pj.InferenceWarning, match="as if they were exact"):
+        assert pj.scores.mse(post, {"y": Y, "alive": Y > 1}) == pytest.approx(np.mean(Y**2))
 
 
 def test_a_predictive_check_draws_each_copy_of_a_row_anew():

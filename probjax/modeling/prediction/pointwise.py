@@ -13,6 +13,7 @@ from probjax.modeling.prediction.predict import rerun
 from probjax.modeling.prediction.replay import Draw
 from probjax.modeling.sites import Role
 from probjax.runtime.errors import DataError, ModelError, list_rows, list_some, require_known
+from probjax.runtime.problems import warn
 
 
 class Rows(NamedTuple):
@@ -125,6 +126,11 @@ def exact_rows_of(result: Fitted, name: str, table: Any, purpose: str) -> Rows:
         raise DataError(
             f"{purpose} needs exact values, but {name!r} is known only to lie in an interval in "
             f"{list_rows(rows.censored)}. Use the log density, which allows for that."
+        )
+    if rows.censored.any():
+        warn(
+            f"{purpose} takes the censored values of {name!r} as if they were exact, and so "
+            "favours predictions that are too low. Use the log density, which allows for censoring."
         )
     return rows
 
