@@ -34,7 +34,10 @@ _ALIGNMENT = 64  # Bytes. JAX uses a CPU array's own memory if its address is a 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Matrix:
-    """A numeric table: an array that remembers its `columns`. `X["age"]` is one of them."""
+    """A numeric table: an array that remembers its `columns`. `X["age"]` is one of them.
+
+    `X[["age", "dose"]]` is the table of those two.
+    """
 
     values: Any
     columns: tuple[Any, ...] = field(metadata={"static": True})
@@ -56,11 +59,17 @@ class Matrix:
         return len(self.values)
 
     def __getitem__(self, index: Any) -> Any:
-        if not isinstance(index, str):
-            return self.values[index]
-        if index not in self.columns:
-            raise DataError(f"There is no column {index!r}. {suggest(index, self.columns)}")
-        return self.values[:, self.columns.index(index)]
+        if isinstance(index, str):
+            return self.values[:, self._place_of(index)]
+        if isinstance(index, list) and any(isinstance(name, str) for name in index):
+            places = np.array([self._place_of(name) for name in index])
+            return Matrix.of(self.values[:, places], tuple(index))
+        return self.values[index]
+
+    def _place_of(self, name: object) -> int:
+        if name not in self.columns:
+            raise DataError(f"There is no column {name!r}. {suggest(str(name), self.columns)}")
+        return self.columns.index(name)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in ("values", "aval"):

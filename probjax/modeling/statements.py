@@ -156,7 +156,8 @@ class Recorder:
                 from, but not fitted.
             where: True or false for each row. The false rows are left out, and their data may be
                 missing. By default all rows count.
-            weights: A frequency weight of 0 or more for each row: how many times it counts.
+            weights: How many times each row counts: a frequency weight of 0 or more. None of them
+                may be missing, even in a row that `where` leaves out.
             censored: True for each right-censored row, whose real value is above the one given.
             upper: An upper end for each row: the real value lies in `(value, upper]`. Either end
                 may be infinite, and equal ends mean an exact value. It excludes `censored`.

@@ -6,9 +6,11 @@ import traceback
 from collections.abc import Sequence
 
 import jax
+import numpy as np
+import pandas as pd
 
 from probjax.modeling.columns import columns_of
-from probjax.modeling.data import Data, describe_shapes
+from probjax.modeling.data import Data, Matrix, describe_shapes
 from probjax.modeling.groups import Groups
 from probjax.modeling.statements import Recorder
 from probjax.program.followed import CannotFollow
@@ -67,6 +69,12 @@ def explain(error: Exception, data: Data) -> Exception:
         )
     if misuse := _misuse_of_groups(error, place, data):
         return misuse
+    if isinstance(error, AttributeError) and _is_pandas_attribute(error, data):
+        return ModelError(
+            f"{place}Inside the function the data are arrays, not pandas objects, so they have no "
+            f'.{error.name}. Use jax.numpy, and X["name"] for a column of a data frame. Or do that '
+            "step in pandas first, and pass in its result."
+        )
     if isinstance(error, TypeError) and "string indexing" in text:
         return ModelError(
             f"{place}Inside the function a parameter is a plain array, which labels cannot index. "
@@ -107,6 +115,17 @@ def _misuse_of_groups(error: Exception, place: str, data: Data) -> Exception | N
         f"group's value, index with the column's codes, as in a[{name}.codes]. If the column "
         "should be numeric, convert it before you pass it (pandas.to_numeric)."
     )
+
+
+def _is_pandas_attribute(error: AttributeError, data: Data) -> bool:
+    """Whether an array was asked for something that only a Series or a data frame has."""
+    if not isinstance(error.obj, jax.Array | np.ndarray) or error.name is None:
+        return False
+    if hasattr(jax.Array, error.name):  # As `.at` is, which NumPy's arrays lack.
+        return False
+    tables = (column.value for column in columns_of(data) if isinstance(column.value, Matrix))
+    is_column = any(error.name in table.columns for table in tables)
+    return is_column or error.name in (*dir(pd.Series), *dir(pd.DataFrame))
 
 
 def _is_bare_index(name: str, line: str) -> bool:

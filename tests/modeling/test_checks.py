@@ -279,6 +279,26 @@ def test_values_of_the_wrong_kind_are_named(call, message):
         call(counts.from_table(table()))
 
 
+@pytest.mark.parametrize("habit", [lambda X: X.x, lambda X: X["x"].values, lambda X: X.iloc[:, 0]])
+def test_pandas_inside_the_function_is_named(habit):
+    @pj.model
+    def framed(m, X):
+        m.observe("y", pj.Normal(m.param("beta") * habit(X), 1), Y)
+
+    with pytest.raises(pj.ModelError, match="arrays, not pandas objects"):
+        target_of(framed(table()[["x", "y"]]))
+
+
+def test_a_list_of_names_picks_columns_of_a_data_frame():
+    @pj.model
+    def framed(m, X):
+        picked = X[["y", "x"]]
+        m.observe("z", pj.Normal(picked @ m.param("beta", over=picked.columns), 1), Y)
+
+    found = framed(table(w=1.0)[["x", "w", "y"]]).log_density({"beta": {"x": 2.0, "y": 0.5}})
+    assert found == pytest.approx(stats.norm.logpdf(Y, 2 * X + 0.5 * Y).sum())
+
+
 def test_a_scale_may_be_fixed_at_zero_unless_a_density_needs_it():
     @pj.model
     def effects(m, site, centred):
