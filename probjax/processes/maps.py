@@ -1,7 +1,7 @@
 """`Adjacency`: which areas of a map are neighbours, read from any of the usual forms."""
 
 import functools
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Set
 
 import numpy as np
 import pandas as pd
@@ -50,6 +50,7 @@ def adjacency(
         pairs: The neighbours, in one of three forms. It may be pairs of labels, as a list, an array
             or a data frame of two columns. It may be a dict from each label to a list of its
             neighbours. Or it may be a square matrix of 0 and 1, sparse or dense.
+            A NetworkX graph, and a libpysal `W` or `Graph`, are read as such a dict.
         labels: For a matrix that has no labels of its own, the area of each row; by default the
             rows are numbered from 0. For the other forms, every area, so that islands can be among
             them; by default the areas are those that `pairs` names.
@@ -72,6 +73,7 @@ def adjacency(
     if not isinstance(labels, Iterable | None):
         raise DataError(f"labels= must be a list of the areas, not {labels!r}.")
     listed = None if labels is None else _plain(labels)
+    pairs = _unwrapped(pairs)
     if isinstance(pairs, Mapping):
         if listed is None:
             _refuse_columns(pairs)
@@ -100,6 +102,19 @@ def adjacency(
     return _from_pairs(rows, listed)
 
 
+def _unwrapped(pairs: Iterable[object]) -> Iterable[object]:
+    """The neighbours in a libpysal or NetworkX object, as a mapping or as pairs."""
+    if isinstance(pairs, pd.Series):
+        raise DataError(
+            "A Series may hold pairs, or each area's neighbours. Give series.tolist() for the "
+            "first, or series.to_dict() for the second."
+        )
+    if isinstance(pairs, Set):  # NetworkX's edges are a mapping too, to their attributes.
+        return list(pairs)
+    inner = (getattr(pairs, name, None) for name in ("neighbors", "adj"))
+    return next((found for found in inner if isinstance(found, Mapping)), pairs)
+
+
 def _refuse_columns(mapping: Mapping[Hashable, object]) -> None:
     """A dict of two columns of pairs would pass for two hubs, which are named after the columns."""
     columns = [_as_row(own) for own in mapping.values()]
@@ -113,8 +128,11 @@ def _refuse_columns(mapping: Mapping[Hashable, object]) -> None:
 
 
 def _is_labelled_matrix(table: pd.DataFrame) -> bool:
+    """Numbered columns are no labels, unless the rows have the same numbers in another order."""
     is_numbered = isinstance(table.columns, pd.RangeIndex)
-    return not is_numbered and set(table.index) == set(table.columns)
+    if is_numbered and (len(table) == 2 or table.index.equals(table.columns)):
+        return False
+    return set(table.index) == set(table.columns)
 
 
 def _is_matrix(rows: list[Labels], labels: Labels | None) -> bool:

@@ -1,5 +1,6 @@
 """A base class whose subclasses are immutable JAX pytrees with no further ceremony."""
 
+import inspect
 from typing import Any, ClassVar
 
 import jax
@@ -14,6 +15,12 @@ def is_numeric(leaf: Any) -> bool:
 
 
 class _FreezeAfterInit(type):
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        """That of `__init__`. Otherwise `help` and notebooks would show that of `__call__`."""
+        _, *parameters = inspect.signature(cls.__init__).parameters.values()  # type: ignore[misc]
+        return inspect.Signature(parameters)
+
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         node = super().__call__(*args, **kwargs)
         node._after_init()

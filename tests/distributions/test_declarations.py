@@ -1,5 +1,7 @@
 """Families say what they are. A user's class is never judged by its attributes' names."""
 
+import inspect
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -263,3 +265,7 @@ def test_a_support_may_come_from_any_base_class():
 
     assert Mixed.support is Mixed(0.0).support is pj.positive
     assert not hasattr(_Pair(0.0), "support")
+
+
+def test_help_shows_a_familys_own_arguments():
+    assert list(inspect.signature(pj.Gamma).parameters) == ["alpha", "rate", "scale"]

@@ -1,6 +1,8 @@
 """Points and maps as users hold them, and the errors for those that cannot be used."""
 
 import datetime
+from collections import abc
+from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
@@ -63,9 +65,19 @@ def test_times_that_differ_by_rounding_are_one():
 
 
 MATRIX = np.eye(5, k=1) * [0, 1, 1, 1, 0]
+NEIGHBOURS = {"b": ["a", "c"], "d": {"c"}, "e": []}
+
+
+class Edges(dict, abc.Set):
+    """As NetworkX has them: a set of pairs, and a mapping from each to its attributes."""
+
+
 MAPS = {
+    "libpysal": (SimpleNamespace(neighbors=NEIGHBOURS), None),
+    "networkx": (SimpleNamespace(neighbors=NEIGHBOURS.get, adj=NEIGHBOURS), None),
+    "edges": (Edges({pair: {} for pair in PAIRS}), list("abcde")),
     "repeats": ([*PAIRS, ("b", "a"), ("a", "b"), ("c", "c")], list("edcba")),
-    "mapping": ({"b": ["a", "c"], "d": {"c"}, "e": []}, None),
+    "mapping": (NEIGHBOURS, None),
     "frame": (pd.DataFrame(PAIRS).astype("category"), list("abcde")),
     "polars": (pl.DataFrame(PAIRS, orient="row"), list("abcde")),
     "array": (np.array(PAIRS), np.array(list("abcde"))),
@@ -80,6 +92,10 @@ def test_maps_in_any_form_are_the_same(name):
     pairs, labels = MAPS[name]
     found = pj.adjacency(pairs, labels=labels)
     assert (found.labels, found.pairs) == (tuple("abcde"), PAIRS)
+
+
+def test_a_numbered_matrix_may_have_its_rows_in_another_order():
+    assert pj.adjacency(pd.DataFrame(MATRIX).iloc[::-1]).pairs == [(0, 1), (1, 2), (2, 3)]
 
 
 def test_two_pairs_of_numbers_are_no_matrix():
@@ -99,6 +115,7 @@ def test_two_pairs_of_numbers_are_no_matrix():
         ({"from": ["a", "b"], "to": ["b", "c"]}, None, "two columns of pairs"),
         ([(["a"], ["b"])], None, "text or a number"),
         ([("a", "b")], 3, "list of the areas"),
+        (pd.Series({0: [1, 2], 1: [0, 2], 2: [0, 1]}), None, "to_dict"),
         (None, None, "takes pairs of labels"),
     ],
 )
