@@ -86,6 +86,6 @@ def require_count(value: object, name: str, least: int = 1) -> int:
 
 def require_level(level: float) -> float:
     """The argument, if it can be the probability that an interval covers."""
-    if not 0 < level < 1:
+    if isinstance(level, str | list | tuple | None) or not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
     return float(level)
