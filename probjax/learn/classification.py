@@ -9,9 +9,8 @@ import pandas as pd
 
 from probjax.distributions import Categorical, Laplace, Normal, real, sum_to_zero
 from probjax.learn import base
-from probjax.learn.design import Linear, independent_columns
+from probjax.learn.design import Linear, independent_columns, standardized
 from probjax.learn.softmax import CrossEntropy, by_gradients, by_newton, log_probabilities
-from probjax.modeling.data import Matrix
 from probjax.modeling.groups import Groups
 from probjax.modeling.model import Model, model
 from probjax.runtime.arrays import UserArray
@@ -96,19 +95,20 @@ class LogisticRegression(Linear):
         A penalty becomes the prior on `beta` whose posterior mode it gives: normal for ridge, and
         Laplace for the lasso.
         """
-        X = Matrix(self.X, self.columns)
-        return _logistic_model(X, self.y, len(self.classes), self._penalty_kind, self.penalty)
+        return _logistic_model(classes=len(self.classes), **self._model_data())
 
 
 @model
-def _logistic_model(m: Any, X: Any, y: Any, classes: int, kind: str, penalty: float) -> None:
+def _logistic_model(
+    m: Any, X: Any, y: Any, classes: int, kind: str, penalty: float, **scaling: Any
+) -> None:
     every = kind != "plain" and classes > 2
     shape = () if classes == 2 else (classes - (not every),)
     prior: Any = real
     if kind != "plain":
         prior = Normal(0, (2 * penalty) ** -0.5) if kind == "ridge" else Laplace(0, 1 / penalty)
     logits = m.param("intercept", sum_to_zero if every else real, shape=shape)
-    logits += X @ m.param("beta", prior, over=X.columns, shape=shape)
+    logits += standardized(X, **scaling) @ m.param("beta", prior, over=X.columns, shape=shape)
     logits = logits if every else jnp.column_stack([jnp.zeros(len(X)), logits])
     if np.ndim(y) == 2:
         m.add("y", jnp.sum(y * jax.nn.log_softmax(logits), axis=1))

@@ -4,8 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from jax.typing import ArrayLike
 
 from probjax.learn.base import Learned, centered, result
+from probjax.modeling.data import Matrix
 from probjax.runtime.errors import DataError, list_some, require_level
 from probjax.runtime.problems import Problem
 
@@ -115,6 +117,14 @@ class Linear(Learned):
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         raise NotImplementedError
 
+    def _model_data(self) -> dict[str, Any]:
+        """For a `model`, which takes raw rows as `predict` does, and standardises them itself."""
+        inputs = self._inputs
+        data: dict[str, Any] = {"X": Matrix(inputs.restore(self.X), self.columns), "y": self.y}
+        if inputs.center is not None:
+            data |= {"center": inputs.center, "scale": inputs.scale}
+        return data | {"kind": self._penalty_kind, "penalty": self.penalty}
+
     def _names(self) -> list[Any]:
         return ["intercept", *self.columns]
 
@@ -138,6 +148,11 @@ class Linear(Learned):
         ratio = table.estimate / table.se
         table = table.assign(lower=table.estimate - margin, upper=table.estimate + margin)
         return table.assign(**{statistic: ratio, "p": 2 * stdtr(df, -ratio.abs())})
+
+
+def standardized(X: Matrix, center: ArrayLike | None = None, scale: ArrayLike = 1.0) -> Any:
+    """Within a model, the rows on the scale of the coefficients."""
+    return X if center is None else (X.values - center) / scale
 
 
 def t_quantile(level: float, df: float) -> float:

@@ -8,9 +8,8 @@ import pandas as pd
 
 from probjax.distributions import Distribution, InverseGamma, Laplace, Normal, StudentT, positive
 from probjax.learn.base import Inputs, centered, features, require_size, response, result
-from probjax.learn.design import Linear, independent_columns, t_quantile
+from probjax.learn.design import Linear, independent_columns, standardized, t_quantile
 from probjax.learn.paths import lasso_coefficients
-from probjax.modeling.data import Matrix
 from probjax.modeling.model import Model, model
 from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import DataError, require_count
@@ -108,14 +107,13 @@ class Regression(Linear):
         A penalty becomes the prior on `beta` whose posterior mode it gives: normal for ridge, and
         Laplace for the lasso. Other coefficients have flat priors, and σ has the prior 1/σ.
         """
-        X = Matrix(self.X, self.columns)
-        return _linear_model(
-            X, self.y, self.intercept is not None, self._penalty_kind, self.penalty
-        )
+        return _linear_model(intercept=self.intercept is not None, **self._model_data())
 
 
 @model
-def _linear_model(m: Any, X: Any, y: Any, intercept: bool, kind: str, penalty: float) -> None:
+def _linear_model(
+    m: Any, X: Any, y: Any, intercept: bool, kind: str, penalty: float, **scaling: Any
+) -> None:
     sigma = m.param("sigma", positive)
     m.add("sigma_prior", -jnp.log(sigma), prior_of="sigma")
     if kind == "ridge":
@@ -124,7 +122,8 @@ def _linear_model(m: Any, X: Any, y: Any, intercept: bool, kind: str, penalty: f
         beta = m.param("beta", Laplace(0, 2 * sigma**2 / penalty), over=X.columns)
     else:
         beta = m.param("beta", over=X.columns)
-    m.observe("y", Normal((m.param("intercept") if intercept else 0.0) + X @ beta, sigma), y)
+    level = m.param("intercept") if intercept else 0.0
+    m.observe("y", Normal(level + standardized(X, **scaling) @ beta, sigma), y)
 
 
 def least_squares(

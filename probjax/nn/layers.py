@@ -84,8 +84,7 @@ class Layer(Pytree):
         return _count_weights(self)
 
     def _run(self, method: Callable[[Any, Array], Any], x: Any) -> Any:
-        is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((self, x)))
-        if is_traced or current_pass() is not None:
+        if is_traced((self, x)) or current_pass() is not None:
             return method(self, jnp.asarray(x))
         x = as_batch(x, "X")
         self._check(x)
@@ -118,6 +117,11 @@ def _in_place(
 
 def _count_weights(tree: object) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(only_weights(tree)))
+
+
+def is_traced(tree: object) -> bool:
+    """Whether it holds values of a JAX transformation, or of a model function."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def as_float(x: Array) -> Array:
@@ -191,8 +195,8 @@ class Embedding(Layer):
     """A table of learnt vectors, one for each of the integer codes from 0 to `count` - 1.
 
     The output has one more axis than the input. If this is a network's first layer, a code that is
-    out of range raises a `DataError`. Elsewhere a code that is too large gives NaN, and a negative
-    one counts from the end.
+    out of range raises a `DataError`. Elsewhere it gives NaN, which stops
+    training.
 
     Args:
         count: The number of codes.
@@ -219,7 +223,9 @@ class Embedding(Layer):
         self.weight = rng.normal(0, _EMBEDDING_SD, shape).astype(float_type(dtype))
 
     def apply(self, x: Array) -> Array:
-        return jnp.take(self.weight, x.astype(np.int32), axis=0)  # NaN for a code out of range.
+        codes = x.astype(np.int32)
+        # `take` gives NaN for a code past the end, but would count a negative one from the end.
+        return jnp.take(self.weight, jnp.where(codes < 0, len(self.weight), codes), axis=0)
 
     def _check(self, x: np.ndarray) -> None:
         if (wrong := (x < 0) | (x >= len(self.weight)) | (x != np.floor(x))).any():
@@ -252,7 +258,13 @@ class Activation(Layer):
         self.function = function
 
     def apply(self, x: Array) -> Array:
-        return self.function(x)
+        try:
+            return self.function(x)
+        except jax.errors.TracerArrayConversionError as error:
+            raise ModelError(
+                f"The network's function {self!r} calls NumPy, which JAX cannot differentiate. "
+                "Use jax.nn or jax.numpy in its place."
+            ) from error
 
     def __repr__(self) -> str:
         return getattr(self.function, "__name__", "Activation")

@@ -4,12 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from jax import Array
 
 from probjax.distributions import Bernoulli, Categorical, Distribution, Normal
 from probjax.modeling.data import bind
 from probjax.modeling.groups import Groups
+from probjax.modeling.networks import Network
 from probjax.modeling.terms import Observation
+from probjax.nn.activations import name_of
+from probjax.nn.layers import Activation
+from probjax.nn.networks import Sequential
 from probjax.nn.rows import as_batch
 from probjax.runtime.arrays import (
     ColumnNames,
@@ -20,6 +25,7 @@ from probjax.runtime.arrays import (
     unmasked,
 )
 from probjax.runtime.errors import DataError, ModelError, ShapeError, list_rows, list_some, suggest
+from probjax.runtime.problems import warn
 
 NAMES = ("categorical", "bernoulli", "normal")
 
@@ -92,6 +98,35 @@ def as_column(name: str, y: UserArray, likelihood: Likelihood, has_labels: bool)
     return y
 
 
+def declared_labels(y: UserArray, likelihood: Likelihood, shape: tuple[int, ...]) -> Labels:
+    """The categories of a pandas column, if outputs of `shape` have a class for each of them.
+
+    Otherwise only those that occur are classes.
+    """
+    if has_columns(y) and len(table_columns(y)) == 1:
+        [y] = table_columns(y).values()
+    dtype = getattr(y, "dtype", None)
+    if not isinstance(dtype, pd.CategoricalDtype) or likelihood not in ("categorical", "bernoulli"):
+        return None
+    count = shape[-1:] if likelihood == "categorical" else (2,)
+    has_unused = len(dtype.categories) > pd.Series(y).nunique()
+    return (
+        tuple(dtype.categories.tolist()) if has_unused and dtype.categories.shape == count else None
+    )
+
+
+def warn_of_squashed_outputs(network: Network, likelihood: Likelihood) -> None:
+    """A last softmax or sigmoid is a habit from Keras. Here it would be applied twice."""
+    while type(network) is Sequential and network.layers:
+        network = network.layers[-1]
+    last = name_of(network.function) if isinstance(network, Activation) else None
+    if (likelihood, last) in [("categorical", "softmax"), ("bernoulli", "sigmoid")]:
+        warn(
+            f"The network ends in {last}, but likelihood={likelihood!r} takes logits and applies "
+            f"the {last} itself, so the probabilities will be wrong. Leave that layer out."
+        )
+
+
 def check_responses(
     name: str, y: np.ndarray, labels: Labels, likelihood: str, shape: tuple[int, ...]
 ) -> None:
@@ -110,9 +145,12 @@ def check_responses(
         )
     count = shape[-1] if categorical else 2
     if labels is not None and len(labels) != count:
+        cure = " To list classes that have no rows, make y a pandas.Categorical." * (
+            len(labels) < count
+        )
         raise ShapeError(
             f"{name} has {len(labels)} labels ({list_some(map(repr, labels))}), but this network "
-            f"and likelihood tell {count} classes apart."
+            f"and likelihood tell {count} classes apart.{cure}"
         )
     if likelihood != "normal" and (wrong := ~np.isin(y, np.arange(count))).any():
         raise DataError(

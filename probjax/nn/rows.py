@@ -41,6 +41,7 @@ def in_batches(function: Callable[..., Any], params: Any, *arrays: np.ndarray) -
     program = trace(function, params, *example)
     one_batch = compiled(Program.__call__, program, params, *example, large_arrays=True)
 
+    @jax.ensure_compile_time_eval()  # A model function may call a network on plain arrays.
     def run(params: Any, *arrays: np.ndarray) -> Any:
         rows, params, joined = len(arrays[0]), jax.device_put(params), None
         for first in range(0, rows, size):

@@ -135,8 +135,9 @@ class Task:
         """The rows as arrays that the network and the likelihood take. It also sets `labels`."""
         X_name, y_name = ("the validation X", "the validation y") if is_validation else ("X", "y")
         X = as_batch(X, X_name, self.columns)
+        given = y
         y, labels = likelihoods.as_responses(
-            y_name, y, self.likelihood, self.labels, self.response_columns
+            y_name, given, self.likelihood, self.labels, self.response_columns
         )
         if is_validation and labels != self.labels:
             raise DataError(f"{y_name} holds text or categories, but y holds numbers.")
@@ -148,8 +149,13 @@ class Task:
         outputs = jax.eval_shape(lambda X: self.layer(X), probe)
         if outputs.shape[:1] != (len(X),) or (X.ndim == 1 and not takes_batches(self.layer, X)):
             raise ShapeError(f"{X_name} has shape {X.shape}, but needs a row for each case.")
+        declared = likelihoods.declared_labels(given, self.likelihood, outputs.shape[1:])
+        if declared and not is_validation and self._part.place is None:
+            y, self.labels = likelihoods.as_responses(
+                y_name, given, self.likelihood, declared, None
+            )
         if isinstance(self.likelihood, str):
-            likelihoods.check_responses(y_name, y, labels, self.likelihood, outputs.shape[1:])
+            likelihoods.check_responses(y_name, y, self.labels, self.likelihood, outputs.shape[1:])
             return X, y.astype(np.int32 if self.likelihood == "categorical" else outputs.dtype)
         jax.eval_shape(lambda batch: self._row_losses(self.layer, batch), (probe, y))
         inside = in_batches(self._in_support, self.weights, X, y)(self.weights, X, y)

@@ -1,5 +1,7 @@
 """A trained network."""
 
+import contextlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,18 +11,23 @@ import numpy as np
 import pandas as pd
 
 from probjax.distributions import Distribution
+from probjax.modeling.data import Matrix
 from probjax.modeling.networks import Network, split_weights, takes_batches
 from probjax.nn.activations import find_lambdas, name_lambdas
 from probjax.nn.files import network_content, network_from
-from probjax.nn.layers import as_layer
+from probjax.nn.layers import Flatten, Layer, as_layer, is_traced
 from probjax.nn.likelihoods import Labels, Likelihood, distribution, most_probable
+from probjax.nn.networks import Sequential
 from probjax.nn.rows import as_batch
-from probjax.runtime.arrays import UserArray
-from probjax.runtime.errors import ModelError
+from probjax.runtime.arrays import UserArray, pick_columns
+from probjax.runtime.errors import DataError, ModelError, list_rows
 from probjax.runtime.keys import is_key
 from probjax.runtime.placement import Resident, placed
-from probjax.runtime.problems import Problem
+from probjax.runtime.problems import Problem, warn
 from probjax.runtime.saving import Content, Storable
+
+# As a share of the largest output. It allows for a GPU's rounding, and for bfloat16.
+_LOADING_TOLERANCE = 0.03
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,6 +73,9 @@ class Trained(Storable, Resident):
     device: str
     _response_columns: Labels = None
     """The responses' names, if they came as a table."""
+    _row_shape: tuple[int, ...] | None = None
+    """That of a training row; None in older files."""
+    _row_dtype: str = "float64"
 
     @property
     def dtype(self) -> np.dtype:
@@ -85,7 +95,8 @@ class Trained(Storable, Resident):
                 deviation `scale`, or whatever your own likelihood returns.
 
         Raises:
-            DataError: If `X` has missing values, lacks a column, or has rows of the wrong shape.
+            DataError: If `X` has missing values, lacks a column, or has rows of the wrong shape,
+                or if the network's outputs are NaN.
         """
         return distribution(self.likelihood, self._outputs(X), self._scalar, self.scale)
 
@@ -112,12 +123,55 @@ class Trained(Storable, Resident):
         weights = split_weights(self.network)[0]
         return any(isinstance(x, jax.Array) and x.dtype == np.float64 for x in weights) or None
 
-    def _outputs(self, X: Any) -> np.ndarray:
+    def _outputs(self, X: UserArray) -> np.ndarray:
         layer = as_layer(self.network)
+        if is_traced(X):  # Within a model function.
+            return layer(_in_order(X, self.columns))
         X = as_batch(X, "X", self.columns)
-        if X.ndim == 1 and not takes_batches(layer, X):  # A single row.
+        is_one_image = X.ndim > 1 and X.shape == self._row_shape
+        if is_one_image or (X.ndim == 1 and not takes_batches(layer, X)):
             X = X[None]
-        return layer(X)
+        outputs = layer(X)
+        if (wrong := np.isnan(outputs)).any():
+            raise DataError(
+                f"The network's outputs are NaN in {list_rows(wrong)}. Check that the features "
+                "are in range: an Embedding takes only the codes from 0 that it was made for."
+            )
+        self._warn_of_other_images(layer, X.shape[1:])
+        return outputs
+
+    def _warn_of_other_images(self, layer: Layer, shape: tuple[int, ...]) -> None:
+        """They may flatten to the right length, and yet put each pixel under the wrong weights."""
+        flattens = isinstance(layer, Sequential) and Flatten in map(type, layer.layers)
+        fitted = self._row_shape or shape
+        if flattens and len(shape) == len(fitted) > 1 and shape != fitted:
+            warn(f"The rows of X have shape {shape}, but the network was trained on {fitted}.")
+
+    def _fingerprint(self, responses: np.ndarray | None = None) -> Content:
+        """What the network and the likelihood give for a row of zeros and a row of ones.
+
+        A file keeps this in place of the user's code, to recognise that code when it is loaded.
+        """
+        rows = np.multiply.outer([0, 1], np.ones(self._row_shape or ())).astype(self._row_dtype)
+        outputs = as_layer(self.network)(rows)
+        found = {"network": np.asarray(outputs, float)}
+        if callable(self.likelihood):
+            given = distribution(self.likelihood, outputs, self._scalar)
+            if responses is None:
+                shape = (*given.batch_shape, *given.event_shape)
+                responses = np.asarray(given.support.inner_point(shape), float)
+            found["responses"] = responses
+            found["likelihood"] = np.asarray(given.log_prob(responses), float)
+        return found
+
+    def _require_fingerprint(self, saved: Content) -> None:
+        found = self._fingerprint(saved.get("responses"))
+        for part in ("network", "likelihood"):
+            if part in saved and not _agree(saved[part], found[part]):
+                raise ModelError(
+                    f"The {part} given to pj.load computes something else than the one that was "
+                    "saved. Give one with the same code, activations included."
+                )
 
     def __repr__(self) -> str:
         last = self.history.loc[self.epoch].items() if self.epoch in self.history.index else ()
@@ -138,8 +192,12 @@ class Trained(Storable, Resident):
     def _to_content(self) -> Content:
         content = super()._to_content()
         content["_scalar"] = content.pop("scalar")  # As the first release spelt it.
+        network = network_content(self.network)
+        if self._row_shape is not None and (callable(self.likelihood) or "layers" not in network):
+            with contextlib.suppress(ValueError):  # The user's code may refuse those rows.
+                content["fingerprint"] = self._fingerprint()
         return content | {
-            "network": network_content(self.network),
+            "network": network,
             "likelihood": None if callable(self.likelihood) else self.likelihood,
             "history": {name: column.to_numpy() for name, column in self.history.items()},
         }
@@ -164,7 +222,11 @@ class Trained(Storable, Resident):
             "history": history_table(content["history"]),
         }
         content["scalar"] = content.pop("_scalar")
-        return super()._from_content(content, model)
+        fingerprint = content.pop("fingerprint", None)
+        trained = super()._from_content(content, model)
+        if fingerprint is not None:
+            trained._require_fingerprint(fingerprint)
+        return trained
 
 
 @dataclass(frozen=True)
@@ -187,6 +249,20 @@ class _PackedArray(Resident):
 
 def _unpickle_array(values: np.ndarray, device: str) -> jax.Array:
     return _PackedArray(values, device).on_device()
+
+
+def _agree(saved: np.ndarray, found: np.ndarray) -> bool:
+    room = _LOADING_TOLERANCE * np.abs(saved[np.isfinite(saved)]).max(initial=0)
+    return saved.shape == found.shape and np.allclose(saved, found, 0, room, equal_nan=True)
+
+
+def _in_order(X: UserArray, columns: Labels) -> UserArray:
+    """Traced features, with any named columns in the order of the training data's."""
+    if isinstance(X, Matrix):
+        X = dict(zip(X.columns, X.values.T, strict=True))
+    if not isinstance(X, Mapping):
+        return X
+    return jnp.stack(list(pick_columns(X, columns or X).values()), axis=1)
 
 
 def history_table(curves: dict[str, Any]) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 from probjax.modeling.networks import Network, only_weights, split_weights
 from probjax.nn import checkpoints
 from probjax.nn.checkpoints import Best, Run
-from probjax.nn.likelihoods import Likelihood
+from probjax.nn.likelihoods import Likelihood, warn_of_squashed_outputs
 from probjax.nn.local_rows import Part
 from probjax.nn.precision import in_type, narrowed
 from probjax.nn.task import Fitted, Task, Validation
@@ -118,7 +118,8 @@ def train(
 
     Warns:
         InferenceWarning: If the loss stops being finite, training is interrupted, or the checkpoint
-            cannot be written. The result's `problems` say the same.
+            cannot be written. The result's `problems` say the same. Also if the network
+            ends in a softmax or a sigmoid that the likelihood would apply again.
 
     Examples:
         >>> X = np.random.default_rng(0).normal(size=(64, 2))
@@ -157,6 +158,7 @@ def train(
         file = checkpoints.open_checkpoint(checkpoint)
         task, first = _begin(_task_in_precision(task_of, network, dtype, file), optimizer)
     require_same_file(place, file)
+    warn_of_squashed_outputs(network, task.likelihood)
     job = _Job.of(task, optimizer, options, place, local_rows)
     run = job.resume(file, Run(first, [], Best(0, task.weights, task.layer_state)))
     run, problems = job.run(run, file, progress)
@@ -262,6 +264,8 @@ class _Job(NamedTuple):
             scale=task.scale(fitted),
             device=str(place),
             _response_columns=task.response_columns,
+            _row_shape=task.training[0].shape[1:],
+            _row_dtype=task.training[0].dtype.name,
         )
 
 
@@ -352,7 +356,8 @@ def _not_finite(epoch: minibatch.Epoch) -> Problem:
         "the data."
         if epoch.failed_step != 1
         else "Nothing was learnt. Standardise the data, and check that the likelihood's arguments "
-        "are valid for any output: a scale or a rate must be positive."
+        "are valid for any output: a scale or a rate must be positive. An Embedding's codes "
+        "must run from 0."
     )
     message = (
         f"The loss or its gradient was not finite at step {epoch.failed_step} (epoch "

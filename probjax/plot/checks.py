@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+import datetime
+from probjax.modeling.groups import Groups
+from probjax.plot.processes import as_dates
 from probjax.assess import checking
 from probjax.assess.calibration import Calibration
 from probjax.assess.comparison import compare
@@ -104,7 +107,8 @@ def residuals(
     Args:
         result: A posterior, a fit, or a linear regression or a spline from `pj.learn`.
         term: The name of the observed term, if the model has several.
-        x: The name of the predictor for the horizontal axis. By default the fitted mean is used.
+        x: The name of the column for the horizontal axis: numbers, dates or labels. By default the
+            fitted mean is used.
         ax: The axes to draw on; by default those of a new figure.
 
     Returns:
@@ -132,12 +136,21 @@ def residuals(
         value, weights, *_ = exact_rows_of(result, name, None, "A residual")
         fitted = rerun(result, expectation, [name], draws=_DRAWS)[name].mean(axis=0)
         kept = weights > 0
-        along = fitted if x is None else np.asarray(column_of(structure_of(result), x))
+        along = fitted if x is None else _positions(column_of(structure_of(result), x))
     ax = new_axes(ax)
     ax.axhline(0, color=MUTED, linewidth=0.8)
     ax.plot(along[kept], (value - fitted)[kept], ".", color=MAIN, alpha=0.7)
     ax.set(xlabel=literal(f"fitted {name}" if x is None else x), ylabel="observed − fitted")
     return ax
+
+
+def _positions(column: np.ndarray | Groups) -> np.ndarray:
+    """A column as Matplotlib places it along an axis: numbers, dates or text."""
+    if not isinstance(column, Groups):
+        return np.asarray(column)
+    if isinstance(column.labels[0], datetime.date | pd.Period):
+        return as_dates(column.labels)[column.codes]
+    return np.array([literal(label) for label in column.labels])[column.codes]
 
 
 def profile(fit: Fit, name: str, *, level: float = 0.95, ax: "Axes | None" = None) -> "Axes":

@@ -252,12 +252,12 @@ def _commonest(codes: np.ndarray, weights: np.ndarray) -> np.intp:
 
 def _numbers_along(structure: Structure, term: str, x: str) -> np.ndarray:
     column = column_of(structure, x)
+    if isinstance(column, Groups):
+        raise ModelError(
+            f"{x!r} holds labels or dates, so it has no curve. Use pj.plot.contrast(result, "
+            f"{x!r}), or for a process at dates pj.plot.process."
+        )
     if isinstance(structure.model.function, Encoded):
-        if isinstance(column, Groups):
-            raise ModelError(
-                f"{x!r} holds labels or dates, so it has no curve. Use pj.plot.contrast(result, "
-                f"{x!r}), or for a process at dates pj.plot.process."
-            )
         read = columns_read(structure, structure.slots.observations[term].distribution)
         require_known([x], (own.name for own in read), "x, which must be a predictor,")
     column = np.asarray(column)

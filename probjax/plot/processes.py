@@ -89,7 +89,7 @@ def process(
     ax = new_axes(ax)
     if isinstance(domain, Measured):
         x = measure(points, domain.calendar)
-        shown = x if domain.calendar is None else _as_dates(labels)
+        shown = x if domain.calendar is None else as_dates(labels)
         for color, summary, title in zip(COLORS, summaries, copies.values(), strict=False):
             style = {"color": color, "label": title or f"mean and {level:.0%} band"}
             _draw_curve(ax, x, shown, summary, x[: len(fitted)].max(), style, bool(title))
@@ -105,7 +105,7 @@ def _as_column(at: UserArray) -> UserArray:
     return [at] if pd.api.types.is_scalar(at) else list(at) if isinstance(at, range) else at
 
 
-def _as_dates(labels: Labels) -> np.ndarray:
+def as_dates(labels: Labels) -> np.ndarray:
     """On the clock of the first one's time zone."""
     dates = list(map(as_timestamp, labels))
     if zone := dates[0].tz:

@@ -175,3 +175,15 @@ def test_a_penalty_is_its_models_prior(X, y, learner):
         return model.log_density({"intercept": 1.0, "beta": beta, "sigma": 1.5}) + loss / 4.5
 
     assert both(fit.coefficients) == pytest.approx(both(np.ones(4)))
+
+
+def test_a_standardised_model_takes_raw_rows(X, y):
+    for fit in (
+        learn.ridge(X, y, 5.0, standardize=True),
+        learn.logistic(X, y > y.median(), 5.0, standardize=True),
+    ):
+        means = pj.expected(pj.fit_map(fit.model), X[:3], draws=1)[0]
+        if means.ndim == 1:
+            assert_allclose(means, fit.predict(X[:3]), rtol=1e-5)
+        else:
+            assert_allclose(means, fit.probabilities(X[:3]), rtol=1e-5)

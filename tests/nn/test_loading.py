@@ -22,6 +22,9 @@ def test_built_in_layers_reload_with_nothing_else(tmp_path):
     assert jax.tree.structure(loaded.network) == jax.tree.structure(trained.network)
     np.testing.assert_array_equal(loaded.predict(IMAGES).logits, trained.network(IMAGES))
     pd.testing.assert_frame_equal(loaded.history, trained.history)
+    assert loaded.classify(IMAGES[0]).tolist() == [trained.classify(IMAGES)[0]]
+    with pytest.warns(pj.InferenceWarning, match=r"trained on \(6, 6\)"):
+        loaded.classify(np.zeros((1, 7, 7), int))
 
 
 def test_an_activation_of_ones_own_needs_a_template(tmp_path):
@@ -35,6 +38,18 @@ def test_an_activation_of_ones_own_needs_a_template(tmp_path):
         pj.load(tmp_path / "net")
     ours, theirs = pj.load(tmp_path / "net", network(1)).predict(x), trained.predict(x)
     assert (ours.loc == theirs.loc).all() and ours.scale == theirs.scale
+    with pytest.raises(pj.ModelError, match=r"network given to pj\.load computes something else"):
+        pj.load(tmp_path / "net", nn.mlp(1, [3], 1))
+
+
+def test_another_likelihood_is_refused(tmp_path):
+    def poisson(outputs):
+        return pj.Poisson(log_rate=outputs[:, 0])
+
+    nn.train(nn.mlp(1, [], 1), [0.0, 1.0], [1, 3], likelihood=poisson).save(tmp_path / "net")
+    assert pj.load(tmp_path / "net", poisson).likelihood is poisson
+    with pytest.raises(pj.ModelError, match=r"likelihood given to pj\.load"):
+        pj.load(tmp_path / "net", lambda outputs: pj.Poisson(outputs[:, 0]))
 
 
 @pytest.mark.parametrize("activation", [jax.nn.tanh, lambda x: x * x])

@@ -255,3 +255,38 @@ def test_a_choice_among_networks_says_how_to_save_it(tmp_path):
     chosen = pj.learn.tune(lambda X, y, k: trained, X, CLASSES, k=[1], score=score, maximize=False)
     with pytest.raises(TypeError, match=r"Use .fit.save"):
         chosen.save(tmp_path / "chosen")
+
+
+def test_a_code_out_of_range_is_never_classified():
+    network = nn.Sequential(nn.Flatten(), nn.Embedding(3, 3), nn.Flatten())
+    trained = nn.train(network, CLASSES[:, None], CLASSES, epochs=1)
+    with pytest.raises(pj.DataError, match="NaN in rows 1, 2"):
+        trained.classify([[2], [-1], [3]])
+
+
+def test_a_last_softmax_is_warned_of_and_numpy_is_refused():
+    with pytest.warns(pj.InferenceWarning, match="ends in softmax"):
+        train(network=nn.Sequential(NET, jax.nn.softmax), epochs=1)
+    with pytest.raises(pj.ModelError, match="tanh calls NumPy"):
+        train(network=nn.mlp(3, [2], 3, activation=np.tanh))
+
+
+def test_a_listed_class_may_have_no_rows():
+    codes = 2 * (CLASSES > 0)
+    listed = train(y=pd.Categorical(NAMES[codes], NAMES))
+    assert listed.labels == tuple(NAMES)
+    assert listed.history.equals(train(y=codes).history)
+
+
+@pytest.mark.parametrize("is_argument", [True, False])
+def test_a_model_may_use_the_predictions(is_argument):
+    table = pd.DataFrame(X, columns=list("abc"))
+    trained = train(table)
+
+    @pj.model
+    def tempered(m, rows, y):
+        logits = trained.predict(rows if is_argument else table).logits
+        m.observe("y", pj.Categorical(logits=m.param("t") * logits), y)
+
+    found = tempered(table[list("cab")], CLASSES).log_density({"t": 1.0})
+    assert found == pytest.approx(float(trained.predict(X).log_prob(CLASSES).sum()), rel=1e-5)

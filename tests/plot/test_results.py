@@ -122,3 +122,32 @@ def test_a_level_or_a_list_that_does_not_fit_is_refused(post):
         pj.plot.marginals(post, level=95)
     with pytest.raises(pj.DataError, match="unpooled has 2 values, but 'level' has 3"):
         pj.plot.shrinkage(post, "level", [1.0, 2.0])
+
+
+def test_the_curve_of_a_fit_averages_over_a_change_point():
+    @pj.model
+    def change(m, x, y):
+        at = m.param("at", pj.DiscreteUniform(1, 3))
+        m.observe("y", pj.Normal(m.param("jump") * (x >= at), 1), y)
+
+    x, y = np.arange(4), np.array([0.0, 0.9, 1.1, 2.0])
+    fit = pj.fit_mle(change(x, y))
+    means = fit.params["jump"] * (x >= np.c_[[1, 2, 3]])
+    weights = np.exp(-((y - means) ** 2).sum(axis=1) / 2)
+    drawn = pj.plot.curve(fit, "x").lines[0].get_ydata()
+    # Four standard errors of a share of 1,000 draws.
+    np.testing.assert_allclose(drawn, weights @ means / weights.sum(), atol=0.064 * means.max())
+
+
+def test_a_curve_along_labels_points_to_contrasts(fit):
+    with pytest.raises(pj.ModelError, match=r"Use pj\.plot\.contrast"):
+        pj.plot.curve(fit, "g")
+
+
+def test_residuals_are_drawn_along_labels_and_dates(fit):
+    ax = pj.plot.residuals(fit, x="g")
+    ax.figure.canvas.draw()
+    assert [x.replace(r"\$", "$") for x in ax.lines[1].get_xdata()] == LABELS * 6
+    days = np.tile(pd.date_range("2030-01-01", periods=3), 6)
+    ax = pj.plot.residuals(pj.fit_mle(lines(days, X, Y)), x="g")
+    np.testing.assert_array_equal(ax.lines[1].get_xdata(), days)
