@@ -1,20 +1,19 @@
 """Plots of how well a model fits."""
 
+import datetime
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-import datetime
-from probjax.modeling.groups import Groups
-from probjax.plot.processes import as_dates
 from probjax.assess import checking
 from probjax.assess.calibration import Calibration
 from probjax.assess.comparison import compare
 from probjax.fit.result import Fit
 from probjax.learn.regression import Regression
 from probjax.learn.splines import Spline
+from probjax.modeling.groups import Groups
 from probjax.modeling.identity import structure_of
 from probjax.modeling.prediction.inputs import column_of
 from probjax.modeling.prediction.pointwise import exact_rows_of, observed_term
@@ -23,6 +22,7 @@ from probjax.nn import LanguageModel, Trained
 from probjax.plot.canvas import ALERT, MAIN, MUTED, legend, literal, new_axes, require_kind
 from probjax.plot.draws import MOST_PANELS, labelled_rows, panels
 from probjax.plot.overlay import MOST_COUNTS, overlay
+from probjax.plot.processes import as_dates
 from probjax.results.posterior import Posterior
 from probjax.runtime.errors import require_known, require_level
 from probjax.runtime.placement import placed
