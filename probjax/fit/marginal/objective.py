@@ -151,21 +151,24 @@ class Marginal(Integrating):
         return head_start(self, point)
 
     def collapsing(self, x: np.ndarray) -> np.ndarray:
-        """A scale that is still falling when the modes have become too sharp to find.
-
-        A slope that is too steep for a collapse shows a scale that is far too small for the data,
-        which sharpens them too.
-        """
-        if at := self.integral(x):
-            size = np.median(np.abs(at.mode.u) * at.mode.scale)
-            is_sharp = size > (_SHARP_IF_NOISY if at.noise > _NOISY else _SHARP)
-            pull = at.gradient * self.is_log
-            steepest = _STEEPEST_COLLAPSE * self.target.program.largest_array
-            if is_sharp and np.abs(pull).max(initial=0.0) < steepest:
-                if pull.max(initial=0.0) <= _SLOWEST_COLLAPSE:  # A precision grows instead.
-                    pull = -pull
-                return pull >= pull.max(initial=_SLOWEST_COLLAPSE)
-        return super().collapsing(x)
+        """A scale that is still falling when the modes have become too sharp to find."""
+        none = super().collapsing(x)
+        if not (at := self.integral(x)):
+            return none
+        size = np.median(np.abs(at.mode.u) * at.mode.scale)
+        slopes = at.gradient * self.is_log
+        # A steeper slope shows a scale that is far too small for the data, which sharpens them too.
+        steepest = _STEEPEST_COLLAPSE * self.target.program.largest_array
+        is_sharp = size > (_SHARP_IF_NOISY if at.noise > _NOISY else _SHARP)
+        if not (is_sharp and np.abs(slopes).max(initial=0.0) < steepest):
+            return none
+        if slopes.max(initial=0.0) <= _SLOWEST_COLLAPSE:  # A precision grows instead.
+            slopes = -slopes
+        falling = slopes >= slopes.max(initial=_SLOWEST_COLLAPSE)
+        # A long, smooth series has large effects and a noisy H too. But its search can go on.
+        if falling.any() and size <= _SHARP and self.integral(x - np.sign(at.gradient) * falling):
+            return none
+        return falling
 
     def explain_failure(self, x: np.ndarray) -> None:
         if self.laplace.derivatives.at(x, self.laplace.start).is_finite and not self.integral(x):

@@ -106,6 +106,7 @@ class Laplace:
         sparsity = mode.hessian.algebra.sparsity
         inverse = mode.hessian.algebra.inverse_entries(mode.cholesky)
         noise = ROUNDING * dot(np.abs(inverse[sparsity.diagonal]), mode.scale**2)
+        noise += mode.resolution
         if not noise < MOST_NOISE:
             return None
 

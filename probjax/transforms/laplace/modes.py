@@ -12,6 +12,8 @@ _MOST_STEPS = 200
 # Squared Newton decrements, for each effect. The second will do once steps have stopped gaining.
 _CONVERGED = 1e-20
 _ROUNDING = 1e-13
+_FLOAT_GAP = float(np.finfo(float).eps)
+_EXACT_GRADIENT = 1e-8  # An error in the gradient that is not worth a solve to correct.
 _STALLED = 0.5  # A step that leaves this share of the decrement has stopped gaining.
 # An old factor is kept while each step leaves under the first share, as in the chord method; or
 # under the second, if a new one takes the work of so many gradients.
@@ -44,6 +46,17 @@ class Mode(NamedTuple):
     def scale(self) -> np.ndarray:
         """One over each effect's standard deviation, given all the others."""
         return np.sqrt(self.cholesky.entries[self.hessian.algebra.sparsity.diagonal])
+
+    @property
+    def squared_size(self) -> float:
+        """The squared length of u, with each effect in its conditional standard deviations."""
+        diagonal = self.cholesky.entries[self.hessian.algebra.sparsity.diagonal]
+        return dot(self.u**2, np.abs(diagonal))
+
+    @property
+    def resolution(self) -> float:
+        """The squared Newton decrement that rounding u to floats leaves, at most."""
+        return _FLOAT_GAP**2 * self.squared_size
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
         """H⁻¹ times a vector."""
@@ -86,12 +99,14 @@ def find_mode(
             break
         step = -mode.solve(mode.local.gradient.u)
         decrement = -dot(mode.local.gradient.u, step)
-        rounding = _ROUNDING * (len(u) + abs(mode.local.value))
+        rounding = _ROUNDING * (len(u) + abs(mode.local.value)) + mode.resolution
         has_stalled = decrement > _STALLED * previous
         is_negligible = decrement < _CONVERGED * len(u)
         has_ended = is_negligible or (has_stalled and decrement < rounding)
         if has_ended and is_current:
-            is_exact = hessian.is_constant and is_negligible and previous < np.inf
+            is_solved = hessian.is_constant and is_negligible and previous < np.inf
+            # The gradient in a log scale multiplies the mode's error by the mode's size.
+            is_exact = is_solved and decrement * mode.squared_size < _EXACT_GRADIENT**2
             return mode._replace(is_peak=not mode.cholesky.damping, is_exact=is_exact)
         if not is_current and (has_ended or mode.cholesky.damping or decrement > chord * previous):
             mode = _factorised(mode.hessian, x, mode.u, mode.local)
