@@ -1,1 +1,1 @@
-"""Estimates, their errors and their diagnosis; marginal likelihood; the bootstrap."""
+"""Point estimates with standard errors, tests and the bootstrap. Start at `estimate.py`."""

@@ -22,8 +22,8 @@ class Bootstrap(Saved):
     """The result of `pj.bootstrap`: the replicas of each estimate.
 
     `boot[name]` gives the replicas of a quantity, or of one row of the summary such as
-    `"beta[0]"`. A fit's integrated effects are not among the quantities, since each replica draws
-    new ones.
+    `"beta[0]"`. A fit's integrated effects and discrete unknowns are not among the quantities, and
+    nor is anything derived from them. The coefficients of a REML fit are.
 
     Attributes:
         replicas: For each quantity, an array of shape (replica, ...), with a row for each replica

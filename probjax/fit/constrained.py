@@ -10,7 +10,7 @@ from probjax.distributions.supports import Interval, Real
 from probjax.fit.objective import Objective
 from probjax.fit.record import FitRecord
 from probjax.fit.reporting import joined
-from probjax.modeling.layout import find_places, scalar_names
+from probjax.modeling.layout import find_places, scalar_names, scalar_owners
 from probjax.optimize.bounds import link, link_slope
 from probjax.optimize.findings import FAILED_KINDS
 from probjax.optimize.function import Function, Restricted
@@ -23,6 +23,7 @@ _HIGHEST_START = 20  # A refit that is further above the optimum is no start for
 _NEWTON_STEPS = 200
 _EDGE_CURVATURE = 1e-2  # A logarithm with less than this may be at the edge of its range.
 _ROUGH_UNIT = 0.25  # As a share of a value that has no standard error.
+_INSET = 1e-6  # A derived scalar this share of its range from a bound stands for the bound.
 
 # The augmented Lagrangian, in standard errors of the scalar.
 _PENALTY = 100
@@ -41,8 +42,15 @@ class Refit(NamedTuple):
 class Constrained:
     """Refits at any `goal`: the scalar on the scale of `link`, where it has no bounds.
 
-    Each is kept, and starts the refits near it. `centre` is the goal at the estimate, `unit` about
-    its standard error, and `least` the objective there.
+    Each refit is kept, and starts those near it.
+
+    Attributes:
+        range: The least and the greatest value of the scalar.
+        bounds: The bounds that `link` takes. They are the `range`, except for a derived scalar.
+        reach: The least and the greatest goal that a refit can meet.
+        centre: The goal at the estimate.
+        unit: About the standard error of that.
+        least: The objective at the estimate.
     """
 
     def __init__(self, fit: FitRecord, objective: Objective, x: np.ndarray, place: int) -> None:
@@ -55,7 +63,13 @@ class Constrained:
             )
         if not objective.is_determined(x)[place]:
             raise ModelError(f'{self.name!r} is integrated out: use method="wald" for it.')
-        self.bounds = fit._bounds[:, place]
+        self.range = self.bounds = fit._bounds[:, place]
+        self.reach = np.array([-np.inf, np.inf])
+        is_derived = scalar_owners(fit._quantities)[place] not in objective.layout.names
+        if is_derived and np.isfinite(self.range).all():
+            # Near a bound, its logit would be only rounding. So it is held on its own scale.
+            self.bounds = self.reach
+            self.reach = self.range + _INSET * np.ptp(self.range) * np.array([1, -1])
         self.is_log = bool(np.isfinite(self.bounds).any())
         self.estimate = joined(fit._quantities, fit.params)[place]
         self.se = joined(fit._quantities, fit.se)[place]

@@ -1,8 +1,8 @@
 """What a fit reports of the discrete unknowns that it has summed out."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -42,13 +42,13 @@ def with_summed_unknowns(fit: AnyFit, recovery: Recovery) -> AnyFit:
     The unknowns get their most probable joint value, and no standard error. What is derived from
     them gets its mean: at that value, a count of occupied sites, say, would be far too low.
     """
-    structure, summed, added = structure_of(fit), recovery.plan.summed, recovery.quantities
-    if not summed:
-        return fit
+    structure = structure_of(fit)
+    summed = recovery.plan.summed
+    added = recovery.quantities
     assert fit.model is not None
     modes = recovery.draw(fit._pooled(), summed, 1, 0, modal=True)
     params = fit.params | {name: _read_only(x[0]) for name, x in modes.items()}
-    se: dict[str, Any] = fit.se | {q.name: _read_only(np.full(q.shape, np.nan)) for q in added}
+    se = fit.se | {q.name: _read_only(np.full(q.shape, np.nan)) for q in added}
     if derived := [q for q in added if q.name not in summed]:
         names = [quantity.name for quantity in derived]
         count = int(np.clip(_NUMBERS_DRAWN // sum(q.size for q in derived), *_DRAWS))
@@ -71,11 +71,13 @@ def with_summed_unknowns(fit: AnyFit, recovery: Recovery) -> AnyFit:
     )
 
 
-def _each(statistic: Any, draws: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _each(
+    statistic: Callable[..., np.ndarray], draws: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
     return {name: statistic(x, axis=0) for name, x in draws.items()}
 
 
-def _read_only(array: np.ndarray) -> Any:
+def _read_only(array: np.ndarray) -> np.ndarray:
     array = np.array(array)
     array.flags.writeable = False
     return array[()]

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from probjax.fit.objective import reported
-from probjax.fit.rebuilding import revisit, sums_of, written_target
+from probjax.fit.rebuilding import reduced_of, revisit
 from probjax.fit.record import NOT_OF_THE_OPTIMUM, FitRecord
 from probjax.modeling.discrete import discrete_names
 from probjax.modeling.identity import Fitted, StandIn, origin_of, structure_of
@@ -53,9 +53,10 @@ def conditional_draws(
 
 
 def with_uncertain_states(fit: FitRecord, count: int, seed: int) -> Fitted:
-    """The fit; or if it has a process or a discrete unknown, `conditional_draws` in its place.
+    """What `Fit.predict` draws from: the fit itself, or `conditional_draws` in its place.
 
-    A forecast starts from a process's last values. Their modes alone would make it too sure.
+    Draws serve if it has a process or a discrete unknown. A forecast starts from a process's last
+    values, and their modes alone would make its intervals too narrow.
     """
     has_process = any(name in fit.settings["integrate"] for name in structure_of(fit).placings)
     if not (has_process or discrete_names(structure_of(fit).target)):
@@ -148,8 +149,8 @@ def _moved(
             scalars[rows] = call(_report_each, target, positions)
     scalars.flags.writeable = False
     values = named_draws(target.layout.quantities, scalars)
-    written = written_target(fit)
-    if not (sums := sums_of(written, fit.settings)).summed:
+    written, sums, _ = reduced_of(fit)
+    if not sums.summed:
         return values
     names = names or [quantity.name for quantity in written.layout.quantities]
     return Recovery(written, sums).draw(values, names, len(moves), int(rng.integers(2**63)))

@@ -1,4 +1,14 @@
-"""`fit_mle` and `fit_map`: from a model to a checked estimate with errors."""
+"""`fit_mle` and `fit_map`: from a model to a checked estimate with standard errors.
+
+Start at `_fit`, which takes the steps in order. Each is in a module of its own:
+
+1. `settings.py` checks the options, and decides which parameters are integrated out.
+2. `rebuilding.py` sums out any discrete unknowns, and builds the `Objective` to minimise: a `Joint`
+   or, with integrated effects, a `Marginal`.
+3. `multistart.py` minimises it with `optimize.search`, which also diagnoses the point it reaches.
+4. `standard_errors.py` forms the covariance in the unconstrained coordinates.
+5. `reporting.py` turns that into estimates, errors and problems on the scale of the model.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,24 +17,18 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from probjax.distributions.supports import Real
-from probjax.fit.design import require_no_double_of_a_flat_part
 from probjax.fit.discrete import require_their_priors, with_summed_unknowns
-from probjax.fit.errors import Errors, find_errors
 from probjax.fit.fisher import require_expectations
-from probjax.fit.gaps import find_hidden_modes, unread_gaps, without_gaps
+from probjax.fit.gaps import find_hidden_modes
+from probjax.fit.multistart import SearchOptions, find_optimum
 from probjax.fit.objective import Objective
-from probjax.fit.optimum import Plan, find_optimum
-from probjax.fit.rebuilding import build_objective, revisit, sums_of
+from probjax.fit.rebuilding import Reduced, build_objective, reduce_target, revisit
 from probjax.fit.record import Info
+from probjax.fit.reml import require_no_collinear_process
 from probjax.fit.reporting import by_name, constant_bounds, report
 from probjax.fit.result import Fit
-from probjax.fit.settings import (
-    Settings,
-    coefficient_names,
-    integrated_names,
-    require_consistent,
-    restricted,
-)
+from probjax.fit.settings import Settings, choose_settings, require_consistent, restricted
+from probjax.fit.standard_errors import Errors, find_errors
 from probjax.fit.units import count_in, count_observations, find_units
 from probjax.modeling.censoring import find_missed_limits
 from probjax.modeling.checks import find_jumps
@@ -35,16 +39,18 @@ from probjax.modeling.prior_conflicts import find_prior_conflicts
 from probjax.modeling.process_checks import find_poor_bases
 from probjax.modeling.starts import starting_region
 from probjax.modeling.structure import Structure
-from probjax.optimize.watching import watching
+from probjax.optimize.findings import Solution
+from probjax.optimize.function import Observer
+from probjax.optimize.progress import watching
 from probjax.runtime.arrays import UserArray
 from probjax.runtime.cluster import exchange, require_same_call
-from probjax.runtime.devices import Place, current_place
+from probjax.runtime.devices import current_place
 from probjax.runtime.errors import require_count
 from probjax.runtime.placement import placed, settle_place
 from probjax.runtime.problems import warn_of
 from probjax.transforms.pooling import Pooled, naming_faulty_rows, of_all_processes, pool_rows
 from probjax.transforms.summing.recovery import Recovery
-from probjax.transforms.summing.summed import continuous_priors, sum_out
+from probjax.transforms.summing.summed import continuous_priors
 from probjax.transforms.summing.undefined import naming_undefined_values
 
 if TYPE_CHECKING:
@@ -227,92 +233,79 @@ def _fit(
     require_same_call(current_place(), {"seed": seed, "start": (start, starts), "options": choices})
     if local_rows and (integrate or batch_size is not None or information == "sandwich"):
         raise ValueError('local_rows= cannot go with integrate=, batch_size= or a "sandwich".')
+
+    # This traces and checks the model. Only with `local_rows` are there other rows to pool.
     pooled = pool_rows(restricted(model) if reml else model, local_rows, current_place())
-    model, structure = pooled.model, pooled.structure
-    plan = Plan(
+    structure = pooled.structure
+    options = SearchOptions(
         require_count(starts, "starts"), optimizer, batch_size, require_count(seed, "seed", 0)
     )
-    coefficients = coefficient_names(structure) if reml else ()
-    integrated = tuple(dict.fromkeys(integrated_names(structure, integrate) + coefficients))
-    unread = unread_gaps(structure, integrated)
-    integrated = tuple(name for name in integrated if name not in unread)
-    written = without_gaps(pooled.target, structure, unread)
-    place = settle_place(lambda: written.program.work, several=not integrated)
-    settings = Settings(
-        priors=priors,
-        integrate=integrated,
-        quadrature=quadrature,
-        information=information,
-        device=str(place),
-    )
-    if reml:
-        settings["reml"] = coefficients
-    if unread:
-        settings["unread"] = unread
-    sums = sums_of(written, settings)
-    require_their_priors(written, sums)
-    target = sum_out(written, sums)
+    settings = choose_settings(structure, priors, integrate, reml, quadrature, information)
+    settle_place(lambda: pooled.target.program.work, several=not settings["integrate"])
+
+    reduced = reduce_target(pooled.target, structure, settings)
+    require_their_priors(reduced.written, reduced.sums)
     has_optimizer = optimizer is not None or batch_size is not None
     require_consistent(
-        target, settings, has_clusters=cluster is not None, has_optimizer=has_optimizer
+        reduced.target, settings, has_clusters=cluster is not None, has_optimizer=has_optimizer
     )
-    require_no_double_of_a_flat_part(structure, settings)
+    require_no_collinear_process(structure, settings)
     units = None
     if information == "sandwich":
-        units = find_units(model, written, sums, cluster, "A sandwich error")
+        units = find_units(pooled.model, reduced.written, reduced.sums, cluster, "A sandwich error")
     if information == "expected":
-        require_expectations(target)
+        require_expectations(reduced.target, structure)
 
-    with (
-        watching("fit", progress, "log density" if priors else "log likelihood", -1) as observer,
-        np.errstate(all="ignore"),
-    ):
-        whole = starting_region(structure.target, start)
-        usual = whole.within(structure.target.layout, written.layout)
-        region = usual.within(written.layout, target.layout)
-        objective = build_objective(target, settings, region.centre)
-        objective.observer = observer
-        searched = replace(structure, target=written)
-        with naming_undefined_values(written, usual), naming_faulty_rows(pooled, whole, place):
-            objective, solution = find_optimum(searched, objective, region, plan, sums)
+    label = "log density" if priors else "log likelihood"
+    with watching("fit", progress, label, -1) as observer, np.errstate(all="ignore"):
+        objective, solution = _minimize(pooled, reduced, settings, start, options, observer)
         errors = find_errors(objective, solution, information, units)
         if units is not None:
             errors = errors._replace(info=errors.info | Info(clustered=cluster is not None))
-        fit = _assemble(model, structure, objective, errors, settings)
-        if any(continuous_priors(written, sums, name) for name in sums.summed) and priors:
-            fit = replace(fit, log_likelihood=_log_likelihood_alone(fit))
-        fit = with_summed_unknowns(fit, Recovery(written, sums))
+        fit = _assemble(pooled.model, structure, objective, errors, settings)
+        if reduced.sums.summed:
+            fit = _with_discrete_unknowns(fit, reduced)
     if local_rows:
-        fit = _of_all_rows(fit, pooled, place)
+        fit = _of_all_rows(fit, pooled)
     warn_of(fit.problems)
     return fit
 
 
-def _of_all_rows(fit: Fit, pooled: Pooled, place: Place) -> Fit:
-    """The fit, with whatever it has read from this process's rows read from those of all."""
-    target, local = pooled.structure.target, pooled.info["local_rows"]
-    common = count_in(target, (name for name in target.layout.likelihoods if name not in local))
-    count = common + sum(exchange(place, count_in(target, local)))
-    return of_all_processes(replace(fit, observation_count=count), pooled, place)
-
-
-@placed
-def _log_likelihood_alone(fit: Fit) -> float:
-    """That of a fit whose sums have taken in priors, from the sums without them."""
-    settings = fit.settings | {"priors": False}
-    with revisit(replace(fit, settings=settings), "A likelihood") as (objective, x):
-        return float(objective.log_likelihood(x))
+def _minimize(
+    pooled: Pooled,
+    reduced: Reduced,
+    settings: Settings,
+    start: Mapping[str, UserArray] | None,
+    options: SearchOptions,
+    observer: Observer,
+) -> tuple[Objective, Solution]:
+    """Build the objective, and search for its minimum."""
+    structure, written, target = pooled.structure, reduced.written, reduced.target
+    # Starts are named for the model's own parameters, of which each reduction keeps fewer.
+    model_region = starting_region(structure.target, start)
+    written_region = model_region.within(structure.target.layout, written.layout)
+    region = written_region.within(written.layout, target.layout)
+    objective = build_objective(target, settings, region.centre)
+    objective.observer = observer
+    searched = replace(structure, target=written)
+    with (  # If no start has a finite density, these add the cause to the error.
+        naming_undefined_values(written, written_region),
+        naming_faulty_rows(pooled, model_region, current_place()),
+    ):
+        return find_optimum(searched, objective, region, options, reduced.sums)
 
 
 def _assemble(
     model: Model, structure: Structure, objective: Objective, errors: Errors, settings: Settings
 ) -> Fit:
+    """The `Fit`, with the problems of the model, of the optimum and of the errors."""
     target = objective.target
     quantities = target.layout.quantities
     priors = target.program.outputs.priors
     solution = errors.solution
     x = solution.point.x
-    found = report(objective, solution, settings["priors"], errors.unknown)
+    bounds = constant_bounds(target, structure.model)
+    found = report(objective, solution, bounds, settings["priors"], errors.unknown)
     jumps = find_jumps(structure.target)
     # A jump is the cause of whatever else is found in the same parameters.
     findings = [p for p in found.problems if all(p.names != jump.names for jump in jumps)]
@@ -336,10 +329,36 @@ def _assemble(
         info=cast(Info, errors.info | info_of(structure)),
         _quantities=quantities,
         _real=tuple(name for name, prior in priors.items() if isinstance(prior.support, Real)),
-        _bounds=constant_bounds(target),
+        _bounds=bounds,
         _covariance=found.covariance,
         _position=np.array(objective.complete(x)),
         _root=solution.root,
         _lack=errors.lack,
         _origin=Origin.of(model, structure, params),
     )
+
+
+def _with_discrete_unknowns(fit: Fit, reduced: Reduced) -> Fit:
+    """The fit, with the unknowns that were summed out, and with no priors in its likelihood."""
+    written, sums = reduced.written, reduced.sums
+    if fit.settings["priors"] and any(continuous_priors(written, sums, n) for n in sums.summed):
+        fit = replace(fit, log_likelihood=_log_likelihood_alone(fit))
+    return with_summed_unknowns(fit, Recovery(written, sums))
+
+
+def _of_all_rows(fit: Fit, pooled: Pooled) -> Fit:
+    """The fit, with whatever it has read from this process's rows read from those of all."""
+    place = current_place()
+    target = pooled.structure.target
+    local = pooled.info["local_rows"]
+    common = count_in(target, (name for name in target.layout.likelihoods if name not in local))
+    count = common + sum(exchange(place, count_in(target, local)))
+    return of_all_processes(replace(fit, observation_count=count), pooled, place)
+
+
+@placed
+def _log_likelihood_alone(fit: Fit) -> float:
+    """The log likelihood of a fit whose sums include priors, from the sums without those."""
+    settings = fit.settings | {"priors": False}
+    with revisit(replace(fit, settings=settings), "A likelihood") as (objective, x):
+        return float(objective.log_likelihood(x))

@@ -11,6 +11,8 @@ from probjax.distributions import Distribution, Normal
 from probjax.distributions.composed_supports import WithAtoms
 from probjax.distributions.divergence import has_closed_form_kl, kl_divergence
 from probjax.fit.joint import Joint, Loss, weigh
+from probjax.modeling.sites import Role
+from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target
 from probjax.modeling.terms import Observation
 from probjax.optimize.compiled import hessian_rows
@@ -28,14 +30,17 @@ _NODE_SPACING = 1 / 8
 _ZERO_MEAN = 1e-10  # A score's squared mean, as a share of its mean square.
 
 
-def require_expectations(target: Target) -> None:
+def require_expectations(target: Target, structure: Structure) -> None:
     """Refuse a model whose terms do not say what other data would be like."""
+    added = {site.name for site in structure.having(Role.LIKELIHOOD)}
 
     def check(x: Array) -> None:
         terms = target.evaluate(x).observations
         for name in target.layout.likelihoods:
-            if name not in terms:
+            if name in added:
                 reason = "is a plain log density"
+            elif name not in terms:
+                reason = "involves discrete unknowns or missing values, which the fit sums out"
             elif terms[name].has_censoring:
                 reason = "is censored, by a process that the model does not describe"
             elif not _can_average(family := terms[name].distribution):

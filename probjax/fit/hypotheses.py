@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from probjax.fit.coverage import LEAST_COVERAGE, coverage
-from probjax.fit.design import require_same_design
+from probjax.fit.objective import Objective
 from probjax.fit.rebuilding import revisit
 from probjax.fit.record import FitRecord
+from probjax.fit.reml import require_same_design
 from probjax.fit.reporting import joined
 from probjax.modeling.identity import has_all_rows
-from probjax.modeling.layout import select, selected_places
+from probjax.modeling.layout import scalar_owners, select, selected_places
 from probjax.modeling.observations import require_same
 from probjax.runtime.arrays import UserArray, as_finite
 from probjax.runtime.errors import DataError, ModelError
@@ -20,10 +21,11 @@ from probjax.runtime.problems import warn
 
 _SEARCH_NOISE = 1e-4  # A likelihood-ratio statistic may be negative by this much.
 # An error in that statistic matters if it is above both of these: outright, and as a share.
-_TELLING_CHANGE = 1.0
-_TELLING_SHARE = 0.2
+_LARGEST_CHANGE = 1.0
+_LARGEST_SHARE = 0.2
 _COUNT_ROUNDING = 1e-6
 _RANK_TOLERANCE = 1e-10  # Of a root of a correlation matrix.
+_LEAST_EIGENVALUE = 1e-12  # Of a correlation matrix itself.
 _SOLVED = 1e-6  # In standard errors.
 
 
@@ -117,11 +119,14 @@ def wald_test(fit: FitRecord, names: str | Sequence[str], value: UserArray) -> C
 
     fit._require_smooth(places, "A joint test")
     with revisit(fit, "A joint test") as (objective, x):
-        if not objective.is_determined(x)[places].all():
-            raise ModelError("A joint test cannot include what is integrated out.")
+        _require_no_random_effects(objective, places)
         gradients = objective.jacobian(x)[places] / se[:, None]
+        conditional = objective.conditional_covariance(x, places) / se / se[:, None]
+    # A root of the scalars' correlation matrix. Under REML, most of it is the conditional part.
+    values, vectors = np.linalg.eigh(conditional)
+    kept = values > _LEAST_EIGENVALUE
+    root = np.hstack([gradients @ fit._root, vectors[:, kept] * np.sqrt(values[kept])])
     # Tied quantities, such as effects that sum to 0, have fewer degrees of freedom than entries.
-    root = gradients @ fit._root
     weights, _, rank, _ = np.linalg.lstsq(root, z, rcond=_RANK_TOLERANCE)
     if fit._lack is not None:
         df = int(np.linalg.matrix_rank(gradients))
@@ -129,6 +134,20 @@ def wald_test(fit: FitRecord, names: str | Sequence[str], value: UserArray) -> C
     if not np.allclose(root @ weights, z, atol=_SOLVED):
         raise ModelError(f"The model ties {names} together, so they cannot all equal {value}.")
     return _chi_squared(weights @ weights, int(rank))
+
+
+def _require_no_random_effects(objective: Objective, places: np.ndarray) -> None:
+    """Estimates that a prior has shrunk give no χ² statistic. REML's coefficients have no prior."""
+    program, layout = objective.target.program, objective.target.layout
+    random = {name for _, owners in layout.prior_of for name in owners} & {*objective.integrated}
+    sources = program.sources(layout.marks(program.free_slots))
+    for name in dict.fromkeys(scalar_owners(layout.quantities)[places].tolist()):
+        if behind := sorted(sources[program.outputs.values[name]] & random):
+            raise ModelError(
+                f"A joint test cannot include {name!r}, since {behind[0]!r} is integrated out "
+                "under a prior that shrinks it. To test whether such effects differ, compare fits "
+                "with and without them by pj.likelihood_ratio_test."
+            )
 
 
 def _require_same_likelihood(smaller: FitRecord, larger: FitRecord) -> None:
@@ -158,7 +177,7 @@ def _check_integrals(smaller: FitRecord, larger: FitRecord, statistic: float) ->
     errors = [fit.info.get("integration_error", 0.0) for fit in (smaller, larger)]
     se = math.hypot(*(fit.info.get("integration_error_se", 0.0) for fit in (smaller, larger)))
     change = 2 * (errors[1] - errors[0])
-    if abs(change) - 4 * se > max(_TELLING_CHANGE, _TELLING_SHARE * statistic):
+    if abs(change) - 4 * se > max(_LARGEST_CHANGE, _LARGEST_SHARE * statistic):
         warn(
             f"The statistic would be about {statistic + change:.1f}, not {statistic:.1f}, if the "
             "integrals were exact. Give both fits the same quadrature=, such as 25."

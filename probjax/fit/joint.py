@@ -40,7 +40,7 @@ class Loss(Pytree):
 
 
 class Joint(Compiled, Objective):
-    """`Loss`, compiled."""
+    """The objective of a fit that integrates nothing out: a `Loss`, with compiled derivatives."""
 
     loss: Loss
 
@@ -125,7 +125,7 @@ def _do_usual_jobs(loss: Loss, x: Array, rows: Array) -> tuple[object, ...]:
 
 
 def _location_and_scale(term: Observation) -> tuple[Array, Array] | None:
-    """Those of a term whose elements are independent, if it declares them."""
+    """A term's location and scale, if its family declares them for independent elements."""
     declared = term.distribution._location_scale()
     if declared is None or declared.scale is None:
         return None

@@ -64,7 +64,11 @@ class Objective(Function):
         """The derivative of `report`, with a column for each entry of `x`."""
 
     def head_start(self, point: Point) -> tuple[Self, Point]:
-        """The objective `near` a better point, and that point, if Newton's method is too dear."""
+        """A cheap first search, for an objective whose Hessians are costly.
+
+        Returns:
+            The point that it reached, after the objective as it is `near` that point.
+        """
         return self, point
 
     def explain_failure(self, x: np.ndarray) -> None:
@@ -90,18 +94,22 @@ class Objective(Function):
         """The same, for the sum of the reported scalars by each row of weights."""
         return 0.0
 
+    def conditional_covariance(self, x: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """The covariance matrix that these reported scalars would keep if `x` were known."""
+        return np.zeros((len(places), len(places)))
+
     def integration_error(self, x: np.ndarray, directions: np.ndarray) -> IntegrationError:
-        """That at `x`, and its slope along each column of `directions`."""
+        """The error of the integral at `x`, and its slope along each column of `directions`."""
         level = np.zeros(directions.shape[1])
         return IntegrationError(0.0, 0.0, level, level, 1.0)
 
     def is_determined(self, x: np.ndarray) -> np.ndarray:
-        """Which reported scalars the free parameters settle, with no part left to the others."""
+        """Which reported scalars depend on the free parameters alone, and on no integrated one."""
         size = sum(quantity.size for quantity in self.target.layout.quantities)
         return np.broadcast_to(self.conditional_variance(x), size) == 0
 
     def determined_names(self, x: np.ndarray) -> list[str]:
-        """The quantities of which that is true throughout."""
+        """The quantities all of whose scalars depend on the free parameters alone."""
         quantities = self.target.layout.quantities
         unsettled = {*scalar_owners(quantities)[~self.is_determined(x)], *self.integrated}
         return [quantity.name for quantity in quantities if quantity.name not in unsettled]

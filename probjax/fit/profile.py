@@ -47,8 +47,8 @@ def profile_curve(fit: FitRecord, name: str, values: UserArray, level: float) ->
     with revisit(fit, "A profile") as (objective, x):
         fits = Constrained(fit, objective, x, places.item())
         values = _grid(fits, level) if values is None else _read(values)
-        low, high = fits.bounds
-        goals = link(values, low, high)
+        low, high = fits.range
+        goals = np.clip(link(values, *fits.bounds), *fits.reach)
         goals = np.nan_to_num(goals, neginf=fits.centre - _AT_BOUND, posinf=fits.centre + _AT_BOUND)
         rises = np.full(len(values), np.inf)
         for i in np.argsort(np.abs(goals - fits.centre), kind="stable"):  # Each starts the next.
@@ -88,7 +88,8 @@ def _limit(fits: Constrained, side: int, z: float) -> float:
     def excess(goal: float) -> float:  # Nearly a straight line, so its root is soon found.
         return math.sqrt(2 * np.clip(fits.rise(goal), 0, _HIGHEST_RISE)) - z
 
-    bound = fits.bounds[int(side > 0)]
+    bound = fits.range[int(side > 0)]
+    furthest = fits.reach[int(side > 0)]
     if fits.se == 0 or fits.estimate == bound:
         return fits.estimate
     if fits.runaway and fits.is_log and side * fits.centre > _AT_BOUND:
@@ -97,7 +98,10 @@ def _limit(fits: Constrained, side: int, z: float) -> float:
     inner = fits.centre
     step = z * fits.unit
     for doublings in range(_MOST_DOUBLINGS):
+        if side * inner >= side * furthest:
+            break
         outer = inner + side * (min(step, LONGEST_LOG_STEP) if fits.is_log else step)
+        outer = float(np.clip(outer, *fits.reach))
         if excess(outer) > 0:
             goal = brentq(excess, inner, outer, xtol=_RELATIVE_TOLERANCE * abs(outer - inner))
             if fits.at(goal).converged:

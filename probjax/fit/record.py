@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from probjax.fit.design import Design, design_of
+from probjax.fit.reml import Design, design_of
 from probjax.fit.settings import Settings, restricted
 from probjax.modeling.identity import ModelResult, Origin, Pooling, structure_of
 from probjax.modeling.layout import Quantity, scalar_owners

@@ -1,16 +1,18 @@
 """From a solution in unconstrained coordinates to estimates, errors and problems by name."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from probjax.distributions import supports
 from probjax.fit.objective import Objective
+from probjax.modeling.encoded import Encoded
 from probjax.modeling.layout import Quantity, scalar_names, scalar_owners
+from probjax.modeling.record import ModelRecord
 from probjax.modeling.target import Target
 from probjax.optimize.findings import Solution
-from probjax.optimize.verdict import describe_findings, moved_scalars
+from probjax.optimize.messages import describe_findings, moved_scalars
 from probjax.program.core import Program
 from probjax.runtime.problems import Problem
 
@@ -42,9 +44,21 @@ class Report(NamedTuple):
 
 
 def report(
-    objective: Objective, solution: Solution, priors: bool, unknown: np.ndarray | bool
+    objective: Objective,
+    solution: Solution,
+    bounds: np.ndarray,
+    priors: bool,
+    unknown: np.ndarray | bool,
 ) -> Report:
-    """Apply the delta method. What the findings touch has no error, nor has what is `unknown`."""
+    """Carry the solution to the scale of the model, with errors by the delta method.
+
+    Args:
+        objective: What was minimised.
+        solution: Its minimum. A scalar that depends on one of its findings gets no error.
+        bounds: From `constant_bounds`.
+        priors: Whether the fit kept the priors, for the wording of the advice.
+        unknown: Further reported scalars that get no error.
+    """
     x = solution.point.x
     estimates = np.array(objective.report(x), float)
     owners = scalar_owners(objective.target.layout.quantities)
@@ -64,24 +78,24 @@ def report(
     covariance[np.isnan(se[free])] = np.nan
     covariance[:, np.isnan(se[free])] = np.nan
     if "boundary" in masks:
-        limits = constant_bounds(objective.target)
-        estimates = _at_limits(estimates, limits, jacobian, masks["boundary"] & free)
+        estimates = _at_limits(estimates, bounds, jacobian, masks["boundary"] & free)
     named = {kind: mask & free for kind, mask in masks.items()}
     return Report(estimates, se, covariance, _problems(objective, named, priors))
 
 
-def constant_bounds(target: Target) -> np.ndarray:
+def constant_bounds(target: Target, model: ModelRecord) -> np.ndarray:
     """The least and the greatest value (two rows) of each reported scalar, where constant."""
     priors = target.program.outputs.priors
+    declared = model.function.outline.bounds if isinstance(model.function, Encoded) else {}
     blocks = []
     for quantity in target.layout.quantities:
         support = priors[quantity.name].support if quantity.name in priors else None
-        limits = _limits(target.program, support)
+        limits = declared.get(quantity.name) or _limits(target.program, support)
         blocks.append([np.broadcast_to(limit, quantity.shape).ravel() for limit in limits])
     return np.concatenate(blocks, axis=1, dtype=float)
 
 
-def by_name(quantities: Iterable[Quantity], flat: np.ndarray) -> dict[str, Any]:
+def by_name(quantities: Iterable[Quantity], flat: np.ndarray) -> dict[str, np.ndarray]:
     """Split the last axis of `flat` among the quantities. The pieces are read-only."""
     flat = np.array(flat)
     flat.flags.writeable = False
@@ -94,7 +108,7 @@ def by_name(quantities: Iterable[Quantity], flat: np.ndarray) -> dict[str, Any]:
     return pieces
 
 
-def joined(quantities: Iterable[Quantity], values: Mapping[str, Any]) -> np.ndarray:
+def joined(quantities: Iterable[Quantity], values: Mapping[str, np.ndarray]) -> np.ndarray:
     """One value of each quantity, flat and joined."""
     return np.concatenate([np.ravel(values[quantity.name]) for quantity in quantities])
 
@@ -102,7 +116,7 @@ def joined(quantities: Iterable[Quantity], values: Mapping[str, Any]) -> np.ndar
 def _touched(
     objective: Objective, solution: Solution, jacobian: np.ndarray, se: np.ndarray
 ) -> _Masks:
-    """What the findings move, and something of each parameter that they are about."""
+    """The scalars that each kind of finding affects: at least one of each parameter concerned."""
     owners = scalar_owners(objective.target.layout.quantities)
     masks = moved_scalars(solution, jacobian, se)
     for kind, mask in masks.items():
@@ -155,8 +169,9 @@ def _effects_of(objective: Objective, names: set[str]) -> list[str]:
 def _limits(
     program: Program, support: supports.Support | None
 ) -> tuple[float | np.ndarray, float | np.ndarray]:
-    def constant(slot: Any, otherwise: float) -> float | np.ndarray:
-        return otherwise if slot is None or slot in program.varying else program.evaluate(slot)
+    def constant(slot: object, otherwise: float) -> float | np.ndarray:
+        is_constant = slot is not None and slot not in program.varying
+        return program.evaluate(slot) if is_constant else otherwise
 
     if isinstance(support, supports.Interval):
         return constant(support.low, -np.inf), constant(support.high, np.inf)

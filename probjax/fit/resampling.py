@@ -9,7 +9,7 @@ import pandas as pd
 
 from probjax.fit.bootstrap_result import Bootstrap
 from probjax.fit.coverage import LEAST_COVERAGE, coverage
-from probjax.fit.rebuilding import revisit, sums_of, written_target
+from probjax.fit.rebuilding import reduced_of, revisit
 from probjax.fit.replicas import Outcome, refit
 from probjax.fit.reporting import by_name, joined
 from probjax.fit.result import Fit
@@ -116,8 +116,8 @@ def bootstrap(
         fit._warn_if_clustered("This bootstrap", "Resample the clusters, with by=.")
     with revisit(fit, "A bootstrap") as (objective, x):
         assert fit.model is not None
-        groups, written = None, written_target(fit)
-        sums = sums_of(written, fit.settings)
+        written, sums, _ = reduced_of(fit)
+        groups = None
         if kind == "rows":
             units = find_units(fit.model, written, sums, by, "Resampling")
             groups = None if by is None else int(count_included(objective.target, units))

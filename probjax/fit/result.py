@@ -212,9 +212,9 @@ class Fit(FitRecord):
     def wald_test(self, names: str | Sequence[str], value: UserArray = 0.0) -> ChiSquaredTest:
         """Test whether some quantities all equal given values, by Wald's statistic.
 
-        It uses the fit's own covariance, so after a sandwich fit it is a robust test. Quantities
-        that are tied together, such as effects that sum to 0, have fewer degrees of freedom than
-        entries.
+        It uses the fit's own covariance, so after a sandwich fit it is a robust test. It also
+        serves for the coefficients of a REML fit. Quantities that are tied together, such as
+        effects that sum to 0, have fewer degrees of freedom than entries.
 
         Args:
             names: A quantity, a row of the summary such as `"beta[0]"`, or a list of these.
@@ -225,8 +225,8 @@ class Fit(FitRecord):
 
         Raises:
             ModelError: If a name is unknown or has no standard error. For a test of several
-                scalars, also if one is integrated out, the fit has no model, the model makes the
-                hypothesis impossible, or a sandwich has no more clusters than there are scalars.
+                scalars, also if one is a group effect or a process, the fit has no model, the
+                hypothesis is impossible, or a sandwich has no more clusters than there are scalars.
             ValueError: If `value` has the wrong length.
 
         Warns:
@@ -267,10 +267,13 @@ class Fit(FitRecord):
     ) -> dict[str, np.ndarray]:
         """Simulate responses from the fitted model, for the fitted rows or for new ones.
 
-        The parameters are held at their estimates, so the spread of the draws does not include
-        their uncertainty; `pj.expected` does include it. There is one exception. If the fit
-        integrated out a process or summed out a discrete unknown, then everything that it
-        integrated or summed out is drawn given the other estimates, as in a Kalman filter.
+        The parameters are held at their estimates, and the effects of fitted groups at their
+        modes. The draws leave out the uncertainty of both, so intervals are too narrow for a group
+        with few rows. Predictions from `pj.sample` or `pj.approximate` include it.
+
+        There is one exception. If the fit integrated out a process or summed out a discrete
+        unknown, then everything that it integrated or summed out, group effects included, is drawn
+        given the other estimates, as in a Kalman filter.
 
         Whatever the model computes across its rows, such as the mean of a predictor, keeps its
         fitted value.

@@ -1,10 +1,13 @@
 """Sandwich errors (Huber 1967, White 1980), and whether there are enough units for them.
 
-The meat sums the units' squared scores at the estimate, where each unit has pulled the fit towards
-itself. Let H_g be unit g's part of the Hessian, in coordinates in which the whole is the identity.
-For a quantity with unit gradient c, if the model is right:
+The covariance is H⁻¹ M H⁻¹. The *bread* H⁻¹ is the inverse Hessian. The *meat* M sums the squared
+scores of the independent units: rows, or clusters. Each unit pulls the estimate towards itself and
+so shrinks its own score, which biases M down.
 
-- the sandwich lacks the share Σ|H_g c|² of the variance, which is all of it at full leverage;
+Let H_g be unit g's part of the Hessian, in coordinates in which the whole is the identity. For a
+quantity whose gradient c has length 1, and if the model is right:
+
+- the sandwich misses the share Σ|H_g c|² of the variance, which is called its *lack* here;
 - it varies as if there were (Σ|cᵀH_g c|)² / Σ(cᵀH_g c)² equal units: the effective number of
   Carter, Schnepel and Steigerwald (2017).
 """

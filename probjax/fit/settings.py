@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NotRequired, TypedDict, TypeVar
 
+from probjax.fit.gaps import unread_gaps
 from probjax.modeling.discrete import discrete_names
 from probjax.modeling.encoded import Encoded
 from probjax.modeling.record import ModelRecord
 from probjax.modeling.structure import Structure
 from probjax.modeling.target import Target
+from probjax.runtime.devices import current_place
 from probjax.runtime.errors import ModelError, require_known
 
 AnyModel = TypeVar("AnyModel", bound=ModelRecord)
@@ -50,14 +52,40 @@ def restricted(model: AnyModel) -> AnyModel:
     return replace(model, function=function.restricted())
 
 
-def coefficient_names(structure: Structure) -> tuple[str, ...]:
-    """Those of a `restricted` model that are not fixed."""
+def choose_settings(
+    structure: Structure,
+    priors: bool,
+    integrate: str | Sequence[str] | None,
+    reml: bool,
+    quadrature: int | None,
+    information: str,
+) -> Settings:
+    """The settings that the arguments of `fit_mle` or `fit_map` come to, for this model."""
+    coefficients = _coefficient_names(structure) if reml else ()
+    integrated = tuple(dict.fromkeys(_integrated_names(structure, integrate) + coefficients))
+    unread = unread_gaps(structure, integrated)
+    settings = Settings(
+        priors=priors,
+        integrate=tuple(name for name in integrated if name not in unread),
+        quadrature=quadrature,
+        information=information,
+        device=str(current_place()),
+    )
+    if reml:
+        settings["reml"] = coefficients
+    if unread:
+        settings["unread"] = unread
+    return settings
+
+
+def _coefficient_names(structure: Structure) -> tuple[str, ...]:
+    """The coefficients of a `restricted` model that are not fixed."""
     function = structure.model.function
     assert isinstance(function, Encoded)
     return tuple(n for n in function.outline.coefficients if n in structure.target.layout.names)
 
 
-def integrated_names(
+def _integrated_names(
     structure: Structure, integrate: str | Sequence[str] | None
 ) -> tuple[str, ...]:
     """The parameters that `integrate=` names, and those that a formula or imputation adds."""

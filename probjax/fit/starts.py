@@ -29,7 +29,7 @@ _TRIES_FOR_OTHERS = 2
 
 _REVIVED_SPREAD = 3  # In standard errors.
 
-_RUNGS = (-4.0, -2.0, 0.0, 2.0)  # In e-folds from the scale that has risen most.
+_RAISED_OFFSETS = (-4.0, -2.0, 0.0, 2.0)  # From the log scale that has risen most.
 _MOST_RAISED = 5
 _LEAST_GAIN = 1e-3
 
@@ -60,9 +60,10 @@ def starting_points(
 def revived_start(
     objective: Objective, solution: Solution, first: Point, rng: np.random.Generator
 ) -> Point | None:
-    """Another start, if entries of a vector have drifted out of play: beside the other entries.
+    """Another start, if some entries of a vector no longer affect the likelihood.
 
-    From a start far from the data, that is the fate of all but one component of a mixture.
+    From a start far from the data, that happens to all but one component of a mixture. The new
+    start spreads every vector's entries around those that still have a standard error.
     """
     if solution.root is None or not solution.kinds >= {"boundary", "unidentified"}:
         return None
@@ -77,10 +78,10 @@ def revived_start(
 
 
 def recentred_start(objective: Objective, solution: Solution, centre: np.ndarray) -> Point | None:
-    """Another start, if a scale seems to collapse under integrated effects: the others reset.
+    """Another start, if a scale seems to collapse: the scales are kept, and the rest are reset.
 
-    For a response in tiny units, an intercept that is a little off leaves the effects to cancel it
-    to the last digit. Their modes then grow too sharp to find before the scale is small enough.
+    For a response in tiny units, the integrated effects must cancel a slightly wrong intercept to
+    the last digit. Their modes then become too sharp to find before the scale is small enough.
     """
     if not (objective.integrated and "unbounded" in solution.kinds) or objective.is_log.all():
         return None
@@ -88,19 +89,19 @@ def recentred_start(objective: Objective, solution: Solution, centre: np.ndarray
 
 
 def raised_start(objective: Objective, solution: Solution, first: Point) -> Point | None:
-    """Another start, if a scale of integrated effects has vanished but does better when raised.
+    """Another start, if a scale of integrated effects has vanished but fits better when raised.
 
-    In large units the noise's scale rises first. The others are left behind, where the likelihood
-    is level in them.
+    For a response in large units, the search raises the residual scale first. The other scales are
+    then so small beside it that the likelihood is flat in them.
     """
     logs = np.flatnonzero(objective.is_log)
     if not (objective.integrated and len(logs) and solution.kinds & {"boundary", "unidentified"}):
         return None
     x = solution.point.x
-    abreast = first.x + np.max((x - first.x)[logs], initial=0, where=np.isfinite(x[logs]))
-    behind = logs[x[logs] < abreast[logs] + _RUNGS[0]][:_MOST_RAISED]
+    level = first.x + np.max((x - first.x)[logs], initial=0, where=np.isfinite(x[logs]))
+    behind = logs[x[logs] < level[logs] + _RAISED_OFFSETS[0]][:_MOST_RAISED]
     places = np.arange(len(x))
-    raised = (np.where(places == j, abreast + rung, x) for j in behind for rung in _RUNGS)
+    raised = (np.where(places == j, level + by, x) for j in behind for by in _RAISED_OFFSETS)
     lowest = lower(solution.point, *map(objective.at, raised))
     return lowest if lowest.value < solution.point.value - _LEAST_GAIN else None
 

@@ -69,6 +69,7 @@ def _joined_by_sums(units: Units, target: Target, sums: Plan) -> Units:
 
 
 def _written_units(model: Model, target: Target, clusters: UserArray, purpose: str) -> Units:
+    """The units of the model as it is written, before any sums join them."""
     rows = row_counts(target)
     for name, count in rows.items():
         if count is None:
@@ -128,7 +129,7 @@ def count_observations(target: Target) -> float:
 
 
 def count_in(target: Target, names: Iterable[str]) -> float:
-    """What these terms add to that."""
+    """The number of values that these terms observe, times their weights."""
     program, counts = target.program, row_counts(target)
     count = 0.0
     for name, rows in ((name, counts[name]) for name in names):

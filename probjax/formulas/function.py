@@ -113,6 +113,7 @@ class FormulaFunction(Encoded):
             processes=frozenset(key for term in smooths for key in (term.at, term.by) if key),
             default_priors={p.name: p.default_moments() for p in coefficients if p.is_default},
             headline=shown | {f"corr_{term.name}": term.correlations for term in effects},
+            bounds={f"corr_{term.name}": (-1.0, 1.0) for term in effects if any(term.blocks)},
         )
 
     @property

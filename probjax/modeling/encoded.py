@@ -30,6 +30,7 @@ class Outline(NamedTuple):
         processes: The arguments that the processes read.
         default_priors: The mean and the sd of each coefficient's; the sd is infinite under another.
         headline: For the quantities that a result prints, their names or some rows of each.
+        bounds: The least and the greatest value of each derived quantity that has them.
     """
 
     reads: Mapping[str, frozenset[str]]
@@ -43,6 +44,7 @@ class Outline(NamedTuple):
     processes: frozenset[str]
     default_priors: Mapping[str, tuple[np.ndarray, np.ndarray]]
     headline: Mapping[str, Sequence[str]]
+    bounds: Mapping[str, tuple[float, float]]
 
     @property
     def info(self) -> dict[str, Any]:

@@ -9,12 +9,17 @@ from typing import TypeVar
 
 import numpy as np
 
-from probjax.optimize.function import LONGEST_LOG_STEP, SUFFICIENT_DECREASE, Function, Point
+from probjax.optimize.function import (
+    LONGEST_LOG_STEP,
+    SUFFICIENT_DECREASE,
+    WOLFE_CURVATURE,
+    Function,
+    Point,
+)
 
 _CONVERGED = 1e-18  # A squared decrement.
 _SHARE_OF_NOISE = 1e-3  # Of a value's noise: a decrement that is as good. Slopes are less noisy.
 
-_WOLFE_CURVATURE = 0.9  # The slope must flatten to this share of its first value.
 _MOST_TRIALS = 60
 _EXPANSION = 4.0
 _SECTION = 0.4  # Where a bracket is cut.
@@ -84,11 +89,11 @@ def _weak_wolfe(function: Function, start: Point, direction: np.ndarray) -> tupl
         rise = trial.value - start.value
         end_slope = trial.gradient @ direction
         # A fall too small to show in the value still shows in the slopes.
-        flatter = rise <= noise and abs(end_slope) < -_WOLFE_CURVATURE * slope
+        flatter = rise <= noise and abs(end_slope) < -WOLFE_CURVATURE * slope
         if rise < SUFFICIENT_DECREASE * length * slope or flatter:
             low = length
             best = trial
-            if end_slope > _WOLFE_CURVATURE * slope or length == longest:
+            if end_slope > WOLFE_CURVATURE * slope or length == longest:
                 break
         else:
             high = length

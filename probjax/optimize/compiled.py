@@ -11,6 +11,7 @@ from jax import Array
 from probjax.optimize.function import Function, Product, Traceable
 from probjax.runtime.compiling import compiled, to_host
 from probjax.runtime.devices import current_place
+from probjax.runtime.padding import padded_batches
 
 Job = Callable[..., Any]  # Takes the loss and arrays, and returns a pytree of arrays.
 
@@ -57,14 +58,13 @@ class Compiled(Function):
         """The product that `job(loss, *args, rows)` computes for a few vectors at a time."""
 
         def product(directions: np.ndarray) -> np.ndarray:
-            size, count = directions.shape
-            batches = np.zeros((math.ceil(count / self.batch_size) or 1, self.batch_size, size))
-            batches.reshape(-1, size)[:count] = directions.T
+            # Without any direction, a row of zeros still gives the result's shape.
+            rows = directions.T if directions.shape[1] else np.zeros((1, len(directions)))
             results = []
-            for batch in batches:
+            for batch, _ in padded_batches(rows, self.batch_size):
                 results.append(self.run(job, *args, batch))
                 self.notify()
-            return np.concatenate(results)[:count].T
+            return np.concatenate(results)[: directions.shape[1]].T
 
         return product
 

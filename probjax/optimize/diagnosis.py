@@ -1,6 +1,8 @@
-"""Tell a regular minimum from the places where a gradient merely vanishes, or descent stops.
+"""Say whether the end of a search is a regular minimum, and if it is not, why.
 
-Lengths are standard errors, factors or e-folds, so that no verdict depends on units.
+`regularity.py` finds the coordinates in which it is regular. `walks.py` then follows each of the
+others in both directions, to tell a boundary, a kink, a flat ridge and a minimum at infinity apart.
+Lengths are in standard errors, factors or e-folds, so that no diagnosis depends on units.
 """
 
 from typing import NamedTuple
@@ -22,7 +24,8 @@ _RAY_STEPS_BACK = 11
 _FAR_E_FOLDS = 60
 _FAR_FACTOR = 1e50
 _FALL_PER_E_FOLD = 0.01
-# Or if floats are this many standard errors apart. A scale that went this far is then the cause.
+# Or if it has a spike, so narrow that neighbouring floats are this many standard errors apart. A
+# log scale that has moved this far is then blamed.
 _SPIKE_GAP = 1e-3
 _SPIKE_E_FOLDS = 10
 _BLAMED_SHARE = 0.1  # Of the largest remaining Newton step, in standard errors.
@@ -48,7 +51,7 @@ def diagnose(
     root = np.zeros((size, regular.sum()))
     root[regular] = block.root
     allowance = _LEAST_NOISE + noise(point, curvature.rounding(point.x))
-    # These still matter to the function, but hardly.
+    # The function has all but stopped depending on these, as on a separated coefficient.
     fading = irregular_alone & (np.diag(curvature.matrix) != 0)
 
     findings = _along_axes("wall", walls, curvature)

@@ -18,7 +18,11 @@ _RELATIVE_TIE = 1e-13
 
 
 class Finding(NamedTuple):
-    """What is amiss with a coordinate. `direction` is the move, of telling size, that shows it."""
+    """What is wrong with one coordinate at the end of a search.
+
+    `direction` is a move that shows the fault, such as one along a flat ridge. A reported quantity
+    that changes along it is affected too.
+    """
 
     kind: Kind
     coordinate: int
@@ -54,7 +58,10 @@ class Solution(NamedTuple):
 
 
 def best(solutions: Iterable[Solution]) -> Solution:
-    """The lowest solution; a sound one if there is a tie. A true minimum beats a bottomless pit."""
+    """The lowest solution, or of several that tie, one that converged.
+
+    An unbounded one is chosen only if there is no other, since any local minimum is of more use.
+    """
     solutions = list(solutions)
     bounded = [solution for solution in solutions if "unbounded" not in solution.kinds]
     candidates = bounded or solutions

@@ -9,7 +9,7 @@ from jax import Array
 
 from probjax.optimize.agreement import require_same_steps
 from probjax.optimize.function import Function, Point, Traceable, precision
-from probjax.optimize.minibatch import begin
+from probjax.optimize.minibatch import begin, call_update
 from probjax.program.core import Program, trace
 from probjax.runtime.compiling import compiled, to_host
 
@@ -39,8 +39,8 @@ def run_optax(
 
     def advance(loss: Traceable, state: _State) -> tuple[_State, Array]:
         value, gradient = jax.value_and_grad(loss)(state.x)
-        extras = {"value": value, "grad": gradient, "value_fn": lambda x: loss(x)}
-        change, optimizer_state = update(gradient, state.optimizer_state, state.x, **extras)
+        arguments = (gradient, state.optimizer_state, state.x)
+        change, optimizer_state = call_update(update, arguments, value, lambda x: loss(x))
         moved = _State(optax.apply_updates(state.x, change), optimizer_state)
         return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), moved, state), value
 

@@ -1,4 +1,12 @@
-"""A function to minimise, as the optimisers see it: from the host, in NumPy."""
+"""A function to minimise, as the optimisers see it: from the host, in NumPy.
+
+The function is taken for a negative log density, so that tolerances can be free of units:
+
+- A *standard error* is the step that the Hessian predicts to raise the function by 1/2.
+- The *squared Newton decrement* gᵀH⁻¹g is the squared distance to the minimum, in standard errors.
+- A bounded parameter's coordinate is a logarithm or a logit. An *e-fold* is a step of 1 in it.
+- A *root* of a covariance matrix C is any R with R Rᵀ = C.
+"""
 
 import functools
 import math
@@ -18,6 +26,8 @@ Observer = Callable[[float], None]  # Hears of each evaluation: its value, or in
 LONGEST_LOG_STEP = 3.0
 # Armijo's condition: a step must gain this share of what its slope promises.
 SUFFICIENT_DECREASE = 1e-4
+# Wolfe's condition: over a step, the slope must flatten to this share of its first value.
+WOLFE_CURVATURE = 0.9
 
 
 class Point(NamedTuple):

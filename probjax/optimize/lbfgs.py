@@ -10,12 +10,11 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from probjax.optimize.function import LONGEST_LOG_STEP, SUFFICIENT_DECREASE, Point
+from probjax.optimize.function import LONGEST_LOG_STEP, SUFFICIENT_DECREASE, WOLFE_CURVATURE, Point
 
 Result = TypeVar("Result")
 Search = Generator[np.ndarray, Point, Result]
 
-_WOLFE_CURVATURE = 0.9  # The slope must flatten to this share of its first value.
 _MOST_TRIALS = 20
 _RELATIVE_NOISE = 1e-14  # Of a value. A smaller gain would not show.
 _EXPANSION = 4.0
@@ -123,7 +122,7 @@ def _weak_wolfe(start: Point, direction: np.ndarray, is_log: np.ndarray) -> Sear
         if rise < SUFFICIENT_DECREASE * length * slope:
             low = length
             best = trial
-            if trial.gradient @ direction > _WOLFE_CURVATURE * slope or length == longest:
+            if trial.gradient @ direction > WOLFE_CURVATURE * slope or length == longest:
                 break
         else:
             high = length

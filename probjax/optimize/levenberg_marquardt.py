@@ -48,9 +48,8 @@ _LONGEST_SKIP = 1e6
 _FELT_SHARE = 0.25  # Damping begins to tell at this share of the least eigenvalue.
 
 _FAR = 1e-2  # A squared decrement above which the minimum is still far.
-_STEPS_BEFORE_GAUSS_NEWTON = (
-    15  # It is one more program to compile, which easy problems are spared.
-)
+# Gauss-Newton's matrix is one more program to compile, which easy problems are spared.
+_STEPS_BEFORE_GAUSS_NEWTON = 15
 _LONGEST_CORRECTION = 0.75  # As a share of the step.
 _SIGN_KEPT_UNTIL = 100  # A bounded step keeps a coordinate's sign until it has shrunk this much.
 _EXTRA_BFGS_STEPS = 10  # Beyond one for each coordinate.
@@ -123,7 +122,10 @@ class LevenbergMarquardt(Method[Curvature]):
         return points, replace(self, damping=damping)
 
     def leave_spike(self, function: Function, point: Point, hessian: Curvature) -> Point | None:
-        """Down an exponential wall, which looks like a spike, and where Newton gains one e-fold."""
+        """Lengthen the step, in case the huge curvature is that of a steep exponential.
+
+        There, as for exp(x) at x = 600, each Newton step only lowers x by 1.
+        """
         step = hessian.step(point.gradient, _FIRST_DAMPING)
         end = point
         for length in _SPIKE_LENGTHS:
@@ -213,7 +215,10 @@ def _corrected(
     model: Curvature,
     damping: float,
 ) -> Point:
-    """A straight step leaves a curved valley. The gradient's surprise shows the way back."""
+    """Correct a straight step for the curve of a valley, if that lowers the function.
+
+    The correction is a second step, against the part of the gradient that was not predicted.
+    """
     surprise = trial.gradient - point.gradient - model.matrix @ step
     correction = model.step(surprise, damping)
     length = np.linalg.norm(correction * model.scale)

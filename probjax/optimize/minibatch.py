@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,11 @@ from probjax.runtime.devices import current_place
 from probjax.runtime.errors import require_count
 from probjax.runtime.machine import memory_size
 
+if TYPE_CHECKING:
+    from optax import GradientTransformation
+
+Tree = Any  # Any pytree of arrays: parameters, a state, or the columns of some rows.
+
 # One call runs a block of batches: long enough to hide the call's cost, and short enough for Ctrl-C
 # to be heard. Data too large for the device stay on the host, and are sent a block at a time.
 _BLOCK_BYTES = 24 << 20
@@ -29,17 +34,17 @@ class Epoch(NamedTuple):
     """Where descent stands after `number` passes through the data."""
 
     number: int
-    params: Any
-    optimizer_state: Any
+    params: Tree
+    optimizer_state: Tree
     loss: float = math.nan
     """The mean over the epoch's rows, each at the parameters of its own step."""
     failed_step: int | None = None
     """The step, counted from 1 over all epochs, that was not finite."""
-    loss_state: Any = None
+    loss_state: Tree = None
     """The state of a `CarryingLoss`. The optimiser never sees it."""
 
     @property
-    def state(self) -> tuple[Any, Any, Any]:
+    def state(self) -> tuple[Tree, Tree, Tree]:
         """All that a step changes."""
         return self.params, self.optimizer_state, self.loss_state
 
@@ -50,15 +55,16 @@ class CarryingLoss(NamedTuple):
     What a step learns for the state comes back with the gradient, as the state's cotangent.
     """
 
-    losses: Callable[[Any, Any, Any], Array]
+    losses: Callable[[Tree, Tree, Tree], Array]
     """`(params, batch, state)` to one number a row."""
-    reporting: Callable[[Any, Any, Any], Array]
+    reporting: Callable[[Tree, Tree, Tree], Array]
     """The same numbers, from a function whose derivative in the state is what `carry` needs."""
-    carry: Callable[[Any, Any], Any]
+    carry: Callable[[Tree, Tree], Tree]
     """`(state, that derivative)` to the next state."""
 
 
-Loss = Callable[[Any, Any], Array] | CarryingLoss
+Loss = Callable[[Tree, Tree], Array] | CarryingLoss
+Penalty = Callable[[Tree], Array | float]
 
 
 def require_optimizer(optimizer: object) -> None:
@@ -69,7 +75,7 @@ def require_optimizer(optimizer: object) -> None:
         )
 
 
-def begin(params: Any, optimizer: Any, loss_state: Any = None) -> Epoch:
+def begin(params: Tree, optimizer: "GradientTransformation", loss_state: Tree = None) -> Epoch:
     """The state before the first epoch."""
     require_optimizer(optimizer)
     optimizer_state = call(Program.__call__, trace(optimizer.init, params), jax.tree.leaves(params))
@@ -79,13 +85,13 @@ def begin(params: Any, optimizer: Any, loss_state: Any = None) -> Epoch:
 def descend(
     loss: Loss,
     start: Epoch,
-    data: Any,
+    data: Tree,
     *,
-    optimizer: Any,
+    optimizer: "GradientTransformation",
     batch_size: int,
     seed: int = 0,
-    penalty: Callable[[Any], Any] = lambda params: 0,
-    advance: Callable[[int], Any] = lambda rows: None,
+    penalty: Penalty = lambda params: 0,
+    advance: Callable[[int], object] = lambda rows: None,
     epoch_steps: int | None = None,
     shares: Shares | None = None,
 ) -> Iterator[Epoch]:
@@ -107,7 +113,8 @@ def descend(
     place = current_place()
     rows = sum(shares.counts) if shares else len(jax.tree.leaves(data)[0])
     size = min(require_count(batch_size, "batch_size"), rows)
-    seed, steps = require_count(seed, "seed", 0), epoch_steps or math.ceil(rows / size)
+    seed = require_count(seed, "seed", 0)
+    steps = epoch_steps or math.ceil(rows / size)
     batch = first_batch(data, size)
     batch_bytes = sum(column.nbytes for column in jax.tree.leaves(batch))
     most = np.clip(_BLOCK_BYTES // max(batch_bytes, 1), 1, _BLOCK_STEPS)
@@ -136,7 +143,9 @@ def descend(
         rng = np.random.default_rng([seed, number])
         order = rng.integers(rows, size=steps * size) if epoch_steps else rng.permutation(rows)
         blocks = _blocks(data, shares.positions(order) if shares else order, size, length)
-        upcoming, total, done = next(blocks), 0.0, (number - 1) * steps
+        upcoming = next(blocks)
+        total = 0.0
+        done = (number - 1) * steps
         while upcoming:
             arguments: tuple[Any, ...] = (step, state, *upcoming)
             counts = upcoming[-1]
@@ -162,7 +171,7 @@ def descend(
         yield epoch(total / len(order))
 
 
-def first_batch(data: Any, size: int) -> Any:
+def first_batch(data: Tree, size: int) -> Tree:
     """One to trace with. It repeats rows if this process holds too few."""
     return jax.tree.map(lambda column: np.asarray(column[np.arange(size) % len(column)]), data)
 
@@ -189,7 +198,9 @@ def device_room() -> int:
     return (stats.get("bytes_limit") or min(2 << 30, memory_size())) // 4
 
 
-def stage_step(loss: Loss, penalty: Any, optimizer: Any, start: Epoch, batch: Any) -> Program:
+def stage_step(
+    loss: Loss, penalty: Penalty, optimizer: "GradientTransformation", start: Epoch, batch: Tree
+) -> Program:
     """One step, traced: (state, batch, how many of its rows count) -> (state, mean loss).
 
     The state is the leaves of `Epoch.state`, so that compiled code does not depend on its tree.
@@ -200,24 +211,26 @@ def stage_step(loss: Loss, penalty: Any, optimizer: Any, start: Epoch, batch: An
     leaves, structure = jax.tree.flatten(start.state)
     carrying = loss if isinstance(loss, CarryingLoss) else _carrying_nothing(loss)
 
-    def step(leaves: list[Array], batch: Any, count: Array) -> tuple[list[Array], Array]:
+    def step(leaves: list[Array], batch: Tree, count: Array) -> tuple[list[Array], Array]:
         state = jax.tree.unflatten(structure, leaves)
         params, optimizer_state, loss_state = state
 
-        def total(losses: Array, params: Any) -> tuple[Array, Array]:
+        def total(losses: Array, params: Tree) -> tuple[Array, Array]:
             counted = jnp.arange(len(losses), dtype=count.dtype) < count
             mean = jnp.where(counted, losses, 0).sum() / count.astype(losses.dtype)
             return mean + penalty(params), mean
 
-        def objective(params: Any, loss_state: Any) -> tuple[Array, Array]:
+        def objective(params: Tree, loss_state: Tree) -> tuple[Array, Array]:
             return total(carrying.reporting(params, batch, loss_state), params)
 
-        def value_fn(params: Any) -> Array:
+        def value_fn(params: Tree) -> Array:
             return total(carrying.losses(params, batch, loss_state), params)[0]
 
         differentiate = jax.value_and_grad(objective, (0, 1), has_aux=True, allow_int=True)
         (value, mean), (grad, report) = differentiate(params, loss_state)
-        change, optimizer_state = _update(update, (grad, optimizer_state, params), value, value_fn)
+        change, optimizer_state = call_update(
+            update, (grad, optimizer_state, params), value, value_fn
+        )
         moved = (
             optax.apply_updates(params, change),
             optimizer_state,
@@ -229,19 +242,19 @@ def stage_step(loss: Loss, penalty: Any, optimizer: Any, start: Epoch, batch: An
     return trace(step, leaves, batch, np.int32(1))
 
 
-def _carrying_nothing(loss: Callable[[Any, Any], Array]) -> CarryingLoss:
-    def losses(params: Any, batch: Any, state: None) -> Array:
+def _carrying_nothing(loss: Callable[[Tree, Tree], Array]) -> CarryingLoss:
+    def losses(params: Tree, batch: Tree, state: None) -> Array:
         return loss(params, batch)
 
     return CarryingLoss(losses, losses, lambda state, report: None)
 
 
-def _update(
-    update: Callable[..., tuple[Any, Any]],
-    arguments: tuple[Any, Any, Any],
+def call_update(
+    update: Callable[..., tuple[Tree, Tree]],
+    arguments: tuple[Tree, Tree, Tree],
     value: Array,
-    value_fn: Callable[[Any], Array],
-) -> tuple[Any, Any]:
+    value_fn: Callable[[Tree], Array],
+) -> tuple[Tree, Tree]:
     """`update(grad, state, params)`, with the extra arguments that this optimiser needs.
 
     An optimiser cannot be asked which those are, and a line search or SAM refuses any that it does
@@ -271,7 +284,7 @@ def _must_be_finite(epoch: Epoch) -> tuple[bool, ...]:
 def _run_block(
     step: Program,
     state: list[Array],
-    pool: Any,
+    pool: Tree,
     index: Array,
     counts: Array,
     steps: Array,

@@ -63,7 +63,7 @@ class Method(ABC, Generic[Hessian]):
         """The points that follow the path, or none if no step gains; and the method's new state."""
 
     def leave_spike(self, function: Function, point: Point, hessian: Hessian) -> Point | None:
-        """A lower point, from one where the model's minimum is narrower than a float."""
+        """A lower point, from one where a standard error is as small as the gap between floats."""
         return None
 
     def leave_saddle(self, function: Function, point: Point, hessian: Hessian) -> Point | None:

@@ -1,4 +1,4 @@
-"""`pj.optimize`: the minimum of a plain function, with the path to it and a verdict."""
+"""`pj.optimize`: the minimum of a plain function, with the path to it and a diagnosis."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -16,9 +16,9 @@ from probjax.optimize.findings import SOUND_KINDS, Solution, best
 from probjax.optimize.first_order import run_optax
 from probjax.optimize.flattening import Form, Tree
 from probjax.optimize.function import Observer, Point, lower
+from probjax.optimize.messages import describe_findings, moved_scalars
+from probjax.optimize.progress import watching
 from probjax.optimize.search import judge, search
-from probjax.optimize.verdict import describe_findings, moved_scalars
-from probjax.optimize.watching import watching
 from probjax.program.core import Program, trace
 from probjax.runtime.errors import require_count
 from probjax.runtime.placement import placed, settle_place
@@ -230,7 +230,10 @@ def _finish(function: Compiled, path: list[Point], start: Point) -> Solution:
 def _refine(
     task: _Task, solution: Solution, unit: float, origin: np.ndarray
 ) -> tuple[Solution, float]:
-    """Search on in finer units: one that suits an exponential wall's top is coarse for its foot."""
+    """Search on, in finer units of the function's value, while those are much finer.
+
+    A unit that suits a start high on a steep exponential is too coarse near the minimum.
+    """
     while unit > 1:
         finer = _unit_at_minimum(task.in_units_of(1.0), solution.point.x)
         if not finer < unit / _WORTH_RESCALING:

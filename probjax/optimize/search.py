@@ -1,4 +1,9 @@
-"""From a starting point to a minimum with a verdict."""
+"""Minimise a function from one start, and diagnose the point that is reached.
+
+`search` chooses the method by the number of coordinates. For most problems it comes to one call of
+`_descend`, which takes Levenberg-Marquardt steps, and one of `diagnose`. The rest of this module
+handles minima at a corner (a *kink*), or where the function stops being finite (a *wall*).
+"""
 
 from typing import NamedTuple
 
@@ -75,7 +80,7 @@ def search(
 
 
 def judge(function: Function, path: list[Point]) -> Solution:
-    """The verdict on the end of a path, with no further step."""
+    """Diagnose the end of another optimiser's path, without taking a further step."""
     point = function.at(path[-1].x)
     origin = path[0].x
     if len(origin) > MOST_DENSE:

@@ -44,7 +44,7 @@ class Walk(NamedTuple):
     noise: float
 
     def classify(self, coordinate: int, start: float, unit: float) -> tuple[Kind, float]:
-        """The kind of fault in a coordinate, and a telling step in it, outwards.
+        """The kind of fault in a coordinate, and an outward step in it that shows the fault.
 
         `start` is its value when the search began, and `unit` its conditional standard error.
         """

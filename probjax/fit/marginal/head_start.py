@@ -1,4 +1,8 @@
-"""Get near the minimum of a marginal objective by BFGS: a Hessian costs many gradients."""
+"""Get near the minimum of a marginal objective by BFGS, since its Hessian costs many gradients.
+
+If the response is in very large or very small units, the usual start is far off. The model is then
+first fitted with the effects held at their start (*complete pooling*), to find the scale.
+"""
 
 from abc import abstractmethod
 from collections import deque
@@ -14,8 +18,9 @@ from probjax.optimize.levenberg_marquardt import LevenbergMarquardt
 from probjax.optimize.newton_loop import newton
 from probjax.transforms.laplace.approximation import Integral, Laplace
 
-_FAR = 1e4  # A gain per e-fold, for each element of the largest array: the units are far off.
-# They are also far off if a scale has fallen by so many e-folds, and still gains this much by each.
+# The start is far off if a log scale has this slope, for each element of the largest array.
+_FAR = 1e4
+# Or if a log scale has fallen by the first of these, and its slope is still above the second.
 _LONG_FALL = 4.0
 _STEADY_FALL = 1.0
 _MOST_POOLED_STEPS = 100
@@ -37,7 +42,7 @@ class Integrating(Objective):
 
     @abstractmethod
     def integral(self, x: np.ndarray) -> Integral | None:
-        """That at `x`, or None if the effects have no smooth peak."""
+        """The integral at `x`, or None if the effects have no smooth peak."""
 
 
 SomeObjective = TypeVar("SomeObjective", bound=Integrating)
@@ -47,7 +52,7 @@ def head_start(objective: SomeObjective, point: Point) -> tuple[SomeObjective, P
     """The objective as it is `near` a point close to its minimum, and that point."""
     logs = objective.is_log
     origin = point.x
-    # From there, heavy-tailed effects would take up the data, and lead the search astray.
+    # From a start that is far off, heavy-tailed effects would absorb the data.
     steepest = np.abs(point.gradient[logs]).max(initial=0.0)
     has_pooled = steepest > _FAR * objective.laplace.integrand.source.program.largest_array
     if has_pooled:
@@ -59,7 +64,7 @@ def head_start(objective: SomeObjective, point: Point) -> tuple[SomeObjective, P
         objective, point = _descend(objective, point, _STEPS_A_RESTART)
         if np.abs(point.x - before.x)[logs].max() < _SETTLED:
             break
-        # In tiny units the way down is a valley that narrows with every e-fold.
+        # In tiny units BFGS would crawl, down a valley that narrows as the scale falls.
         is_falling = logs & (point.x < origin - _LONG_FALL) & (point.gradient > _STEADY_FALL)
         if is_falling.any() and not has_pooled:
             has_pooled = True

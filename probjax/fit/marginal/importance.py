@@ -132,8 +132,8 @@ class Sampler:
     def __init__(self, integrand: Integrand) -> None:
         affordable = _BUDGET // max(integrand.source.program.largest_array, 1)
         self.draws = _LEAST_DRAWS * max(min(affordable, _MOST_DRAWS) // _LEAST_DRAWS, 1)
-        self._batch_size = int(np.clip(affordable // _LEAST_DRAWS, 1, _LARGEST_BATCH))
-        self._terms = Terms(integrand, self._batch_size)
+        batch_size = int(np.clip(affordable // _LEAST_DRAWS, 1, _LARGEST_BATCH))
+        self._terms = Terms(integrand, batch_size)
 
     def choose(self, x: np.ndarray, mode: Mode) -> tuple[list[Cells], LogRatio]:
         """The rounds of cells that suit this integrand, and their log ratio."""
@@ -210,11 +210,10 @@ class Sampler:
         self, x: np.ndarray, u: np.ndarray, moves: Iterable[np.ndarray]
     ) -> Iterator[np.ndarray]:
         """The change in each term with each move, a few rows at a time."""
-        at_modes = self._terms.after(x, u, [0 * u])
+        (at_modes,) = self._terms.after(x, u, [0 * u])
         rounding = _UNCHANGED * (1 + np.abs(at_modes))
-        moves = iter(moves)
-        while some := list(itertools.islice(moves, self._batch_size)):
-            changes = self._terms.after(x, u, some) - at_modes
+        for terms in self._terms.after(x, u, moves):
+            changes = terms - at_modes
             changes[~np.isfinite(changes)] = _IMPOSSIBLE
             changes *= np.abs(changes) > rounding
             yield changes

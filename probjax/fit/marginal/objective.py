@@ -17,10 +17,11 @@ from probjax.modeling.target import Target
 from probjax.optimize.function import Point
 from probjax.program.flow import Slot
 from probjax.runtime.errors import ModelError, list_some, require_count, require_known
+from probjax.runtime.padding import padded_batches
 from probjax.runtime.problems import warn
 from probjax.transforms.laplace.approximation import Integral, Laplace, laplace
 from probjax.transforms.laplace.outputs import Outputs, Values
-from probjax.transforms.laplace.probing import find_entries, strands_of
+from probjax.transforms.laplace.probing import fibres_of, find_entries
 from probjax.transforms.laplace.quadrature import MOST_NODES
 from probjax.transforms.laplace.sparsity import TooCoupled
 from probjax.transforms.laplace.variances import conditional_variances
@@ -94,7 +95,9 @@ class _Parts(NamedTuple):
 
 
 class Marginal(Integrating):
-    """A pure function of `x`. Its latest few results are kept, which changes none of them.
+    """The objective of a fit that integrates effects out, by Laplace's approximation.
+
+    It is a pure function of `x`. Its latest few results are kept, which changes none of them.
 
     The value includes the integral's rounding error. So no search is drawn to where H has lost
     its digits, as it does when the scale of a random walk goes to zero.
@@ -205,11 +208,14 @@ class Marginal(Integrating):
     def conditional_variance_of(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if not (at := self.integral(x)):
             return np.full(len(weights), np.nan)
-        size = len(at.mode.u)
-        probes = (np.pad(row, (size, 0)) for row in weights)
-        gradients = (product[:size] for product in self._outputs.products(x, at.mode.u, probes))
-        algebra = at.mode.hessian.algebra
-        return np.array([own @ algebra.solve(at.mode.cholesky, own) for own in gradients])
+        return np.array([own @ at.mode.solve(own) for own in self._gradients_in_u(at, weights)])
+
+    def conditional_covariance(self, x: np.ndarray, places: np.ndarray) -> np.ndarray:
+        if not (at := self.integral(x)):
+            return np.full((len(places), len(places)), np.nan)
+        units = (np.eye(1, self._outputs.size, place)[0] for place in places)
+        gradients = np.array(list(self._gradients_in_u(at, units)))
+        return gradients @ np.transpose([at.mode.solve(own) for own in gradients])
 
     def positions(self, x: np.ndarray, moves: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """The modes follow each move linearly, and Laplace's normal is drawn about them."""
@@ -223,12 +229,16 @@ class Marginal(Integrating):
             positions += moves @ self._slopes.get(x, self._find_slopes).position.T
         algebra = at.mode.hessian.algebra
         size = self._outputs.batch_size
-        for first in range(0, len(positions), size):
-            batch = positions[first : first + size]
-            own = np.pad(noise[first : first + size], ((0, size - len(batch)), (0, 0)))
-            deviations = algebra.deviations(at.mode.cholesky, own)
-            batch += self._outputs.shifts(x, at.mode.u, deviations)[: len(batch)]
+        for number, (batch, count) in enumerate(padded_batches(noise, size)):
+            shifts = self._outputs.shifts(x, at.mode.u, algebra.deviations(at.mode.cholesky, batch))
+            positions[number * size :][:count] += shifts[:count]
         return positions
+
+    def _gradients_in_u(self, at: Integral, weights: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """The gradient in the effects of each weighted sum of the reported scalars."""
+        size = len(at.mode.u)
+        probes = (np.pad(row, (size, 0)) for row in weights)
+        return (product[:size] for product in self._outputs.products(at.x, at.mode.u, probes))
 
     def _find_integral(self, x: np.ndarray) -> Integral | None:
         self.notify()
@@ -239,7 +249,7 @@ class Marginal(Integrating):
         return self.laplace.at(x)
 
     def _information(self, x: np.ndarray) -> Information | None:
-        """That at the anchor, if `x` is too close for differences to tell the two apart."""
+        """The information at `x`; the anchor's, if differences could not tell the two apart."""
         return self._information_at_anchor(x) or self._informations.get(x, self._find_information)
 
     def _information_at_anchor(self, x: np.ndarray) -> Information | None:
@@ -280,8 +290,8 @@ class Marginal(Integrating):
             return self._outputs.products(at.x, at.mode.u, probes)
 
         try:
-            strands = strands_of(quantity.shape for quantity in (*effects.blocks, *quantities))
-            columns, rows, values = find_entries(products, strands)
+            fibres = fibres_of(quantity.shape for quantity in (*effects.blocks, *quantities))
+            columns, rows, values = find_entries(products, fibres)
             shape = (self._outputs.size, effects.size)
             jacobian = sparse.csr_array((values, (rows - effects.size, columns)), shape)
             return conditional_variances(at, jacobian, effects.owner_of_each)

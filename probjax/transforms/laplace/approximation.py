@@ -90,23 +90,22 @@ class Laplace:
             near: The search for the mode starts from this one.
         """
         x = np.array(x, float)
-        if near and self._is_better_than_start(x, near):
-            mode = find_mode(self.derivatives, near.hessian, x, near.u, near.cholesky)
-        else:
-            mode = find_mode(self.derivatives, self.hessian, x, self.start)
-        return None if mode is None or not mode.is_peak else self._at_mode(x, mode)
+        if not (near and self._is_better_than_start(x, near)):
+            return self.starting_at(x, self.start)
+        return self._at_mode(x, find_mode(self.derivatives, near.hessian, x, near.u, near.cholesky))
 
     @np.errstate(all="ignore")
     def starting_at(self, x: np.ndarray, u: np.ndarray) -> Integral | None:
         """The same, with the search for the mode begun from these effects."""
-        mode = find_mode(self.derivatives, self.hessian, x, u)
-        return None if mode is None or not mode.is_peak else self._at_mode(x, mode)
+        return self._at_mode(x, find_mode(self.derivatives, self.hessian, x, u))
 
-    def _at_mode(self, x: np.ndarray, mode: Mode) -> Integral | None:
+    def _at_mode(self, x: np.ndarray, mode: Mode | None) -> Integral | None:
+        if mode is None or not mode.is_peak:
+            return None
         sparsity = mode.hessian.algebra.sparsity
         inverse = mode.hessian.algebra.inverse_entries(mode.cholesky)
         noise = ROUNDING * dot(np.abs(inverse[sparsity.diagonal]), mode.scale**2)
-        noise += mode.resolution
+        noise += mode.resolution  # Rounding the mode raises f by about as much.
         if not noise < MOST_NOISE:
             return None
 

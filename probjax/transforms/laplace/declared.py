@@ -1,7 +1,8 @@
-"""H as the program declares it, for Gaussian effects under likelihoods of a linear predictor.
+"""H read from the model's operations, for Gaussian effects under likelihoods of a linear predictor.
 
 The quadratic terms' part is made of sums over the rows that are formed once, like ZᵀZ in lme4
-(Bates and others 2015). Each curve ℓ(η), with η = A u plus a constant, adds Aᵀ diag(-ℓ″) A.
+(Bates and others 2015). Any other term is a *curve*: a log density ℓ(η) of a linear predictor, with
+η = A u plus a constant. Each adds Aᵀ diag(-ℓ″) A.
 """
 
 from collections.abc import Sequence
@@ -162,8 +163,8 @@ def _weights(rerun: Rerun, blocks: Blocks, curve: Curve, predictor: Array) -> Ar
     def height(predictor: Array) -> Array:
         return jnp.sum(rerun.at(blocks, {curve.predictor: lambda _: predictor})[curve.density])
 
-    _, bends = jax.jvp(jax.grad(height), (predictor,), (jnp.ones_like(predictor),))
-    return -jax.lax.optimization_barrier(jnp.ravel(bends))
+    _, curvatures = jax.jvp(jax.grad(height), (predictor,), (jnp.ones_like(predictor),))
+    return -jax.lax.optimization_barrier(jnp.ravel(curvatures))
 
 
 def read_entries(entries: Integrand, x: Array, u: Array) -> Array:

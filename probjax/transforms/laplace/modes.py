@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from probjax.optimize.function import SUFFICIENT_DECREASE
 from probjax.transforms.laplace.hessian import Hessian
 from probjax.transforms.laplace.integrand import Derivatives, Local, dot
 from probjax.transforms.laplace.sparsity import Cholesky
@@ -23,7 +24,6 @@ _DEAR_FACTOR = 10
 _DAMPINGS = (0.0, 1e-8, 1e-4, 1e-2, *(2 * 10.0 ** np.arange(-1, 12)))  # Times the diagonal.
 
 _MOST_TRIALS = 40
-_SUFFICIENT_DECREASE = 1e-4
 _OVERSHOOT = 0.8  # A step is too long if it ends uphill at this share of its first slope,
 _SLIGHT_SLOPE = 1e-3  # and more.
 _CUTS = (0.1, 0.5)  # The range of the secant's cut of such a step.
@@ -162,7 +162,7 @@ def _line_search(
     for _ in range(_MOST_TRIALS):
         trial = _move(derivatives, x, start, lengths[group] * step)
         ends = slopes(trial)
-        highest = start.local.value - _SUFFICIENT_DECREASE * dot(lengths, falls) + noise
+        highest = start.local.value - SUFFICIENT_DECREASE * dot(lengths, falls) + noise
         if np.any(too_far := ~(ends < _OVERSHOOT * falls + _SLIGHT_SLOPE)):
             secant = np.nan_to_num(falls / (falls + ends)).clip(*_CUTS)
             lengths *= np.where(too_far, secant, 1)

@@ -1,6 +1,5 @@
 """The model's own values at x and u, and their linear changes with both."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from jax import Array
 
 from probjax.modeling.target import total
 from probjax.runtime.compiling import to_host
+from probjax.runtime.padding import padded_batches
 from probjax.transforms.laplace.compiling import meanwhile
 from probjax.transforms.laplace.integrand import Integrand
 from probjax.transforms.laplace.scaling import original_blocks
@@ -61,12 +61,9 @@ class Outputs:
         self, x: np.ndarray, u: np.ndarray, probes: Iterable[np.ndarray]
     ) -> Iterator[np.ndarray]:
         """[[0, Jᵀ], [J, 0]] times each probe, where J is the scalars' Jacobian in the effects."""
-        probes = iter(probes)
-        while some := list(itertools.islice(probes, self.batch_size)):
-            batch = np.zeros((self.batch_size, len(u) + self.size))
-            batch[: len(some)] = some
+        for batch, count in padded_batches(probes, self.batch_size):
             changes, gradients = to_host(self._in_effects(x, u, *np.hsplit(batch, [len(u)]))[1:])
-            yield from np.hstack([gradients, changes])[: len(some)]
+            yield from np.hstack([gradients, changes])[:count]
 
 
 def _values(integrand: Integrand, x: Array, u: Array) -> Values:

@@ -15,10 +15,11 @@ from jax import Array
 from scipy import sparse
 
 from probjax.runtime.compiling import to_host
+from probjax.runtime.padding import padded_batches
 from probjax.transforms.laplace.compiling import meanwhile
 from probjax.transforms.laplace.hessian import Hessian
 from probjax.transforms.laplace.integrand import Derivatives, Gradient, Integrand
-from probjax.transforms.laplace.probing import find_entries, star_colouring, strands_of
+from probjax.transforms.laplace.probing import fibres_of, find_entries, star_colouring
 from probjax.transforms.laplace.sparsity import Algebra, Sparsity
 
 _NUMBERS_A_BATCH = 2**18
@@ -47,12 +48,12 @@ class Probed(Hessian):
         self, integrand: Integrand, derivatives: Derivatives, x: np.ndarray, u: np.ndarray
     ) -> None:
         batch = np.zeros((np.clip(_NUMBERS_A_BATCH // len(u), *_BATCH_SIZES), len(u)))
-        self._batch_shape = batch.shape
+        self._batch_size = len(batch)
         work = integrand.work * len(batch)
         self._times = meanwhile(_times, integrand, x, u, batch, 0, work=work)
         self._third_order = meanwhile(_third_order, integrand, x, u, batch, batch, 0, work=work)
         self._work_a_product = integrand.work
-        self._strands = strands_of(block.shape for block in integrand.effects.blocks)
+        self._fibres = fibres_of(block.shape for block in integrand.effects.blocks)
         self._kinds = integrand.effects.owner_of_each
         self.moves_with = np.ones(len(x), bool)
 
@@ -78,8 +79,9 @@ class Probed(Hessian):
         left = np.zeros((self._colouring.colours, len(u)))
         left[self._colouring.places] = weights[:-1]
         total = Gradient(np.zeros(len(x)), np.zeros(len(u)))
-        batches = zip(self._batches(left), self._batches(self._colouring.probes()), strict=True)
-        for (lefts, count), (rights, _) in batches:
+        left_batches = padded_batches(left, self._batch_size)
+        right_batches = padded_batches(self._colouring.probes(), self._batch_size)
+        for (lefts, count), (rights, _) in zip(left_batches, right_batches, strict=True):
             part = self._third_order(x, u, lefts, rights, count)
             total = total.plus(Gradient(*to_host(part)))
         return total
@@ -87,12 +89,12 @@ class Probed(Hessian):
     def _adopt(self, sparsity: Sparsity) -> None:
         """Finish a new instance."""
         self.algebra = Algebra(sparsity, self._kinds)
-        self._colouring = star_colouring(sparsity, self._strands)
+        self._colouring = star_colouring(sparsity, self._fibres)
         self.work = self._colouring.colours * self._work_a_product + self.algebra.work
 
     def _survey(self, x: np.ndarray, u: np.ndarray) -> sparse.csr_array:
         """True where H has entries at this point."""
-        rows, columns, _ = find_entries(lambda probes: self._products(x, u, probes), self._strands)
+        rows, columns, _ = find_entries(lambda probes: self._products(x, u, probes), self._fibres)
         return sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), (len(u), len(u)))
 
     def _read(self, x: np.ndarray, u: np.ndarray) -> tuple[np.ndarray, float]:
@@ -113,15 +115,8 @@ class Probed(Hessian):
     def _products(
         self, x: np.ndarray, u: np.ndarray, probes: Iterable[np.ndarray]
     ) -> Iterator[np.ndarray]:
-        for batch, count in self._batches(probes):
+        for batch, count in padded_batches(probes, self._batch_size):
             yield from to_host(self._times(x, u, batch, count))[:count]
-
-    def _batches(self, vectors: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, int]]:
-        vectors = iter(vectors)
-        while some := list(itertools.islice(vectors, self._batch_shape[0])):
-            batch = np.zeros(self._batch_shape)
-            batch[: len(some)] = some
-            yield batch, len(some)
 
 
 def _times(integrand: Integrand, x: Array, u: Array, probes: Array, count: Array) -> Array:

@@ -17,14 +17,22 @@ from probjax.transforms.laplace.sparsity import MOST_COUPLED, Sparsity, TooCoupl
 
 _MOST_ENTRIES = 20_000_000
 _BUCKETS = (1, 7, 53)  # Primes, so that columns a regular stride apart fall in different buckets.
+_PRODUCTS_A_BUCKET = 3
+_SLOW_PROGRESS = 0.75  # If a round leaves this share of the columns unread, more buckets are tried.
+_SAME_TAG = 1e-10  # Two weights that differ by less are those of the same column.
+_MOST_CLASHES = 100  # Times the size squared: the most work that a colouring may take.
 
 Products = Callable[[Iterable[np.ndarray]], Iterator[np.ndarray]]
 Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # Rows, columns and values.
 
 
-def strands_of(shapes: Iterable[tuple[int, ...]]) -> np.ndarray:
-    """A label for each element of some joined arrays, shared along each array's longest axis."""
-    labels, first = [], 0
+def fibres_of(shapes: Iterable[tuple[int, ...]]) -> np.ndarray:
+    """Number the fibres of some arrays, and give each element's number, flat and joined.
+
+    A fibre is a line of elements along an array's longest axis, such as all the groups' slopes.
+    """
+    labels = []
+    first = 0
     for shape in (shape or (1,) for shape in shapes):
         across = list(shape)
         across[np.argmax(across)] = 1
@@ -33,38 +41,48 @@ def strands_of(shapes: Iterable[tuple[int, ...]]) -> np.ndarray:
     return np.concatenate([np.ravel(label) for label in labels])
 
 
-def find_entries(products: Products, strands: np.ndarray) -> Entries:
+def find_entries(products: Products, fibres: np.ndarray) -> Entries:
     """The entries that are not zero, on and above the diagonal.
 
-    `strands` only guide the search: it is quickest if a row meets few columns of each.
+    `fibres` only guide the search: it is quickest if a row meets few columns of each.
     """
-    unread, found, level, singly = np.ones(len(strands), bool), [], 0, 0
+    unread = np.ones(len(fibres), bool)
+    found = []
+    level = 0  # Which of `_BUCKETS` is tried next.
+    read_singly = 0
     while unread.any():
-        counts = np.bincount(strands[unread])[strands[unread]]
-        columns, before = np.flatnonzero(unread), unread.sum()
-        short = counts <= (3 * _BUCKETS[level] if level < len(_BUCKETS) else counts.min())
+        columns = np.flatnonzero(unread)
+        lengths = np.bincount(fibres[unread])[fibres[unread]]
+        # A fibre is read column by column if buckets would take as many products, or have failed.
+        has_buckets = level < len(_BUCKETS)
+        short = lengths <= (_PRODUCTS_A_BUCKET * _BUCKETS[level] if has_buckets else lengths.min())
         if short.any():
-            singly += short.sum()
-            if singly > MOST_COUPLED:
-                raise TooCoupled.dense(singly)
+            read_singly += short.sum()
+            if read_singly > MOST_COUPLED:
+                raise TooCoupled.dense(read_singly)
             found.append(_read_singly(products, columns[short], unread))
-            unread[columns[short]], level = False, 0
+            unread[columns[short]] = False
+            level = 0
         else:
-            entries, read = _read_in_buckets(products, strands, unread, _BUCKETS[level])
+            entries, read = _read_in_buckets(products, fibres, unread, _BUCKETS[level])
             found.append(entries)
             unread &= ~read
-            level += int(unread.sum() > 0.75 * before)
+            level += int(unread.sum() > _SLOW_PROGRESS * len(columns))
     rows, columns, values = map(np.concatenate, zip(*found, strict=True))
     return rows, columns, values
 
 
 def _read_singly(products: Products, columns: np.ndarray, unread: np.ndarray) -> Entries:
+    """The entries of these columns, from one product each."""
     units = (np.eye(1, len(unread), column)[0] for column in columns)
-    unread, rows, values, count = unread.copy(), [], [], 0
+    unread = unread.copy()
+    rows, values = [], []
+    count = 0
     for column, product in zip(columns, products(units), strict=True):
         rows.append(np.flatnonzero(unread & (product != 0)))
         values.append(product[rows[-1]])
-        unread[column], count = False, count + len(rows[-1])
+        unread[column] = False
+        count += len(rows[-1])
         if count > _MOST_ENTRIES:
             raise TooCoupled.dense(len(unread))
     ends = np.concatenate(rows), np.repeat(columns, [len(row) for row in rows])
@@ -72,26 +90,27 @@ def _read_singly(products: Products, columns: np.ndarray, unread: np.ndarray) ->
 
 
 def _read_in_buckets(
-    products: Products, strands: np.ndarray, unread: np.ndarray, count: int
+    products: Products, fibres: np.ndarray, unread: np.ndarray, count: int
 ) -> tuple[Entries, np.ndarray]:
     """The entries of the rows that meet no bucket of columns twice, and which rows those are."""
-    size = len(strands)
+    size = len(fibres)
     weight, tag = np.random.default_rng(count).uniform(1, 2, (2, size))
     buckets = np.full(size, -1)
-    for strand in np.unique(strands[unread]):
-        members = np.flatnonzero(unread & (strands == strand))
-        buckets[members] = strand * count + np.arange(len(members)) % count
-    labels, weightings = (
-        np.unique(buckets[unread]),
-        (weight, weight * np.arange(size), weight * tag),
-    )
+    for fibre in np.unique(fibres[unread]):
+        members = np.flatnonzero(unread & (fibres == fibre))
+        buckets[members] = fibre * count + np.arange(len(members)) % count
+    labels = np.unique(buckets[unread])
+    # If a row meets one column, the second product over the first is that column's number. The
+    # third over the first is then its random tag, which confirms it.
+    weightings = (weight, weight * np.arange(size), weight * tag)
     results = products(w * (buckets == label) for label in labels for w in weightings)
-    read, found = unread.copy(), []
+    read = unread.copy()
+    found = []
     for label, plain, indexed, tagged in zip(labels, results, results, results, strict=False):
         rows = np.flatnonzero(read & ((plain != 0) | (tagged != 0)))
         with np.errstate(all="ignore"):
             guess = np.nan_to_num(indexed[rows] / plain[rows]).round().clip(0, size - 1).astype(int)
-            single = np.abs(tagged[rows] / plain[rows] - tag[guess]) < 1e-10
+            single = np.abs(tagged[rows] / plain[rows] - tag[guess]) < _SAME_TAG
         read[rows] = single & (buckets[guess] == label)
         found.append((rows, guess, plain[rows] / weight[guess]))
     rows, columns, values = map(np.concatenate, zip(*found, strict=True))
@@ -115,10 +134,10 @@ class Colouring(NamedTuple):
         return (self.labels == label for label in range(self.colours))
 
 
-def star_colouring(sparsity: Sparsity, strands: np.ndarray) -> Colouring:
+def star_colouring(sparsity: Sparsity, fibres: np.ndarray) -> Colouring:
     """Each entry is read in the sparser of its two rows (Coleman and Moré 1984)."""
     degree = np.diff(sparsity.graph.indptr)
-    typical = np.bincount(strands, degree)[strands] / np.bincount(strands)[strands]
+    typical = np.bincount(fibres, degree)[fibres] / np.bincount(fibres)[fibres]
     rank = np.argsort(np.lexsort((degree, typical)))
     rows, columns = sparsity.rows, sparsity.columns
     labels = _colour(sparsity.graph, rank)
@@ -128,16 +147,18 @@ def star_colouring(sparsity: Sparsity, strands: np.ndarray) -> Colouring:
 
 def _colour(pattern: sparse.csr_array, rank: np.ndarray) -> np.ndarray:
     """An entry is read in the row of lower `rank`, where its column needs a label of its own."""
-    size, entries = len(rank), pattern.tocoo()
+    size = len(rank)
+    entries = pattern.tocoo()
     if pattern.nnz == size:
         return np.zeros(size, int)
     wanted = rank[entries.row] <= rank[entries.col]
     rows, columns = entries.row[wanted], entries.col[wanted]
-    if size <= MOST_COUPLED and np.diff(pattern.indptr)[rows].sum() > 100 * size**2:
+    if size <= MOST_COUPLED and np.diff(pattern.indptr)[rows].sum() > _MOST_CLASHES * size**2:
         return np.arange(size)  # Nearly dense, so there is nothing to save.
     clashes = sparse.csr_array((entries.data[wanted], (columns, rows)), pattern.shape) @ pattern
     clashes = (clashes + clashes.T).tocsr()
-    starts, labels = clashes.indptr.tolist(), np.full(size, -1)
+    starts = clashes.indptr.tolist()
+    labels = np.full(size, -1)
     for column in np.argsort(-rank).tolist():
         taken = set(labels[clashes.indices[starts[column] : starts[column + 1]]].tolist())
         labels[column] = next(itertools.filterfalse(taken.__contains__, itertools.count()))

@@ -16,6 +16,9 @@ from probjax.transforms.laplace.integrand import Derivatives, Gradient
 from probjax.transforms.laplace.modes import Mode
 
 MOST_NODES = 100
+# Gauss-Legendre points: about so many in all, and at least so many between two nodes.
+_LEGENDRE_POINTS = 48
+_LEAST_LEGENDRE_POINTS = 3
 _NEGLIGIBLE = 1e-15  # A point's weight, in standard deviations.
 
 
@@ -32,9 +35,10 @@ def _rule(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each node's log weight; points; and the matrix that integrates from 0 to each node."""
     nodes, weights = hermegauss(count)
     ends = np.unique([*nodes, 0.0])
-    inside, shares = leggauss(max(3, 48 // count + 1))
+    inside, shares = leggauss(max(_LEAST_LEGENDRE_POINTS, _LEGENDRE_POINTS // count + 1))
     halves = np.diff(ends)[:, None] / 2
-    points, lengths = (ends[:-1, None] + halves * (1 + inside)).ravel(), (halves * shares).ravel()
+    points = (ends[:-1, None] + halves * (1 + inside)).ravel()
+    lengths = (halves * shares).ravel()
     between = (points * nodes[:, None] > 0) & (np.abs(points) < np.abs(nodes[:, None]))
     return (
         np.log(weights / weights.sum()) + nodes**2 / 2,
@@ -44,7 +48,7 @@ def _rule(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def correction(derivatives: Derivatives, x: np.ndarray, mode: Mode, count: int) -> Correction:
-    """That of a rule with `count` nodes, about a mode at which H is diagonal."""
+    """The correction by a rule with `count` nodes, about a mode at which H is diagonal."""
     log_weights, points, integrate = _rule(count)
     width = 1 / mode.scale
     slopes = np.array([derivatives.at(x, mode.u + width * point).gradient.u for point in points])

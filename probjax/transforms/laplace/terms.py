@@ -4,6 +4,8 @@ A quadratic term may be one sum over a whole field. But its change with a move d
 where g is its gradient half way, and that has a part for each effect.
 """
 
+from collections.abc import Iterable, Iterator
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +15,7 @@ from probjax.modeling.target import total
 from probjax.program.degree import CONSTANT, CURVED
 from probjax.runtime.compiling import to_host
 from probjax.runtime.devices import current_place
+from probjax.runtime.padding import padded_batches
 from probjax.transforms.effects import degrees_in
 from probjax.transforms.laplace.compiling import meanwhile
 from probjax.transforms.laplace.integrand import Integrand
@@ -31,14 +34,16 @@ class Terms:
         slots = integrand.counted(integrand.source.program.outputs)
         degrees = tuple(found[slot].degree for slot in slots)  # type: ignore[index]
         x = np.zeros(integrand.free.size)
-        self._moves = np.zeros((batch_size, integrand.effects.size))
-        examples = (x, self._moves[0], self._moves)
-        self._after = meanwhile(_after, integrand, *examples, work=np.inf, degrees=degrees)
+        moves = np.zeros((batch_size, integrand.effects.size))
+        self._batch_size = batch_size
+        self._after = meanwhile(_after, integrand, x, moves[0], moves, work=np.inf, degrees=degrees)
 
-    def after(self, x: np.ndarray, u: np.ndarray, moves: list[np.ndarray]) -> np.ndarray:
-        """A row for each of at most `batch_size` moves from `u`."""
-        batch = np.vstack([*moves, self._moves[len(moves) :]])
-        return to_host(self._after(x, u, batch))[: len(moves)]
+    def after(
+        self, x: np.ndarray, u: np.ndarray, moves: Iterable[np.ndarray]
+    ) -> Iterator[np.ndarray]:
+        """A row of terms for each move from `u`, a batch of rows at a time."""
+        for batch, count in padded_batches(moves, self._batch_size):
+            yield to_host(self._after(x, u, batch))[:count]
 
 
 def _after(

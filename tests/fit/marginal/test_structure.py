@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 import probjax as pj
-from probjax.transforms.laplace.probing import find_entries, star_colouring, strands_of
+from probjax.transforms.laplace.probing import fibres_of, find_entries, star_colouring
 from probjax.transforms.laplace.sparsity import Sparsity
 
 
@@ -52,8 +52,8 @@ COSTS = {
 def test_a_matrix_is_read_at_the_cost_that_its_structure_allows(name):
     rng = np.random.default_rng(0)
     indices, shapes = design(name, rng)
-    strands = strands_of(shapes)
-    size, rows = len(strands), np.zeros((len(indices[0]), len(strands)))
+    fibres = fibres_of(shapes)
+    size, rows = len(fibres), np.zeros((len(indices[0]), len(fibres)))
     for index in indices:
         rows[np.arange(len(index)), index] = rng.normal(size=len(index))
     plain = rows.T @ rows + np.eye(size)
@@ -64,12 +64,12 @@ def test_a_matrix_is_read_at_the_cost_that_its_structure_allows(name):
             spent.append(1)
             yield plain @ probe
 
-    i, j, values = find_entries(products, strands)
+    i, j, values = find_entries(products, fibres)
     found = sparse.coo_array((values, (i, j)), plain.shape).toarray()
     np.testing.assert_allclose(found, np.triu(plain), rtol=1e-12)
 
     sparsity = Sparsity(sparse.csr_array(found))
-    colouring = star_colouring(sparsity, strands)
+    colouring = star_colouring(sparsity, fibres)
     cost = (len(spent), colouring.colours)
     assert np.all(np.array(cost) <= COSTS[name]), cost
     entries = (np.array(list(colouring.probes())) @ plain)[colouring.places]
@@ -85,5 +85,5 @@ def test_a_large_dense_matrix_is_refused_after_a_few_products():
             yield probe + probe.sum()
 
     with pytest.raises(pj.ModelError, match="about 5,000, and the limit is 4,000"):
-        find_entries(products, strands_of([(5000,)]))
+        find_entries(products, fibres_of([(5000,)]))
     assert len(spent) < 200

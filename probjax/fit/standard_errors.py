@@ -1,4 +1,8 @@
-"""The covariance of a fit's estimate, of the kind asked for, and what makes it doubtful."""
+"""The covariance of a fit's estimate, of the kind asked for, and any reason to doubt it.
+
+A covariance is held as a *root*: a matrix R for which R Rᵀ is the covariance of the unconstrained
+coordinates. The search has already found the root for the observed information.
+"""
 
 from typing import NamedTuple
 
@@ -17,26 +21,32 @@ from probjax.runtime.problems import Problem
 
 
 class Errors(NamedTuple):
-    """A `solution` whose root is that of the covariance, with what a `Fit` should say of it."""
+    """A fit's covariance, and what its checks found.
+
+    Attributes:
+        solution: The search's, with the root of the covariance that was asked for.
+        problems: With that covariance, or with the integral over the effects.
+        info: For `Fit.info`.
+        unknown: Which reported scalars that covariance gives no meaningful error.
+        lack: For a sandwich, the share of each reported scalar's variance that it misses.
+    """
 
     solution: Solution
     problems: tuple[Problem, ...]
     info: Info
     unknown: np.ndarray | bool = False
-    """The reported scalars for which that covariance means nothing."""
     lack: np.ndarray | None = None
-    """See `Sandwich`."""
 
 
 def find_errors(
     objective: Objective, solution: Solution, information: str, units: Units | None
 ) -> Errors:
-    """`units` are those of a sandwich, if one is wanted."""
+    """The errors from this kind of `information`. `units` is None except for a sandwich."""
     if solution.root is None:
         return Errors(solution, (_too_large(objective),), {})
     if solution.failed:
         return Errors(solution, (), {})
-    if not isinstance(objective, Joint):
+    if not isinstance(objective, Joint):  # Effects are integrated out, perhaps not exactly.
         return Errors(solution, *judge_integration(objective, solution.point.x, solution.root))
     if units is not None:
         found = sandwich(objective, solution.point.x, solution.root, units)

@@ -1,7 +1,7 @@
-"""Further starts for a fit with summed unknowns: the fits at some values of them.
+"""Further starts for a fit that sums discrete unknowns out: fits with those unknowns held fixed.
 
-From a start far from the data, one component of a mixture tends to take them all. And a change
-point, a model indicator or a choice of priors leaves a maximum for each of its cases.
+From a start far from the data, one component of a mixture tends to take all the rows. And a change
+point, a model indicator or a choice of priors gives a local maximum for each of its values.
 """
 
 from collections.abc import Iterator, Mapping
@@ -39,10 +39,10 @@ class _LabelledLoss(Loss):
         return -self.target.log_density(self.free.split(x) | held, self.with_priors, ())
 
 
-def labelled_starts(
+def discrete_starts(
     written: Target, sums: Plan, objective: Objective, first: Point
 ) -> Iterator[Point]:
-    """One for each trial of some unknowns' values, unless the data rule it out."""
+    """A start for each trial of the unknowns' values, unless the data rule that trial out."""
     trials = {name: found for name in sums.summed if (found := _trials(written, sums, name))}
     if not trials or not isinstance(objective, Joint):
         return
@@ -63,6 +63,7 @@ def labelled_starts(
 
 
 def _trials(target: Target, sums: Plan, name: str) -> list[np.ndarray]:
+    """The values to hold an unknown at: several of a scalar, or one sorted set of labels."""
     values = sums.ranges[name]
     if values.low.size == 1 or name in prior_switches(target, sums):
         shares = (np.arange(MOST_CASES) + 0.5) / MOST_CASES

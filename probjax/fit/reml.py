@@ -52,7 +52,7 @@ class Design:
 
 @np.errstate(all="ignore")
 def design_of(structure: Structure, integrate: tuple[str, ...]) -> Design:
-    """That of a fit that integrates these parameters out. It is worked out in NumPy."""
+    """The design of a fit that integrates these parameters out. It is worked out in NumPy."""
     coefficients = _Coefficients(structure, integrate)
     if not (size := coefficients.size):
         return Design(0, 0.0, ())
@@ -72,10 +72,11 @@ def design_of(structure: Structure, integrate: tuple[str, ...]) -> Design:
 
 
 @np.errstate(all="ignore")
-def require_no_double_of_a_flat_part(structure: Structure, settings: Settings) -> None:
-    """Refuse a coefficient that does what a process's flat part does, as a walk's intercept would.
+def require_no_collinear_process(structure: Structure, settings: Settings) -> None:
+    """Refuse a coefficient that is collinear with the part of a process that has a flat prior.
 
-    The likelihood is then flat but for rounding, which a search would follow.
+    An intercept beside a random walk is one. The likelihood is flat in it but for rounding, which a
+    search would follow.
     """
     layout, priors = structure.target.layout, structure.slots.priors
     flat = [name for name in settings["integrate"] if priors[name].lacks]
@@ -96,9 +97,9 @@ def require_no_double_of_a_flat_part(structure: Structure, settings: Settings) -
     values, vectors = np.linalg.eigh((products[0] / scale / scale[:, None])[np.ix_(seen, seen)])
     is_tied = np.abs(vectors[:, values < _COLLINEAR]).max(axis=1, initial=0) > _INVOLVED
     tied = set(coefficients.owners[seen[is_tied]].tolist())
-    if (doubles := [n for n in free if n in tied]) and (own := [n for n in flat if n in tied]):
+    if (collinear := [n for n in free if n in tied]) and (own := [n for n in flat if n in tied]):
         raise ModelError(
-            f"{list_some(map(repr, doubles))} cannot be told from the flat part of {own[0]!r}. A "
+            f"{list_some(map(repr, collinear))} cannot be told from the flat part of {own[0]!r}. A "
             "walk already holds an intercept, a walk of order 2 and a spline a slope, and a season "
             f"its dummies. Remove that term, or give the process {priors[own[0]].lacks}."
         )

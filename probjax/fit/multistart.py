@@ -1,12 +1,16 @@
-"""A fit's searches: from each start asked for, and from others where the model needs them."""
+"""Search for a fit's optimum from each start that the user asks for, and keep the best.
+
+Mixtures and hierarchies have known ways of leading a search astray. For those, further starts are
+added: see `starts.py` and `discrete_starts.py`. Most fits take just one search.
+"""
 
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from probjax.fit.batches import run_batches
+from probjax.fit.discrete_starts import discrete_starts
 from probjax.fit.joint import Joint
-from probjax.fit.labelled import labelled_starts
 from probjax.fit.objective import Objective
 from probjax.fit.starts import (
     raised_start,
@@ -21,7 +25,7 @@ from probjax.optimize.findings import Solution, best
 from probjax.optimize.first_order import run_optax
 from probjax.optimize.function import Point, lower
 from probjax.optimize.search import search
-from probjax.transforms.summing.plan import Plan as Sums
+from probjax.transforms.summing.plan import Plan
 
 if TYPE_CHECKING:
     from optax import GradientTransformation
@@ -29,8 +33,8 @@ if TYPE_CHECKING:
 _OPTIMIZER_STEPS = 2000
 
 
-class Plan(NamedTuple):
-    """The user's say in the search. See `fit_mle`."""
+class SearchOptions(NamedTuple):
+    """The arguments of `fit_mle` that steer the search."""
 
     starts: int
     optimizer: "GradientTransformation | None"
@@ -39,26 +43,32 @@ class Plan(NamedTuple):
 
 
 def find_optimum(
-    structure: Structure, objective: Objective, region: Region, plan: Plan, sums: Sums
+    structure: Structure, objective: Objective, region: Region, options: SearchOptions, sums: Plan
 ) -> tuple[Objective, Solution]:
-    """The best of the searches, after the objective as it is `near` the last of them.
+    """The best solution, and the objective made quick to evaluate near the last search's end.
 
-    `region` is where the whole target's vector may start, and `sums` how that target was made.
+    Args:
+        structure: With the target as it is before the sums.
+        objective: What to minimise.
+        region: Where the flat vector of the objective's target may start.
+        options: The user's.
+        sums: How the discrete unknowns were summed out.
     """
-    rng = np.random.default_rng(plan.seed)
+    rng = np.random.default_rng(options.seed)
     given = objective.free_part(region.spread) == 0
     solutions = []
-    for start in starting_points(objective, region, plan.starts, rng, structure.model.data):
-        objective, ahead = _head_start(structure, objective, start, plan)
+    for start in starting_points(objective, region, options.starts, rng, structure.model.data):
+        objective, ahead = _head_start(structure, objective, start, options)
         solutions.append(search(objective, ahead, start.x, given))
 
-    # A start that was given, and that has led to an optimum, is respected.
+    # Mixtures and discrete unknowns get further starts, unless the user's own led to an optimum.
     respected = given.any() and best(solutions).converged
-    if not respected and (apart := sorted_start(objective, start)) is not None:
-        solutions.append(search(objective, apart))
     if not respected:
-        others = labelled_starts(structure.target, sums, objective, start)
+        if (apart := sorted_start(objective, start)) is not None:
+            solutions.append(search(objective, apart))
+        others = discrete_starts(structure.target, sums, objective, start)
         solutions += [search(objective, other) for other in others]
+    # Each of the other starts is None unless the best solution has the problem that it cures.
     if (revived := revived_start(objective, best(solutions), start, rng)) is not None:
         solutions.append(search(objective, revived))
     if (raised := raised_start(objective, best(solutions), start)) is not None:
@@ -68,20 +78,22 @@ def find_optimum(
     centre = objective.free_part(region.centre)
     if (recentred := recentred_start(objective, solution, centre)) is not None:
         other = search(*objective.head_start(recentred), recentred.x)
-        # Only an optimum that is lower than the supposed pit disproves it.
+        # `best` would prefer any optimum. But only a lower one disproves "unbounded".
         if not other.failed and other.point.value < solution.point.value:
             return objective, other
     return objective, solution
 
 
 def _head_start(
-    structure: Structure, objective: Objective, start: Point, plan: Plan
+    structure: Structure, objective: Objective, start: Point, options: SearchOptions
 ) -> tuple[Objective, Point]:
     """Where the user's optimiser gets to, if that is any better than where it began."""
-    if plan.batch_size is not None and isinstance(objective, Joint):
-        x = run_batches(structure, objective, start, plan.optimizer, plan.batch_size, plan.seed)
-    elif plan.optimizer is not None:
-        x = lower(*run_optax(objective, start, plan.optimizer, _OPTIMIZER_STEPS)).x
+    if options.batch_size is not None and isinstance(objective, Joint):
+        x = run_batches(
+            structure, objective, start, options.optimizer, options.batch_size, options.seed
+        )
+    elif options.optimizer is not None:
+        x = lower(*run_optax(objective, start, options.optimizer, _OPTIMIZER_STEPS)).x
     else:
         return objective.head_start(start)
     return objective, lower(objective.at(x), start)

@@ -1,4 +1,4 @@
-"""Findings about coordinates, put into words about the quantities that the user knows."""
+"""Turn findings about coordinates into problems that name the user's own quantities."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,7 +8,7 @@ from probjax.optimize.findings import Solution
 from probjax.runtime.errors import list_some
 from probjax.runtime.problems import Problem
 
-_TELLING_SHIFT = 1e-3  # In standard errors.
+_LEAST_SHIFT = 1e-3  # In standard errors. A quantity that a finding moves by less is unaffected.
 _CANCELLATION = 1e-9  # What is left of terms that cancel, as in an estimable contrast.
 
 _MESSAGES = {
@@ -52,7 +52,7 @@ def moved_scalars(
     for kind, _, direction in solution.findings:
         shift = np.abs(np.nan_to_num(jacobian @ direction, nan=np.inf))
         terms = np.nan_to_num(np.abs(jacobian) @ np.abs(direction))
-        moved = shift > _TELLING_SHIFT * se + _CANCELLATION * terms
+        moved = shift > _LEAST_SHIFT * se + _CANCELLATION * terms
         masks[kind] = masks.get(kind, False) | moved
     return masks
 
