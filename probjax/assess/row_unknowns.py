@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax.fit.rebuilding import sums_of, written_target
+from probjax.fit.rebuilding import reduced_of
 from probjax.fit.record import FitRecord
 from probjax.modeling.discrete import discrete_names
 from probjax.modeling.identity import Fitted, StandIn, origin_of, structure_of
@@ -58,8 +58,8 @@ def with_shared_unknowns_drawn(result: Fitted, seed: int = 0) -> Fitted:
     }
     if of_rows.issuperset(discrete_names(structure.target)):
         return result
-    target = written_target(result)
-    recovery = Recovery(target, sums_of(target, result.settings))
+    target, sums, _ = reduced_of(result)
+    recovery = Recovery(target, sums)
     values = recovery.draw(result._pooled(), target.layout.names, DRAWS_OF_A_FIT, seed)
     return StandIn(result.model, values, origin_of(result), result.problems)
 

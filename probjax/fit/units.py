@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probjax.modeling.encoded import Encoded
-from probjax.modeling.groups import groups
+from probjax.modeling.encoded import Encoded, kept_rows_of
+from probjax.modeling.groups import Groups, groups
 from probjax.modeling.model import Model
 from probjax.modeling.target import Target
 from probjax.program.core import Program
@@ -83,6 +83,10 @@ def _written_units(model: Model, target: Target, clusters: UserArray, purpose: s
         known = model.function.columns if isinstance(model.function, Encoded) else model.data
         require_known([clusters], known, "The choice of clusters")
         clusters = groups(known[clusters], name=clusters)
+    elif clusters is not None and (kept := kept_rows_of(model.function)) is not None:
+        labels = clusters.codes if isinstance(clusters, Groups) else clusters
+        if np.shape(labels) == kept.shape and not kept.all():  # A formula has dropped some rows.
+            clusters = np.asarray(labels, object)[kept]
     if clusters is not None:
         return cluster_units(clusters, rows)
     return _row_units(target.program, rows)

@@ -1,5 +1,7 @@
 """A sandwich needs many units behind each estimate, and says so when it has not."""
 
+import warnings
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -143,3 +145,14 @@ def test_a_bootstrap_of_few_clusters_is_a_problem_too(noise):
     with pytest.warns(pj.InferenceWarning, match="few_units.*3 groups"):
         pj.bootstrap(np.mean, 20, data=noise[0], by=np.arange(ROWS) % 3)
     assert not pj.bootstrap(np.mean, 20, data=noise[0], by=np.arange(ROWS) % 20).problems
+
+
+def test_clusters_may_label_the_rows_that_a_formula_drops():
+    y = np.random.default_rng(0).normal(size=17)
+    y[4] = np.nan
+    cluster = np.insert(np.arange(16) // 2, 4, 99)
+    with warnings.catch_warnings(action="ignore"):
+        model = pj.formula("y ~ 1", {"y": y}, missing="drop")
+        fit = pj.fit_mle(model, information="sandwich", cluster=cluster)
+    totals = np.delete(y - np.nanmean(y), 4).reshape(8, 2).sum(axis=1)
+    assert fit.se["coef"].item() == pytest.approx(np.linalg.norm(totals) / 16)
