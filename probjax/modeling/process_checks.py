@@ -28,6 +28,8 @@ def check_processes(structure: Structure, values: Mapping[str, np.ndarray]) -> N
             if is_met is not None and not is_met.all():
                 raise ModelError(f"The {kind} of {name!r} is invalid: {condition}.")
         _check_axes(structure, name)
+        if doubt := reading.process._doubt(structure.placings[name].domain):
+            warn(f"The {kind} of {name!r} {doubt}.")
         if structure.placings[name].domain.labels is None:
             _warn_of_a_stretched_basis(structure, name)
 

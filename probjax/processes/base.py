@@ -114,6 +114,10 @@ class Process(Pytree, Generic[OwnDomain]):
         """Why an approximation is poor at these hyperparameters, which are in NumPy; or ""."""
         return ""
 
+    def _doubt(self, domain: OwnDomain) -> str:
+        """Why it may have read its fitted points otherwise than the user meant; or ""."""
+        return ""
+
     def _set(self, **hyperparameters: object) -> None:
         for name, value in hyperparameters.items():
             vars(self)[name] = as_hyperparameter(value, name, self)

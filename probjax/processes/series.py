@@ -28,6 +28,9 @@ MOST_LAGS = 400  # Enough for a year of days. Each lag is an operation in the co
 MOST_LATENT_TIMES = 100_000  # In gaps, or up to a forecast, beyond order 1.
 _OFF_GRID = 1e-6  # Of a step.
 _NO_TIMES = np.zeros(0)
+# Dates look evenly spaced if there are this many gaps, and the median is within this of the least.
+_GAPS_OF_A_PATTERN = 5
+_NEARLY_EVEN = 1.25
 
 
 class _Series(Markov):
@@ -48,6 +51,20 @@ class _Series(Markov):
         if self._order > 1:
             self._require_room(times.max() + 1 - domain.size, at.name, "gaps hold")
         return domain
+
+    def _doubt(self, domain: Located) -> str:
+        """One date off a monthly grid makes the step a day, and so changes every lag and period."""
+        gaps = np.diff(self._fitted(domain))
+        if domain.calendar is None or self._takes_any_gap or len(gaps) < _GAPS_OF_A_PATTERN:
+            return ""
+        usual = np.median(gaps)
+        if gaps.min() == 1 or usual > _NEARLY_EVEN * gaps.min():
+            return ""
+        return (
+            f"counts its lags and periods in steps of {_step_in_words(domain)}, the longest "
+            f"that all its dates fall on, but they are about {usual:.0f} such steps apart. To make "
+            'that gap the step, give periods, as in dates.dt.to_period("M"), or whole numbers'
+        )
 
     def _prior(self, domain: Located) -> Chain:
         return Chain(self, Timeline(self._fitted(domain), self._order, _NO_TIMES), self._lacks)

@@ -90,6 +90,8 @@ def kind_of(path: PathLike) -> str:
 
 def require_writable(path: PathLike) -> Path:
     """The file that `path` names. A long job calls this first, so as not to fail at its end."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f'A file is named by its path, such as "run.probjax", not by {path!r}.')
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save {str(path)!r}: there is no folder {target.parent}.")

@@ -211,3 +211,23 @@ def test_an_hour_off_a_daily_grid_is_no_change_of_the_clocks():
 def test_a_zero_sum_has_one_scale_a_vector():
     with pytest.raises(pj.ModelError, match="does not broadcast"):
         analyse(pj.model(lambda m: m.param("a", pj.ZeroSumNormal([1, 2]), over=["x", "y"]))())
+
+
+@pj.model
+def seasons(m, date, y):
+    m.observe("y", pj.Normal(m.process("s", pj.Seasonal(12, 0.5), at=date), 1), y)
+
+
+@pytest.mark.parametrize(("frequency", "apart"), [("MS", 31), ("W", 7)])
+def test_one_date_off_the_grid_is_warned_of(frequency, apart):
+    date = pd.Series(pd.date_range("1920-01-01", periods=24, freq=frequency))
+    checked_structure(seasons(date, np.ones(24)))
+    date[12] += pd.Timedelta(days=1)
+    with pytest.warns(pj.InferenceWarning, match=f"day.*about {apart} such steps apart"):
+        checked_structure(seasons(date, np.ones(24)))
+
+
+def test_dates_that_are_really_uneven_are_not_warned_of():
+    days = np.cumsum([3, 9, 4, 17, 6, 8, 5, 13] * 5).astype("m8[D]")
+    structure = checked_structure(seasons(np.datetime64("2020-01-01") + days, np.ones(40)))
+    assert structure.placings["s"].domain.unit == "day"
