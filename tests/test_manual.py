@@ -70,3 +70,11 @@ def test_the_readme_quotes_only_figures_of_the_benchmarks_page():
     headlines = (ROOT / "README.md").read_text("utf-8").split("## Speed")[1].split("\n## ")[0]
     assert figures(headlines)
     assert figures(headlines) <= figures((ROOT / "docs" / "benchmarks.md").read_text("utf-8"))
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "extending.md", "methods.md"])
+def test_the_files_that_a_page_names_exist(page):
+    sources = [f"/{path.relative_to(ROOT).as_posix()}" for path in ROOT.glob("[!.]*/**/*.py")]
+    named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs" / page).read_text("utf-8"))
+    assert named
+    assert [name for name in named if not any(s.endswith(f"/{name}") for s in sources)] == []
