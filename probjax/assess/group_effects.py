@@ -28,6 +28,8 @@ def replaced_effects(structure: Structure, effects: Effects) -> dict[str, Source
     if not isinstance(effects, Mapping):
         effects = {} if effects == "fitted" else dict.fromkeys(_group_effects(structure), effects)
     unknowns = [site.name for site in structure.having(Role.PARAMETER, Role.FIXED)]
+    for name in (name for name in effects if name in structure.placings):
+        raise ModelError(f"effects= names {name!r}, but a process always keeps its fitted values.")
     require_known(
         effects, [name for name in unknowns if name not in structure.placings], "effects="
     )

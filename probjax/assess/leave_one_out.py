@@ -32,6 +32,7 @@ from probjax.modeling.prediction.pointwise import (
     likelihood_terms,
     rows_of,
 )
+from probjax.modeling.structure import Structure
 from probjax.results.diagnostics import ess
 from probjax.results.posterior import Posterior
 from probjax.results.psis import highest_reliable_k, smooth
@@ -237,9 +238,9 @@ def _by_group(post: Posterior, data: Mapping[str, Rows], by: By) -> Loo:
         "Refit without the groups by pj.cross_validate(..., by=)."
     )
     problems = (
-        *_find_flat_effects(ownership.improper),
+        *_find_flat_effects(structure, ownership.improper),
         *_find_poor_integrals(likelihoods, grouping),
-        *_problems(post, names, [repr(label) for label in grouping.labels], k, cause),
+        *_problems(post, names, [f"group {label!r}" for label in grouping.labels], k, cause),
     )
     return Loo(
         pointwise=pointwise,
@@ -277,8 +278,10 @@ def _responses(data: Mapping[str, Rows]) -> np.ndarray | None:
     return np.concatenate(values, dtype=float) if len(values) == len(data) else None
 
 
-def _find_flat_effects(names: tuple[str, ...]) -> tuple[Problem, ...]:
-    if not names:
+def _find_flat_effects(structure: Structure, suspects: tuple[str, ...]) -> tuple[Problem, ...]:
+    """`flat_draws` hides the prior of a field with latent entries, so the model's own decides."""
+    priors = {name: structure.prior(name) for name in suspects}
+    if not (names := tuple(n for n, p in priors.items() if p.distribution is None or p.lacks)):
         return ()
     message = (
         f"Some of {list_some(map(repr, names))} bears on one group alone, and has a flat prior. "

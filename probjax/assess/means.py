@@ -11,6 +11,7 @@ from jax import Array
 
 from probjax.assess.group_effects import Effects, replaced_effects
 from probjax.assess.row_unknowns import averaged, row_unknowns, with_shared_unknowns_drawn
+from probjax.distributions import Normal
 from probjax.distributions.categorical import Categorical
 from probjax.fit.draws import with_uncertainty
 from probjax.fit.record import FitRecord
@@ -135,7 +136,7 @@ class Means:
         """The arguments are those of `expected`."""
         structure = structure_of(result)
         name = observed_term(result, term)
-        _warn_of_held_estimates(result, name)
+        _warn_of_held_estimates(result, name, is_mean=category is None)
         number = None if category is None else _number_of(structure, name, category)
         classes = unordered_classes(structure, name) if number is None else ()
         sources, own = replaced_effects(structure, effects), row_unknowns(structure, name)
@@ -189,10 +190,14 @@ def _require_a_mean(structure: Structure, sources: Mapping[str, Source]) -> None
             )
 
 
-def _warn_of_held_estimates(result: Fitted, term: str) -> None:
+def _warn_of_held_estimates(result: Fitted, term: str, is_mean: bool) -> None:
     """A group sd of 0 leaves the mean's error valid. A coefficient on its boundary does not."""
     problems = result.problems if isinstance(result, FitRecord) else ()
-    read = structure_of(result).sites[term].parents
+    structure = structure_of(result)
+    read = structure.sites[term].parents
+    if is_mean and type(family := structure.slots.observations[term].distribution) is Normal:
+        behind = structure.flow.upstream([family.loc])  # Its scale is no part of its mean.
+        read = tuple(name for name in read if structure.slot(name) in behind)
     if held := [n for p in problems if p.kind == "boundary" for n in p.names if n in read]:
         warn(
             f"The estimate of {list_some(map(repr, held))} is on a boundary, and taken as known. "

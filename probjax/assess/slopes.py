@@ -56,7 +56,8 @@ def slopes(result: Fitted, means: Means, variable: Variable, rows: Rows, seed: i
         except (DataError, ModelError) as error:
             raise ModelError(
                 f"The model takes only certain values of {variable.name!r}, as counts, indices or "
-                "times on a grid, so it has no slope. Give values= to compare."
+                "times on a grid, or combines it across rows. So it has no slope. Give values= to "
+                "compare."
             ) from error
         if unsteadiness <= least:
             best, least = narrow, unsteadiness

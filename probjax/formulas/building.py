@@ -80,7 +80,8 @@ def formula(
         ModelError: If the formula cannot be read, or the link, a part or a prior does not suit it.
 
     Warns:
-        InferenceWarning: If rows are dropped, or a column of text looks as if it held numbers.
+        InferenceWarning: If rows are dropped, if a column of text looks as if it held numbers, or
+            if `rw(t)` has no intercept beside it.
 
     Examples:
         >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}

@@ -23,6 +23,7 @@ from probjax.formulas.smooths import Smooth, fit_smooth, lines_of, with_slopes
 from probjax.modeling.data import Data
 from probjax.modeling.labels import Labels
 from probjax.modeling.statements import Recorder
+from probjax.runtime.problems import warn
 
 Latent = GroupEffects | Smooth
 
@@ -104,6 +105,12 @@ def fit_predictor(
     if not has_prior:
         owner = f"the formula for {suffix[1:]}" if suffix else "the formula"
         require_independent(upper[:count, :count], design.names, owner)
+    has_level = upper[-1, -1] ** 2 < REDUNDANT or bool(side.offsets)  # The columns span a constant.
+    for walk in (own for own in smooths[0] if own.kind == "rw" and not has_level):
+        warn(
+            f"{walk.name} starts from 0, and the formula has no intercept to hold its level. The "
+            "jump from 0 then counts as one of its steps, and inflates its sd. Keep the intercept."
+        )
     kept = _independent_columns(upper[:, :-1], count)
     loc, root = _default_prior(upper, kept, scale)
 

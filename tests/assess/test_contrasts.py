@@ -179,6 +179,20 @@ def test_a_singular_fit_still_has_contrasts_but_a_separated_one_has_none():
         pj.contrast(fit, "x")
 
 
+def test_a_residual_sd_of_zero_leaves_a_contrast_its_value():
+    rng = np.random.default_rng(0)
+    t, x = np.arange(60), rng.normal(size=60)
+    table = {"t": t, "x": x, "y": x + 5 * np.sin(t / 5)}  # So smooth that no noise is left.
+    with pytest.warns(pj.InferenceWarning, match="boundary"):
+        fit = pj.fit_mle(pj.formula("y ~ x + rw(t)", table))
+    assert fit.params["sigma"] == 0
+    slope = [fit.params["coef"][1], fit.se["coef"][1]]
+    assert_allclose(pj.contrast(fit, "x", [0, 1])[BOTH].iloc[0], slope, rtol=1e-4)
+    with pytest.warns(pj.InferenceWarning, match="starts from 0"):
+        pj.formula("y ~ 0 + x + rw(t)", table)
+    pj.formula("y ~ 0 + C(t < 30) + rw(t)", table)  # Its levels hold the intercept.
+
+
 def test_a_coefficient_that_is_held_at_its_boundary_is_warned_of():
     model = pj.formula("y ~ I(-x) + z", T, priors={"coef[I(-x)]": pj.HalfNormal(1)})
     with pytest.warns(pj.InferenceWarning, match="boundary"):

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from probjax.distributions import Normal
 from probjax.modeling.data import Data
 from probjax.modeling.discrete import discrete_names
 from probjax.modeling.encoded import Encoded
@@ -83,7 +84,11 @@ def replicate(
 
 def expectation(draw: Draw, name: str) -> Array:
     """A report of an observed term's mean."""
-    return jnp.broadcast_to(draw.distribution(name).mean, draw.shape(name))  # type: ignore[attr-defined]
+    distribution = draw.distribution(name)
+    mean = distribution.mean  # type: ignore[attr-defined]
+    if type(distribution) is Normal:  # A fit may put its scale at exactly 0.
+        mean = jnp.where(distribution.scale == 0, distribution.loc, mean)
+    return jnp.broadcast_to(mean, draw.shape(name))
 
 
 def rerun(
