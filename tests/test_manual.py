@@ -78,3 +78,11 @@ def test_the_files_that_a_page_names_exist(page):
     named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs" / page).read_text("utf-8"))
     assert named
     assert [name for name in named if not any(s.endswith(f"/{name}") for s in sources)] == []
+
+
+def test_the_site_has_the_help_of_every_public_name():
+    pages = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/reference/*.md"))
+    shown = set(re.findall(r"^::: [\w.]*\.(\w+)$", pages, re.MULTILINE))
+    in_packages = {*pj.distributions.__all__, "kernels"}
+    assert {*pj.__all__, *pj.kernels.__all__} - in_packages <= shown
+    assert "distributions" in shown
