@@ -1,5 +1,6 @@
 """`pj.approximate`: from a model to approximate draws that have been checked."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import jax
@@ -40,7 +41,7 @@ def approximate(
     batch_size: int | None = None,
     optimizer: "GradientTransformation | None" = None,
     seed: int = 0,
-    device: object = None,
+    device: str | jax.Device | Sequence[str | jax.Device] | None = None,
 ) -> Posterior:
     """Approximate a model's posterior without MCMC, and check the approximation.
 

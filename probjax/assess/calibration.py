@@ -2,10 +2,11 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -17,7 +18,13 @@ from probjax.modeling.sites import Role
 from probjax.modeling.statements import Recorder
 from probjax.modeling.structure import Structure
 from probjax.results.posterior import Posterior
-from probjax.runtime.errors import ModelError, list_some, require_count, require_level
+from probjax.runtime.errors import (
+    ModelError,
+    list_some,
+    random_generator,
+    require_count,
+    require_level,
+)
 from probjax.runtime.placement import placed
 from probjax.runtime.problems import InferenceWarning, Problem, warn_of
 from probjax.runtime.progress import progress_bar
@@ -98,7 +105,7 @@ def calibrate(
     generator: Model | None = None,
     level: float = 0.99,
     seed: int = 0,
-    device: object = None,
+    device: str | jax.Device | Sequence[str | jax.Device] | None = None,
     progress: bool | None = None,
     **options: Any,
 ) -> Calibration:
@@ -140,7 +147,7 @@ def calibrate(
     """
     simulations = require_count(simulations, "simulations", _LEAST_RUNS)
     level = require_level(level)
-    rng = np.random.default_rng(require_count(seed, "seed", 0))
+    rng = random_generator(seed)
     if options.get("local_rows"):
         raise ValueError("Calibration simulates all the rows itself. Leave local_rows out.")
     options |= {"device": device, "progress": False}

@@ -8,12 +8,14 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from probjax.assess.validation import brief
-from probjax.modeling.identity import Fitted, require_all_rows, structure_of
+from probjax.fit.result import Fit
+from probjax.modeling.identity import require_all_rows, structure_of
 from probjax.modeling.prediction.pointwise import observed_term, rows_of
 from probjax.modeling.prediction.predict import replicate
 from probjax.modeling.prediction.replay import Draw
+from probjax.results.posterior import Posterior
 from probjax.runtime.arrays import as_numbers
-from probjax.runtime.errors import ModelError, require_count
+from probjax.runtime.errors import ModelError
 from probjax.runtime.placement import placed
 from probjax.runtime.results import Saved
 
@@ -65,7 +67,7 @@ class PredictiveCheck(Saved):
 
 @placed
 def predictive_check(
-    post: Fitted,
+    post: Posterior | Fit,
     statistic: Callable[[np.ndarray], ArrayLike],
     term: str | None = None,
     *,
@@ -105,7 +107,6 @@ def predictive_check(
     """
     if not callable(statistic):
         raise TypeError(f"statistic must be a function, such as np.std, not {statistic!r:.60}.")
-    seed = require_count(seed, "seed", 0)
     require_all_rows(post, "A predictive check", "Use .predict on each process's own.")
     name = observed_term(post, term)
     value, weights, censored, _ = rows_of(post, [name])[name]

@@ -18,8 +18,13 @@ from probjax.assess.slopes import slopes
 from probjax.assess.variables import Rows, find_rows, find_variable
 from probjax.fit.draws import with_uncertainty
 from probjax.fit.record import FitRecord
-from probjax.modeling.identity import Fitted, require_all_rows
+from probjax.fit.result import Fit
+from probjax.modeling.data import Matrix
+from probjax.modeling.encoded import Encoded
+from probjax.modeling.identity import Fitted, require_all_rows, structure_of
 from probjax.modeling.prediction.predict import DRAWS_OF_A_FIT
+from probjax.modeling.structure import Structure
+from probjax.results.posterior import Posterior
 from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import ModelError, require_count, require_level
 from probjax.runtime.placement import placed
@@ -30,7 +35,7 @@ _COLUMNS = ["estimate", "se", "lower", "upper"]
 
 @placed
 def contrast(
-    result: Fitted,
+    result: Posterior | Fit,
     variable: str,
     values: Iterable[Hashable] | None = None,
     *,
@@ -78,8 +83,9 @@ def contrast(
             slope in it, if a ratio's means are not positive, or if a fit has no standard errors.
 
     Warns:
-        InferenceWarning: If a contrast is NaN or exactly nil, or if the variable also acts through
-            an earlier observed term, so that this is only its direct effect.
+        InferenceWarning: If a contrast is NaN or exactly nil; if it is a ratio of a formula's
+            transformed response, such as `log(y)`; or if the variable also acts through an earlier
+            observed term, so that this is only its direct effect.
 
     Examples:
         >>> table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
@@ -110,7 +116,10 @@ def contrast(
             scenarios, find_rows(result, changed.within(means, values[0]), by), seed
         )
     method, figures = _figures(result, averages, kind, level)
-    index = _index(averages.rows, variable, values, kind, means, figures.shape[3:])
+    entries = _entries(structure_of(result), means, figures.shape[3:])
+    index = _index(averages.rows, variable, values, kind, entries)
+    if kind == "ratio" and category is None:
+        _warn_if_transformed(structure_of(result), means.term)
     frame = pd.DataFrame(figures.reshape(len(_COLUMNS), -1).T, index, _COLUMNS)
     if frame.isna().any(axis=None):
         warn(f"Some contrasts are NaN: the mean of {means.term!r} is undefined, or no row counts.")
@@ -152,20 +161,50 @@ def _changes(averages: np.ndarray, kind: str) -> np.ndarray:
     return others / first
 
 
+def _warn_if_transformed(structure: Structure, term: str) -> None:
+    function = structure.model.function
+    if isinstance(function, Encoded) and function.outline.is_transformed:
+        warn(
+            f"This is a ratio of means of {term}, and not of the response on its own scale. For a "
+            'log, exp of the contrast of kind="difference" is the ratio of geometric means. For a '
+            'ratio of means, fit the response itself, with family="lognormal" or "gamma".'
+        )
+
+
+def _entries(structure: Structure, means: Means, shape: tuple[int, ...]) -> list[pd.DataFrame]:
+    """The labels of a row's several means: its items, its classes, or both."""
+    items = shape[:-1] if means.classes else shape
+    frames = []
+    if items:
+        labels = _item_names(structure, means.term) or range(math.prod(items))
+        frames.append(pd.DataFrame({means.term: labels}))
+    if means.classes:
+        frames.append(pd.DataFrame({"class" if items else means.term: means.classes}))
+    return frames
+
+
+def _item_names(structure: Structure, term: str) -> tuple[Hashable, ...]:
+    """The names of the columns, if the term observes a data frame just as it was given."""
+    slot = structure.slots.observations[term].value
+    tables = [x for x in structure.columns_behind([slot]) if isinstance(x.value, Matrix)]
+    if len(tables) != 1 or tables[0].shape != structure.sites[term].shape:
+        return ()
+    given = np.asarray(tables[0].array)
+    is_unchanged = np.all((given == structure.evaluate(slot)) | np.isnan(given))
+    return tables[0].value.columns if is_unchanged else ()
+
+
 def _index(
     rows: Rows,
     variable: str,
     values: Sequence[Hashable] | None,
     kind: str,
-    means: Means,
-    entries: tuple[int, ...],
+    entries: list[pd.DataFrame],
 ) -> pd.Index:
     """By group, by comparison, and by class or entry if a row's mean has several."""
     sign = "/" if kind == "ratio" else "-"
     names = ["slope"] if values is None else [f"{x} {sign} {values[0]}" for x in values[1:]]
-    frames = [rows.groups, pd.DataFrame({variable: names})]
-    if entries:
-        frames.append(pd.DataFrame({means.term: means.classes or range(math.prod(entries))}))
+    frames = [rows.groups, pd.DataFrame({variable: names}), *entries]
     places = np.indices(list(map(len, frames))).reshape(len(frames), -1)
     parts = [f.iloc[own].reset_index(drop=True) for f, own in zip(frames, places, strict=True)]
     index = pd.MultiIndex.from_frame(pd.concat(parts, axis=1))

@@ -11,7 +11,7 @@ from probjax.modeling.encoded import kept_rows_of
 from probjax.modeling.groups import Groups, groups
 from probjax.modeling.structure import Structure
 from probjax.runtime.arrays import UserArray, table_columns
-from probjax.runtime.errors import DataError, require_count, suggest
+from probjax.runtime.errors import DataError, random_generator, require_count, suggest
 
 
 def split(
@@ -55,7 +55,7 @@ def split(
         )
     rows = count_rows(*data)
     unit, stratum = _units(data[0], rows, stratify, by)
-    rng = np.random.default_rng(require_count(seed, "seed", 0))
+    rng = random_generator(seed)
     order = _shuffled_by_stratum(stratum, rng)
     sizes = np.bincount(stratum)
     # Spread each stratum evenly along the queue, so that any stretch of it is a fair sample.
@@ -88,7 +88,7 @@ def assign_folds(
         if count > len(stratum):
             what = "rows" if by is None else "groups"
             raise DataError(f"{count} folds need {count} {what}, but there are {len(stratum)}.")
-        order = _shuffled_by_stratum(stratum, np.random.default_rng(require_count(seed, "seed", 0)))
+        order = _shuffled_by_stratum(stratum, random_generator(seed))
         fold = (np.argsort(order) % count)[unit]
     if not fold.any():
         raise DataError("There is only one fold, which leaves no rows to train on.")

@@ -15,6 +15,7 @@ from probjax.distributions import Normal
 from probjax.distributions.categorical import Categorical
 from probjax.fit.draws import with_uncertainty
 from probjax.fit.record import FitRecord
+from probjax.fit.result import Fit
 from probjax.modeling.columns import Column
 from probjax.modeling.data import Data
 from probjax.modeling.discrete import discrete_names
@@ -28,6 +29,7 @@ from probjax.modeling.prediction.pointwise import observed_term
 from probjax.modeling.prediction.predict import DRAWS_OF_A_FIT, expectation, gradients, rerun
 from probjax.modeling.prediction.replay import Draw
 from probjax.modeling.structure import Structure
+from probjax.results.posterior import Posterior
 from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import DataError, ModelError, list_rows, list_some, require_count
 from probjax.runtime.placement import placed
@@ -38,7 +40,7 @@ _ROUNDING = 1e-12  # Relative, between two ways to the same mean.
 
 @placed
 def expected(
-    result: Fitted,
+    result: Posterior | Fit,
     table: UserArray = None,
     *,
     term: str | None = None,

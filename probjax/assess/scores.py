@@ -4,7 +4,7 @@ Each is a function `score(result, X, y)`, and can be given to `pj.cross_validate
 count by their weights, if the result's model has `weights=` or `where=`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ from probjax.modeling.data import Matrix
 from probjax.modeling.discrete import discrete_names
 from probjax.modeling.encoded import Encoded
 from probjax.modeling.groups import Groups
-from probjax.modeling.identity import Fitted, structure_of
+from probjax.modeling.identity import Fitted, is_fitted, structure_of
 from probjax.modeling.model import Model
 from probjax.modeling.prediction.inputs import columns_read, row_columns
 from probjax.modeling.prediction.pointwise import (
@@ -49,6 +49,7 @@ from probjax.runtime.arrays import (
 from probjax.runtime.errors import DataError, ShapeError, list_rows, list_some
 from probjax.runtime.placement import placed
 from probjax.runtime.problems import warn
+from probjax.runtime.results import Predictions, Predictor
 
 __all__ = ["accuracy", "cross_entropy", "log_density", "mse", "r_squared"]
 
@@ -134,7 +135,7 @@ def accuracy(result: Any, X: UserArray, y: UserArray = None) -> float:
         >>> pj.scores.accuracy(fit, [[0], [2], [5], [7]], [0, 1, 1, 1])
         0.75
     """
-    if _has_model(result):
+    if is_fitted(result):
         table, name = _scored_rows(result, X, y), scored_term(result)
         rows = exact_rows_of(result, name, table, "accuracy")
 
@@ -145,15 +146,14 @@ def accuracy(result: Any, X: UserArray, y: UserArray = None) -> float:
         if isinstance(own := structure_of(result).slots.observations[name].distribution, Numbered):
             predicted = np.array(own.numbers)[predicted]
         return float(np.average(predicted == rows.value, weights=rows.weights))
-    result, X = _chosen(result, X)
-    named = getattr(result, "likelihood", None) in ("categorical", "bernoulli")
-    predicted = result.classify(X) if named else result.predict(X)
+    result, X, declared = _learner(result, X)
+    predicted = result.classify(X) if declared.classifies else result.predict(X)
     if isinstance(predicted, Distribution):
         predicted = np.argmax(np.asarray(_class_probabilities(predicted)), axis=-1)
-        if labels := _network_labels(result):
+        if labels := _code_labels(result, declared):
             predicted = np.array(labels, object)[predicted]
     predicted = np.asarray(predicted)
-    if predicted.dtype.kind == "f" and np.any(predicted % 1) and not _classes(result):
+    if predicted.dtype.kind == "f" and np.any(predicted % 1) and not declared.classes:
         raise TypeError(f"A {type(result).__name__} predicts amounts, not classes. Use mse.")
     predicted, actual = _paired(predicted.astype(object), _labels(y))
     if len({any(isinstance(x, str) for x in set(side.flat)) for side in (predicted, actual)}) > 1:
@@ -230,7 +230,7 @@ def log_density(result: Any, X: UserArray, y: UserArray = None) -> float:
         >>> round(pj.scores.log_density(fit, [[7], [8]], [7.4, 7.9]), 1)
         -0.5
     """
-    if _has_model(result):
+    if is_fitted(result):
         table, names = (
             _scored_rows(result, X, y),
             scored_terms(result, likelihood_terms(result, None)),
@@ -243,24 +243,28 @@ def log_density(result: Any, X: UserArray, y: UserArray = None) -> float:
         densities = special.logsumexp(each / weights, axis=0) - np.log(len(each))
         _warn_of_rare_values(result, each / weights)
         return float(np.average(densities, weights=weights))
-    result, X = _chosen(result, X)
-    if hasattr(result, "log_density"):
+    result, X, declared = _learner(result, X)
+    if declared.is_density:
+        if y is not None:
+            _warn_of_reading(result, "log_density(X) for the density of X alone, and ignores y")
         return float(np.mean(result.log_density(X)))
-    if _classes(result):
+    if declared.classes:
         probabilities = np.asarray(result.probabilities(X))
         actual = _paired(probabilities[:, 0], _labels(y))[1]
-        place = _places(actual, _classes(result))
+        place = _places(actual, declared.classes)
         chosen = np.where(place < 0, 0.0, probabilities[np.arange(len(place)), place])
         with np.errstate(divide="ignore"):
             return float(np.mean(np.log(chosen)))
     predicted = result.predict(X)
-    predicted = Normal(predicted, result.sigma) if hasattr(result, "sigma") else predicted
+    if declared.sigma is not None and not isinstance(predicted, Distribution):
+        _warn_of_reading(result, "sigma for the sd of normal errors about the predictions")
+        predicted = Normal(predicted, declared.sigma)
     if not isinstance(predicted, Distribution):
         raise TypeError(f"A {type(result).__name__} predicts no distribution. Score it by mse.")
-    if labels := _network_labels(result):
+    if labels := _code_labels(result, declared):
         y = _places(_labels(y), labels)
     shape = (*predicted.batch_shape, *predicted.event_shape)
-    actual = _paired(np.broadcast_to(0.0, shape), _numbers(result, y))[1]
+    actual = _paired(np.broadcast_to(0.0, shape), _numbers(declared, y))[1]
     return float(np.sum(predicted.log_prob(actual)) / len(actual))
 
 
@@ -269,7 +273,7 @@ def _weights_of(
     score: Callable[..., Any], result: Any, X: UserArray, y: UserArray
 ) -> np.ndarray | None:
     """The weights with which a score averages over these rows; None if the result has none."""
-    if not _has_model(result) or result.model is None:
+    if not is_fitted(result) or result.model is None:
         return None
     terms = structure_of(result).slots.observations.values()
     dropped = _complete_rows(result, table_columns(X))[1] if has_columns(X) else 0
@@ -285,30 +289,50 @@ def _weights_of(
     return np.concatenate([*weights, np.zeros(dropped)])
 
 
-def _has_model(result: Any) -> bool:
-    return hasattr(result, "_pooled")
-
-
-def _chosen(result: Any, X: UserArray) -> tuple[Any, Any]:
-    """What predicts, and its rows. A selection is scored as the fit that it chose."""
+def _learner(result: Any, X: UserArray) -> tuple[Any, UserArray, Predictions]:
+    """What predicts, its rows, and what it says of its predictions."""
+    while isinstance(result, Predictor):
+        chosen, X = result._scored_as(X)
+        if chosen is result:
+            break
+        result = chosen
     methods = ("predict", "probabilities", "log_density")
     if isinstance(result, Model) or not any(hasattr(result, name) for name in methods):
         raise TypeError(
             f"A score takes a fitted result, then X and y, but got a {type(result).__name__}. Fit "
             "a model first, with pj.fit_mle or pj.sample. A learner must return its result."
         )
-    return (result.fit, result._rows(X)) if hasattr(result, "_rows") else (result, X)
+    return result, X, result._predictions() if isinstance(result, Predictor) else _of_own(result)
 
 
-def _classes(result: Any) -> tuple[Any, ...]:
-    classes = getattr(result, "classes", None)
-    return () if classes is None or not hasattr(result, "probabilities") else tuple(classes)
-
-
-def _network_labels(result: Any) -> tuple[Any, ...]:
-    """What a network's classes 0, 1, 2 and so on stand for, if it was trained on labels."""
+def _of_own(result: object) -> Predictions:
+    """A user's own result declares itself by the attributes that the manual lists."""
+    classes = getattr(result, "classes", None) if hasattr(result, "probabilities") else None
     labels = getattr(result, "labels", None)
-    return () if labels is None else tuple(labels)
+    return Predictions(
+        classes=() if classes is None else tuple(classes),
+        sigma=getattr(result, "sigma", None),
+        is_density=hasattr(result, "log_density"),
+        classifies=getattr(result, "likelihood", None) in ("categorical", "bernoulli")
+        and hasattr(result, "classify"),
+        labels=tuple(labels) if isinstance(labels, Iterable) else (),
+    )
+
+
+def _warn_of_reading(result: object, reading: str) -> None:
+    """Say how an attribute of a user's own result is read, since it may mean something else."""
+    if not isinstance(result, Predictor):
+        warn(
+            f"The score takes {type(result).__name__}.{reading}. To say otherwise, or to be rid of "
+            "this warning, give score= a function (result, X, y) of your own."
+        )
+
+
+def _code_labels(result: object, declared: Predictions) -> tuple[Any, ...]:
+    """What the classes 0, 1, 2, ... of a predicted distribution stand for, if not themselves."""
+    if declared.labels:
+        _warn_of_reading(result, "labels for the labels of the predicted classes 0, 1, 2 and so on")
+    return declared.labels
 
 
 def _places(labels: np.ndarray, classes: tuple[Any, ...]) -> np.ndarray:
@@ -390,22 +414,22 @@ def _only(columns: list[Column], role: str) -> Column:
 
 
 def _means(result: Any, X: UserArray, y: UserArray) -> tuple[np.ndarray, np.ndarray, Any]:
-    if _has_model(result):
+    if is_fitted(result):
         table, name = _scored_rows(result, X, y), scored_term(result)
         _as_amounts(unordered_classes(structure_of(result), name))  # Text has no mean.
         rows: Any = exact_rows_of(result, name, table, "A squared error")
         kept = rows.weights > 0
         predicted = _mean_over_draws(result, expectation, name, table)
         return predicted[kept], rows.value[kept], rows.weights[kept]
-    result, X = _chosen(result, X)
-    if classes := _classes(result):
+    result, X, declared = _learner(result, X)
+    if classes := declared.classes:
         predicted = result.probabilities(X) @ _as_amounts(classes)
     elif isinstance(predicted := result.predict(X), Distribution):
-        if labels := _network_labels(result):  # Its distribution is one of their codes.
+        if labels := _code_labels(result, declared):  # Its distribution is one of their codes.
             predicted = np.asarray(_class_probabilities(predicted), float) @ _as_amounts(labels)
         else:
             predicted = predicted.mean  # type: ignore[attr-defined]
-    return *_paired(np.asarray(predicted, float), _numbers(result, y)), None
+    return *_paired(np.asarray(predicted, float), _numbers(declared, y)), None
 
 
 def _mean_over_draws(result: Fitted, report: Report, name: str, table: UserArray) -> np.ndarray:
@@ -421,10 +445,10 @@ def _class_probabilities(distribution: Any) -> Any:
     return jnp.stack([jnp.exp(distribution.log_prob(k)) for k in range(int(support.high) + 1)], -1)
 
 
-def _numbers(result: Any, y: UserArray) -> np.ndarray:
+def _numbers(declared: Predictions, y: UserArray) -> np.ndarray:
     """The responses. Several of a network's are matched by name, if y has names that it knows."""
     _labels(y)
-    fitted = getattr(result, "_response_columns", None) or ()
+    fitted = declared.responses
     if len(fitted) > 1 and not set(fitted).isdisjoint(column_names(y) or ()):
         return np.asarray(as_rows(y, "y", fitted), float)
     return np.asarray(as_finite(y, "y"), float)

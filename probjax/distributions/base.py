@@ -487,7 +487,11 @@ class Distribution(Pytree):
         self, function: Callable[..., Array], batch: Shape, draws: int, seed: int
     ) -> Array:
         shape = (require_count(draws, "draws"), *batch, *self.event_shape)
-        return function(self.sample_like(jax.random.key(seed), shape)).mean(axis=0)
+        try:
+            key = jax.random.key(seed)
+        except TypeError:
+            key = jax.random.key(require_count(seed, "seed", 0))
+        return function(self.sample_like(key, shape)).mean(axis=0)
 
     def _or_nan(self, result: Any, event_shape: Shape = ()) -> Array:
         shape = np.broadcast_shapes(np.shape(result), (*self.batch_shape, *event_shape))

@@ -1,6 +1,7 @@
 """Families over the categories 0, 1, ..., K - 1."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,14 @@ from probjax.distributions.counts import is_whole
 from probjax.distributions.family import Family, both
 from probjax.distributions.moments import Part, merge_last_axis
 from probjax.distributions.special import Tails
-from probjax.distributions.supports import Integers, Interval, is_probabilities
+from probjax.distributions.supports import (
+    Integers,
+    Interval,
+    Support,
+    is_probabilities,
+    ordered,
+    simplex,
+)
 
 
 def pick(options: Any, index: Array, axis: int = -1) -> Array:
@@ -30,6 +38,7 @@ def pick(options: Any, index: Array, axis: int = -1) -> Array:
 class _Choice(Family):
     """A family with probabilities along a last axis, given as `p` or as `logits`."""
 
+    _ranges: ClassVar[Mapping[str, Support]] = {"p": simplex}
     p = derived(lambda self: jnp.exp(self._log_p))
     logits = derived(lambda self: sp.safe_log(self.p))
 
@@ -128,6 +137,8 @@ class OrderedLogistic(Categorical):
         >>> print(f"{rating.cdf(0):.3f} {rating.cdf(1):.3f}")
         0.269 0.731
     """
+
+    _ranges: ClassVar = {"cutpoints": ordered}
 
     eta: Any
     cutpoints: Any

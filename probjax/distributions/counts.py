@@ -1,7 +1,7 @@
 """Families of whole numbers."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from probjax.distributions.incomplete import beta_odds, gamma_odds, looping
 from probjax.distributions.location_scale import NEARLY_INFINITE
 from probjax.distributions.nonnegative import Beta
 from probjax.distributions.special import Tails
-from probjax.distributions.supports import Integers
+from probjax.distributions.supports import Integers, positive, unit_interval
 
 
 def is_whole(n: Any, least: float = 0.0) -> Any:
@@ -30,6 +30,7 @@ def is_whole(n: Any, least: float = 0.0) -> Any:
 class Chance(Family):
     """A family with a probability, given as `p` or as `logits`."""
 
+    _ranges: ClassVar = {"p": unit_interval}
     p = derived(lambda self: sp.sigmoid(jnp.asarray(self.logits)))
     logits = derived(lambda self: sp.safe_log(self.p) - sp.safe_log1p(-self.p))
     _q = derived(lambda self: 1 - self.p if self._given("p") else sp.sigmoid(-self.logits))
@@ -259,6 +260,7 @@ class Poisson(Family):
         0.1353
     """
 
+    _ranges: ClassVar = {"rate": positive}
     support = Integers(0)
     rate = derived(lambda self: jnp.exp(self.log_rate))
     log_rate = derived(lambda self: sp.safe_log(self.rate))
@@ -333,6 +335,8 @@ class NegativeBinomial(Family):
         >>> print(visits.mean, visits.variance)
         4.0 12.0
     """
+
+    _ranges: ClassVar = {"mean": positive, "concentration": positive}
 
     concentration: Any
     support = Integers(0)

@@ -1,6 +1,7 @@
 """What the built-in families share: how parameters are stored, and the guards on a density."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import jax
@@ -12,6 +13,7 @@ from jax.typing import ArrayLike
 from probjax.distributions.arrays import as_parameter, precision, require_numbers, where
 from probjax.distributions.base import Distribution, compiled, is_built_in
 from probjax.distributions.special import Tails
+from probjax.distributions.supports import Support, positive, real
 from probjax.runtime.errors import ModelError
 
 
@@ -23,7 +25,33 @@ class Family(Distribution):
     """
 
     _positive: ClassVar[tuple[str, ...]] = ()  # The parameters that must be above 0.
+    _ranges: ClassVar[Mapping[str, Support]] = {}  # Of other bounded ones, which `_valid` checks.
     _guarded = True  # False if `_log_prob` is right for every input as it stands.
+
+    def _after_freezing(self) -> None:
+        if not is_built_in(self):
+            return
+        try:
+            self._parameter_shape()
+        except ValueError:
+            # Within a model, tracing makes this a `ShapeError` that quotes the user's line.
+            raise ValueError(
+                f"The shapes of {type(self).__name__}'s parameters do not broadcast together: "
+                f"{self._describe_shapes()}."
+            ) from None
+
+    def _describe_shapes(self) -> str:
+        shapes = {
+            name: (*x.batch_shape, *x.event_shape) if isinstance(x, Distribution) else np.shape(x)
+            for name, x in vars(self).items()
+            if not name.startswith("_")
+        }
+        return ", ".join(f"{name} has shape {shape}" for name, shape in shapes.items() if shape)
+
+    @classmethod
+    def _range_of(cls, parameter: str) -> Support:
+        """The values that a parameter may take, whatever the others are."""
+        return positive if parameter in cls._positive else cls._ranges.get(parameter, real)
 
     def _log_prob(self, x: Array) -> Array:
         """The log density, less `_log_base`."""

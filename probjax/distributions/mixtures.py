@@ -59,6 +59,9 @@ class _Hidden(Family):
                 )
             raise ShapeError(message)
 
+    def _parameter_shape(self) -> Shape:
+        return (*self.batch_shape, *self.event_shape)
+
     def _parts_valid(self, axes: int) -> Any:
         valid = self._parts._valid()
         for _ in range(min(axes, np.ndim(valid))):

@@ -1,6 +1,6 @@
 """Families of vectors and matrices."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from probjax.distributions.composed_supports import real_vector
 from probjax.distributions.declarations import LocationScale, TypicalStart
 from probjax.distributions.draws import log_gamma_draws
 from probjax.distributions.family import Family
-from probjax.distributions.supports import correlation_cholesky, simplex, slack
+from probjax.distributions.supports import correlation_cholesky, positive, simplex, slack
 from probjax.runtime.errors import ShapeError, require_count
 
 # Above this sum of concentrations, the terms of a Dirichlet's textbook density cancel too much.
@@ -154,6 +154,8 @@ class Dirichlet(Family):
         >>> print(pj.Dirichlet([1, 1, 2]).mean)
         [0.25 0.25 0.5 ]
     """
+
+    _ranges: ClassVar = {"alpha": positive}
 
     alpha: Any
     support = simplex

@@ -16,7 +16,7 @@ from probjax.modeling.layout import named_draws
 from probjax.modeling.sites import Role
 from probjax.modeling.target import Target
 from probjax.runtime.compiling import call
-from probjax.runtime.errors import ModelError, require_count
+from probjax.runtime.errors import ModelError, random_generator, require_count
 from probjax.transforms.summing.recovery import Recovery
 
 _PAGE_NUMBERS = 2**23  # Draws are made so many numbers at a time.
@@ -47,7 +47,7 @@ def conditional_draws(
         An array (draw, ...) for each parameter and derived quantity, those held included; or for
         these `names`.
     """
-    rng = np.random.default_rng(seed)
+    rng = random_generator(seed)
     noise = rng.normal(size=(count, _sizes(fit)[1]))
     return _moved(fit, np.zeros((count, fit.parameter_count)), noise, rng, names)
 

@@ -14,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
+import jax
 import numpy as np
 
 from probjax.distributions.supports import Real
@@ -70,7 +71,7 @@ def fit_mle(
     information: str = "observed",
     cluster: UserArray = None,
     seed: int = 0,
-    device: object = None,
+    device: str | jax.Device | Sequence[str | jax.Device] | None = None,
     progress: bool | None = None,
     local_rows: LocalRows = False,
 ) -> Fit:
@@ -147,7 +148,7 @@ def fit_map(
     information: str = "observed",
     cluster: UserArray = None,
     seed: int = 0,
-    device: object = None,
+    device: str | jax.Device | Sequence[str | jax.Device] | None = None,
     progress: bool | None = None,
     local_rows: LocalRows = False,
 ) -> Fit:

@@ -1,9 +1,10 @@
 """`pj.bootstrap`, of a fit or of a plain statistic."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -46,7 +47,7 @@ def bootstrap(
     by: UserArray = None,
     data: UserArray = None,
     seed: int = 0,
-    device: object = None,
+    device: str | jax.Device | Sequence[str | jax.Device] | None = None,
     progress: bool | None = None,
 ) -> Bootstrap:
     """Repeat a fit, or a statistic, on resampled or simulated data.

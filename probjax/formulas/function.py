@@ -104,6 +104,7 @@ class FormulaFunction(Encoded):
         return Outline(
             reads={key: reader.columns for key, reader in self.readers.items()},
             response=self.response,
+            is_transformed=response.is_transformed,
             optional=(self.response, *(k for role, k in self.options.items() if role != "trials")),
             classes=dict(zip(response.labels, response.numbers, strict=True)),
             dropped_rows=len(self.table.kept) - len(self.table),

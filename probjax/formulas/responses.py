@@ -1,5 +1,6 @@
 """The response: numbers as they are, or classes with a number each."""
 
+import ast
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,14 @@ class Response:
     @property
     def columns(self) -> frozenset[str]:
         return self.expression.columns
+
+    @property
+    def is_transformed(self) -> bool:
+        """Whether the values are a function or a power of a column, as `log(y)` is."""
+        nodes = list(ast.walk(self.expression.code.tree))
+        called = {ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
+        has_power = any(isinstance(node, ast.Pow) for node in nodes)
+        return not self.labels and (has_power or bool(called - {"I"}))
 
     def __call__(self, table: Table) -> np.ndarray:
         return self.numbered(self.expression.at(table).values)

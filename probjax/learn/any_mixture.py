@@ -10,6 +10,7 @@ import pandas as pd
 from jax.flatten_util import ravel_pytree
 
 from probjax import distributions as d
+from probjax.distributions.family import Family
 from probjax.distributions.supports import Support
 from probjax.fit.estimate import fit_mle
 from probjax.learn import base
@@ -28,10 +29,6 @@ from probjax.runtime.placement import placed
 _TOLERANCE = 1e-6  # EM stops when a step gains less log likelihood than this for each row.
 _NEWTON_STEPS = 5  # In each M step.
 _LEAST_WEIGHT = 1e-12  # So that the final fit starts inside the simplex.
-
-# The ranges of the built-in families' parameters, by name. Any other is unbounded.
-_POSITIVE = ("scale", "rate", "alpha", "beta", "df", "mean", "concentration")
-_SUPPORTS = dict.fromkeys(_POSITIVE, d.positive) | {"p": d.unit_interval}
 
 
 @base.result
@@ -93,6 +90,13 @@ def _components(family: Any, X: Any, params: Mapping[str, Any]) -> tuple[Any, An
 def _logs(family: Any, X: Any, params: Mapping[str, Any]) -> Any:
     components, y = _components(family, X, params)
     return components.log_prob(y[:, None]).T
+
+
+def _declared_range(family: Any, parameter: str) -> Support:
+    """That which a built-in family declares. A user's own function has declared none."""
+    own = getattr(d, family) if isinstance(family, str) else None
+    is_family = isinstance(own, type) and issubclass(own, Family)
+    return own._range_of(parameter) if own and is_family else d.real
 
 
 def _support(name: Any) -> Any:
@@ -163,8 +167,7 @@ def mixture(
         raise ValueError('start must be a dict by parameter, such as {"rate": [1, 5]}.')
     require_known(supports or {}, start, "supports")
     start = {name: as_finite(value, name).astype(float) for name, value in start.items()}
-    known = (_SUPPORTS if isinstance(family, str) else {}) | dict(supports or {})
-    bounds = {name: known.get(name, d.real) for name in start}
+    bounds = {name: _declared_range(family, name) for name in start} | dict(supports or {})
     batch = _components(family, X, start)[0].batch_shape
     if len(batch) != 1:
         raise ValueError("start needs a list for each parameter, with a value for each component.")

@@ -18,7 +18,7 @@ from probjax.runtime.arrays import (
     unmasked,
 )
 from probjax.runtime.errors import DataError, require_count
-from probjax.runtime.results import Saved
+from probjax.runtime.results import Predictor, Saved
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ _MEDIAN_ROWS = 200  # About how many rows `middle` looks at.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result(Saved):
+class Result(Saved, Predictor):
     """A fitted learner. Its fields are all that is saved, so their names stay for good."""
 
     kind = "learner"

@@ -16,6 +16,7 @@ from probjax.modeling.model import Model, model
 from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import DataError, list_rows, list_some
 from probjax.runtime.problems import Problem, warn_of
+from probjax.runtime.results import Predictions
 
 _MOST_FOR_NEWTON = 2000  # Coefficients. Its Hessian takes the square of their number for each row.
 _SUM_TOLERANCE = 1e-5  # How far a row of soft labels may sum from 1.
@@ -96,6 +97,9 @@ class LogisticRegression(Linear):
         Laplace for the lasso.
         """
         return _logistic_model(classes=len(self.classes), **self._model_data())
+
+    def _predictions(self) -> Predictions:
+        return Predictions(classes=self.classes)
 
 
 @model

@@ -5,7 +5,7 @@ import pandas as pd
 
 from probjax.learn import base
 from probjax.runtime.arrays import UserArray
-from probjax.runtime.errors import DataError, require_count
+from probjax.runtime.errors import DataError, random_generator, require_count
 
 _MOST_STEPS = 10_000
 # The starts are compared once the centres' squared moves sum to less than this share of a typical
@@ -82,7 +82,7 @@ def kmeans(
     """
     X, inputs = base.features(X, standardize)
     k = base.require_k(k, len(X))
-    rng = np.random.default_rng(seed)
+    rng = random_generator(seed)
     X = X - (origin := base.middle(X))
     rows = _augmented_rows(X)
     rough = _ROUGH_TOLERANCE * np.median(rows[:, -1]) / X.shape[1]

@@ -7,8 +7,10 @@ import numpy as np
 from probjax.learn import base
 from probjax.learn.design import independent_columns
 from probjax.runtime.arrays import UserArray, as_finite
-from probjax.runtime.errors import DataError
+from probjax.runtime.errors import DataError, require_count, suggest
+from probjax.runtime.results import Predictions
 
+_BIN_RULES = ("auto", "doane", "fd", "rice", "scott", "sqrt", "stone", "sturges")  # NumPy's.
 _MOST_BINS = 10_000_000
 
 
@@ -51,6 +53,22 @@ class Histogram(base.Learned):
         with np.errstate(divide="ignore"):
             return np.log(self.predict(X))
 
+    def _predictions(self) -> Predictions:
+        return Predictions(is_density=True)
+
+
+def _checked_bins(bins: int | str | UserArray) -> int | str | np.ndarray:
+    if isinstance(bins, str):
+        if bins not in _BIN_RULES:
+            raise ValueError(f"bins={bins!r} is not a known rule. {suggest(bins, _BIN_RULES)}")
+        return bins
+    if not np.ndim(bins):
+        return require_count(np.asarray(bins).item(), "bins")
+    edges = as_finite(bins, "bins")
+    if edges.ndim > 1 or len(edges) < 2 or np.any(edges[1:] < edges[:-1]):
+        raise ValueError("The edges given as bins must be one list of two or more rising numbers.")
+    return edges
+
 
 def histogram(X: UserArray, bins: int | str | UserArray = "sturges") -> Histogram:
     """Estimate a density by a histogram, in one or more dimensions.
@@ -67,15 +85,14 @@ def histogram(X: UserArray, bins: int | str | UserArray = "sturges") -> Histogra
     Raises:
         DataError: If `X` holds text or missing values, a row is outside the edges given, or there
             would be more than ten million bins.
-        ValueError: If `bins` is an unknown rule, or its edges do not increase.
+        ValueError: If `bins` is an unknown rule or a count below 1, or its edges do not increase.
 
     Examples:
         >>> pj.learn.histogram([0.5, 1.2, 1.5, 1.9], bins=[0, 1, 2]).heights
         array([0.25, 0.75])
     """
     X, inputs = base.features(X)
-    if np.ndim(bins):
-        bins = as_finite(bins, "bins")
+    bins = _checked_bins(bins)
     edges = tuple(np.array(np.histogram_bin_edges(x, bins), float) for x in X.T)
     if (count := math.prod(len(along) - 1 for along in edges)) > _MOST_BINS:
         raise DataError(f"That makes {count:,} bins. Use fewer, or pj.learn.kernel_density.")
@@ -126,6 +143,9 @@ class KernelDensity(base.Learned):
             An array of shape (rows,).
         """
         return np.exp(self.log_density(X))
+
+    def _predictions(self) -> Predictions:
+        return Predictions(is_density=True)
 
 
 def kernel_density(X: UserArray, bandwidth: float | None = None) -> KernelDensity:

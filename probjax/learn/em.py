@@ -8,6 +8,7 @@ import numpy as np
 from probjax.learn import base
 from probjax.runtime.arrays import UserArray
 from probjax.runtime.problems import Problem
+from probjax.runtime.results import Predictions
 
 MOST_STEPS = 5000
 _LONGEST_EXTRAPOLATION = 30  # SQUAREM's step length is kept between 1 and this.
@@ -63,6 +64,9 @@ class MixtureFit(base.Learned):
 
     def _logs(self, X: np.ndarray) -> np.ndarray:
         raise NotImplementedError
+
+    def _predictions(self) -> Predictions:
+        return Predictions(is_density=True)
 
 
 def expect(weights: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

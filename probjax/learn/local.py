@@ -12,6 +12,7 @@ from probjax.learn.softmax import CrossEntropy, by_newton, log_probabilities
 from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import DataError, list_rows
 from probjax.runtime.problems import warn
+from probjax.runtime.results import Predictions
 
 _LEAST_WEIGHT = 1e-20  # Relative to the nearest row's. Rows with less are left out of a local fit.
 _RANK_TOLERANCE = 1e-11  # A singular value under this share of the largest counts as 0.
@@ -134,6 +135,9 @@ class LocalLogistic(Local):
             An array of shape (rows,).
         """
         return base.label_array(self.classes)[self.probabilities(X).argmax(axis=1)]
+
+    def _predictions(self) -> Predictions:
+        return Predictions(classes=self.classes)
 
 
 def local_regression(

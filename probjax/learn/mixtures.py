@@ -15,7 +15,7 @@ from probjax.learn.em import MOST_STEPS, MixtureFit, expect, run_em
 from probjax.learn.neighbors import nearest
 from probjax.modeling.model import Model, model
 from probjax.runtime.arrays import UserArray
-from probjax.runtime.errors import list_some, require_count
+from probjax.runtime.errors import list_some, random_generator, require_count
 from probjax.runtime.problems import Problem, warn_of
 
 # The starts are compared on a subset of the rows, and to a loose tolerance.
@@ -148,7 +148,7 @@ def gaussian_mixture(
     X, inputs = base.features(X)
     k = base.require_k(k, len(X))
     tolerance = base.require_size(tolerance, "tolerance")
-    rng = np.random.default_rng(seed)
+    rng = random_generator(seed)
     constant = base.is_constant(X)
     spread = np.where(constant, 1.0, X.std(axis=0))
     if covariance == "spherical" and not constant.all():

@@ -9,6 +9,7 @@ from probjax.modeling.groups import Groups
 from probjax.runtime.arrays import UserArray
 from probjax.runtime.errors import DataError
 from probjax.runtime.problems import warn
+from probjax.runtime.results import Predictions
 
 _FEW_LABELS = 10  # Whole numbers with no more distinct values than this are always classes.
 _MOST_TREE_COLUMNS = 12  # In more dimensions, a k-d tree rules out too few rows.
@@ -79,6 +80,9 @@ class Neighbors(base.Learned):
         if self.classes is None:
             return self.y[self.neighbors(X)].mean(axis=1)
         return base.label_array(self.classes)[self.probabilities(X).argmax(axis=1)]
+
+    def _predictions(self) -> Predictions:
+        return Predictions(classes=self.classes or ())
 
 
 def nearest_neighbors(

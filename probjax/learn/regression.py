@@ -12,8 +12,9 @@ from probjax.learn.design import Linear, independent_columns, standardized, t_qu
 from probjax.learn.paths import lasso_coefficients
 from probjax.modeling.model import Model, model
 from probjax.runtime.arrays import UserArray
-from probjax.runtime.errors import DataError, require_count
+from probjax.runtime.errors import DataError, random_generator, require_count
 from probjax.runtime.problems import Problem, warn_of
+from probjax.runtime.results import Predictions
 
 
 @result
@@ -108,6 +109,9 @@ class Regression(Linear):
         Laplace for the lasso. Other coefficients have flat priors, and σ has the prior 1/σ.
         """
         return _linear_model(intercept=self.intercept is not None, **self._model_data())
+
+    def _predictions(self) -> Predictions:
+        return Predictions(sigma=self.sigma)
 
 
 @model
@@ -339,7 +343,7 @@ class BayesianRegression(Regression):
             A dict with "intercept" and "sigma", of shape (draws,), and "beta", of shape (draws,
                 columns).
         """
-        rng = np.random.default_rng(seed)
+        rng = random_generator(seed)
         root = self._trusted_root()
         ratio = np.sqrt(self.df / rng.chisquare(self.df, require_count(draws, "draws")))
         noise = ratio[:, None] * rng.normal(size=(len(ratio), root.shape[1])) @ root.T

@@ -70,6 +70,9 @@ class Selection(base.Result):
         """
         return pd.DataFrame({self.name: self.values, self.score_name: self.scores, "se": self.se})
 
+    def _scored_as(self, X: UserArray) -> tuple[Any, UserArray]:
+        return self.fit, self._rows(X)
+
     def _rows(self, X: UserArray) -> Any:
         """X in a form in which `fit` finds its own columns."""
         if self._inputs is None or (self._inputs.named and has_columns(X)):

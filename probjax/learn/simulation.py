@@ -8,7 +8,7 @@ import pandas as pd
 
 from probjax.learn.base import response
 from probjax.runtime.arrays import UserArray, as_numbers
-from probjax.runtime.errors import require_count
+from probjax.runtime.errors import random_generator, require_count
 
 
 def error_decomposition(
@@ -56,7 +56,7 @@ def error_decomposition(
         >>> print(round(errors["bias_squared"], 2))  # A line misses x² by 4/45.
         0.09
     """
-    rng = np.random.default_rng(seed)
+    rng = random_generator(seed)
     n = require_count(n, "n")
     repeats = require_count(repeats, "repeats", 2)
     rows = require_count(test_rows, "test_rows")

@@ -14,6 +14,7 @@ from probjax.modeling.labels import in_order_of
 from probjax.modeling.model import Model, model
 from probjax.runtime.arrays import UserArray, as_finite, as_numbers
 from probjax.runtime.errors import DataError, require_count
+from probjax.runtime.results import Predictions
 
 
 @base.result
@@ -108,6 +109,9 @@ class Spline(base.Learned):
         """The same fit as a `Model` of `basis` and `y`, with the penalty as a prior."""
         rank = sum(len(knots) for knots in self.knots) if self.penalties.any() else 0
         return _spline_model(self.basis(self.X), self.y, self._roughness, rank)
+
+    def _predictions(self) -> Predictions:
+        return Predictions(sigma=self.sigma)
 
 
 @model

@@ -21,6 +21,7 @@ class Outline(NamedTuple):
     Attributes:
         reads: For each argument, the columns that it is made from.
         response: The argument that holds the observed values.
+        is_transformed: Whether those are on another scale than their column, such as its log.
         optional: The arguments that a prediction can do without.
         classes: The number that stands for each label of the response, if it has labels.
         dropped_rows: How many of the table's rows were left out.
@@ -35,6 +36,7 @@ class Outline(NamedTuple):
 
     reads: Mapping[str, frozenset[str]]
     response: str
+    is_transformed: bool
     optional: tuple[str, ...]
     classes: Mapping[Hashable, int]
     dropped_rows: int

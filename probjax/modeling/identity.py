@@ -190,6 +190,11 @@ class StandIn:
         return self.values
 
 
+def is_fitted(result: object) -> bool:
+    """Whether this follows the protocol `Fitted`."""
+    return hasattr(result, "_pooled")
+
+
 def origin_of(result: Fitted) -> Origin:
     """A result's origin. If its `model` has been replaced, that is the model as it is now."""
     origin = getattr(result, "_origin", None)
@@ -200,8 +205,9 @@ def origin_of(result: Fitted) -> Origin:
 
 def origin_with_model(result: Fitted) -> Origin:
     """The same, for work that cannot be done without the model."""
-    if not hasattr(result, "_pooled"):
-        raise TypeError(f"Expected a Posterior or a Fit, not {type(result).__name__}.")
+    if not is_fitted(result):
+        cure = " Give it to pj.sample or pj.fit_mle first." * isinstance(result, ModelRecord)
+        raise TypeError(f"Expected a Posterior or a Fit, not {type(result).__name__}.{cure}")
     if result.model is None:
         raise ModelError("This needs the result's model. Read it with pj.load(path, model).")
     return origin_of(result)
@@ -214,7 +220,8 @@ def structure_of(result: Fitted) -> Structure:
 
 def has_all_rows(result: object) -> bool:
     """False if several processes loaded the rows, so that its model has those of only one."""
-    counts = getattr(result, "info", {}).get("local_rows", {})
+    info = getattr(result, "info", None)
+    counts = info.get("local_rows", {}) if isinstance(info, Mapping) else {}
     return all(len(by_process) == 1 for by_process in counts.values())
 
 

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import jax
 import numpy as np
@@ -163,6 +163,13 @@ class Model(ModelRecord):
         """
         return graph_of(analyse(self))
 
+    if not TYPE_CHECKING:  # Or a type checker would let any misspelt name pass.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            is_of_a_result = name in ("fit", "params", "predict", "sample", "save", "summary")
+            cure = " Fit it first, by pj.sample(model) or pj.fit_mle(model)." * is_of_a_result
+            raise AttributeError(f"A Model has no attribute {name!r}.{cure}", name=name, obj=self)
+
 
 class ModelFunction:
     """What `@pj.model` makes. Call it with data, or use `from_table`, to get a `Model`.
@@ -172,6 +179,11 @@ class ModelFunction:
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise TypeError(
+                f"pj.model takes a function, not a {type(function).__name__}. For a model written "
+                'as "y ~ x", use pj.formula.'
+            )
         functools.update_wrapper(self, function)
         self.function = function
         if (

@@ -17,7 +17,7 @@ from probjax.nn.networks import Sequential, mlp
 from probjax.nn.rows import in_batches
 from probjax.nn.trained import Trained
 from probjax.nn.training import train
-from probjax.runtime.errors import DataError, require_count, suggest
+from probjax.runtime.errors import DataError, random_generator, require_count, suggest
 from probjax.runtime.placement import Resident, placed
 from probjax.runtime.saving import Content, Storable
 
@@ -200,7 +200,7 @@ class LanguageModel(Storable, Resident):
         if not 0 <= temperature < math.inf:
             raise ValueError(f"temperature must be 0 (greedy) or more, not {temperature}.")
         network = self.trained.network
-        rng = np.random.default_rng(seed)
+        rng = random_generator(seed)
         codes = [END] * self.context + self.vocabulary.encode(prompt).tolist()
         given = len(codes)
         predict = in_batches(Sequential.apply, network, np.array([codes[-self.context :]]))

@@ -24,6 +24,7 @@ from probjax.runtime.errors import DataError, ModelError, list_rows
 from probjax.runtime.keys import is_key
 from probjax.runtime.placement import Resident, placed
 from probjax.runtime.problems import Problem, warn
+from probjax.runtime.results import Predictions, Predictor
 from probjax.runtime.saving import Content, Storable
 
 # As a share of the largest output. It allows for a GPU's rounding, and for bfloat16.
@@ -31,7 +32,7 @@ _LOADING_TOLERANCE = 0.03
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Trained(Storable, Resident):
+class Trained(Storable, Resident, Predictor):
     """A trained network, from `train`.
 
     Attributes:
@@ -118,6 +119,13 @@ class Trained(Storable, Resident):
             raise ValueError("classify needs the categorical or Bernoulli likelihood; use predict.")
         codes = most_probable(self.likelihood, self._outputs(X), self._scalar).astype(int)
         return codes if self.labels is None else pd.Index(self.labels).to_numpy()[codes]
+
+    def _predictions(self) -> Predictions:
+        return Predictions(
+            classifies=self.likelihood in ("categorical", "bernoulli"),
+            labels=self.labels or (),
+            responses=self._response_columns or (),
+        )
 
     def _is_double_precision(self) -> bool | None:
         weights = split_weights(self.network)[0]

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import jax
@@ -68,7 +68,7 @@ def train(
     patience: int | None = None,
     seed: int = 0,
     checkpoint: PathLike | None = None,
-    device: object = None,
+    device: str | jax.Device | Sequence[str | jax.Device] | None = None,
     progress: bool | None = None,
     dtype: DTypeLike | None = None,
     local_rows: bool = False,

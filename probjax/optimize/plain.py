@@ -1,10 +1,11 @@
 """`pj.optimize`: the minimum of a plain function, with the path to it and a diagnosis."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -75,7 +76,7 @@ def minimize(
     optimizer: "GradientTransformation | None" = None,
     steps: int | None = None,
     seed: int = 0,
-    device: object = None,
+    device: str | jax.Device | Sequence[str | jax.Device] | None = None,
     progress: bool | None = None,
 ) -> Optimum:
     """Minimise a function, with gradients and Hessians from JAX.

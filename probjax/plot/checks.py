@@ -24,6 +24,7 @@ from probjax.plot.draws import MOST_PANELS, labelled_rows, panels
 from probjax.plot.overlay import MOST_COUNTS, overlay
 from probjax.plot.processes import as_dates
 from probjax.results.posterior import Posterior
+from probjax.runtime.arrays import pick_columns
 from probjax.runtime.errors import require_known, require_level
 from probjax.runtime.placement import placed
 
@@ -212,6 +213,7 @@ def comparison(table: pd.DataFrame | Mapping[str, Any], *, ax: "Axes | None" = N
     """
     require_kind(table, pd.DataFrame | Mapping, "the result of pj.compare, or a dict of posteriors")
     table = compare(table) if isinstance(table, Mapping) else table
+    pick_columns(table, ["elpd_diff", "se_diff"], "A table for this plot is from pj.compare. This")
     ax = labelled_rows(table.index, ax)
     ax.axvline(0, color=MUTED, linewidth=0.8)
     ax.errorbar(

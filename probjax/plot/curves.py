@@ -27,6 +27,7 @@ from probjax.modeling.structure import Structure
 from probjax.plot.canvas import COLORS, MAIN, MUTED, legend, literal, new_axes
 from probjax.plot.draws import labelled_rows
 from probjax.results.posterior import Posterior
+from probjax.runtime.arrays import pick_columns
 from probjax.runtime.errors import ModelError, require_known, require_level
 from probjax.runtime.placement import placed
 
@@ -156,6 +157,8 @@ def contrast(
         table = contrasts.contrast(table, *args, **options)
     elif args or options:
         raise TypeError("A table of contrasts takes no other argument than ax=.")
+    columns = ["estimate", "lower", "upper"]
+    pick_columns(table, columns, "A table for this plot is from pj.contrast. This")
     if not 0 < len(table) <= _MOST_CONTRASTS:
         raise ValueError(f"This plot shows 1 to {_MOST_CONTRASTS} contrasts, not {len(table):,}.")
     levels = [table.index.get_level_values(number) for number in range(table.index.nlevels)]

@@ -6,9 +6,11 @@ import numpy as np
 from scipy import ndimage
 
 from probjax.assess.checking import predictive_check
+from probjax.fit.result import Fit
 from probjax.modeling.encoded import Encoded
-from probjax.modeling.identity import Fitted, structure_of
+from probjax.modeling.identity import structure_of
 from probjax.plot.canvas import MAIN, legend, literal, new_axes
+from probjax.results.posterior import Posterior
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,7 +23,9 @@ _SILVERMAN = 0.9  # The factor of his rule for a bandwidth (1986, equation 3.31)
 _IQR_PER_SD = 1.34  # and the interquartile range of a standard normal.
 
 
-def overlay(result: Fitted, term: str | None, draws: int, seed: int, ax: "Axes | None") -> "Axes":
+def overlay(
+    result: Posterior | Fit, term: str | None, draws: int, seed: int, ax: "Axes | None"
+) -> "Axes":
     """See `plot.predictive_check`."""
     check = predictive_check(result, lambda y: y[~np.isnan(y)], term, draws=draws, seed=seed)
     observed, structure = check.observed, structure_of(result)

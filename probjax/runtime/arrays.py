@@ -144,7 +144,7 @@ def as_series(column: UserArray) -> pd.Series:
 
 def is_table(value: object) -> bool:
     """Whether this is a pandas or a Polars data frame."""
-    return hasattr(type(value), "columns")
+    return hasattr(type(value), "columns") and hasattr(type(value), "__getitem__")
 
 
 def has_columns(value: object) -> bool:

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Hashable, Iterable
+from typing import SupportsFloat
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -84,8 +85,17 @@ def require_count(value: object, name: str, least: int = 1) -> int:
     return int(value)
 
 
+def random_generator(seed: int) -> np.random.Generator:
+    """NumPy's generator for a user's `seed`. Whatever NumPy takes will do, such as None."""
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        return np.random.default_rng(require_count(seed, "seed", 0))
+
+
 def require_level(level: float) -> float:
     """The argument, if it can be the probability that an interval covers."""
-    if isinstance(level, str | list | tuple | None) or not 0 < level < 1:
+    is_number = isinstance(level, SupportsFloat) and np.ndim(level) == 0
+    if not is_number or not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
     return float(level)

@@ -31,6 +31,7 @@ class _FreezeAfterInit(type):
             if name not in node._settings and all(map(is_numeric, jax.tree.leaves(value)))
         )
         object.__setattr__(node, "_dynamic", dynamic)
+        node._after_freezing()
         return node
 
 
@@ -53,6 +54,9 @@ class Pytree(metaclass=_FreezeAfterInit):
 
     def _after_init(self) -> None:
         """A last chance to set attributes, whichever `__init__` ran."""
+
+    def _after_freezing(self) -> None:
+        """Refuse a new node, now that its leaves can be read. JAX's copies are not checked."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         if hasattr(self, "_dynamic"):

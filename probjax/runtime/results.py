@@ -2,10 +2,13 @@
 
 import dataclasses
 import html
+from collections.abc import Hashable
 from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from probjax.runtime.arrays import UserArray
 from probjax.runtime.saving import Storable
 
 
@@ -37,6 +40,37 @@ class Printed:
 
     def _notes(self) -> list[str]:
         return [str(problem) for problem in getattr(self, "problems", ())]
+
+
+class Predictions(NamedTuple):
+    """What a learner declares of its predictions, so that they can be scored.
+
+    Attributes:
+        classes: If it has `probabilities(X)` of classes, the label of each column.
+        sigma: If `predict(X)` gives the means of normal responses, their sd.
+        is_density: Whether it is a model of X itself, with `log_density(X)`.
+        classifies: Whether it has `classify(X)`, which gives labels.
+        labels: If `predict(X)` gives a distribution of codes 0, 1, 2, ..., what each stands for.
+        responses: The names of the responses, if they came as a table.
+    """
+
+    classes: tuple[Hashable, ...] = ()
+    sigma: float | None = None
+    is_density: bool = False
+    classifies: bool = False
+    labels: tuple[Hashable, ...] = ()
+    responses: tuple[Hashable, ...] = ()
+
+
+class Predictor:
+    """A learner's result, or a trained network."""
+
+    def _predictions(self) -> Predictions:
+        return Predictions()
+
+    def _scored_as(self, X: UserArray) -> tuple[Any, UserArray]:
+        """The result that makes its predictions, and these rows as that takes them."""
+        return self, X
 
 
 def _table_style() -> AbstractContextManager[None]:

@@ -305,3 +305,37 @@ def test_effects_that_no_labels_index_must_be_named():
     with pytest.raises(pj.ModelError, match=r"effects=\{'u'"):
         pj.expected(fit, effects="zero")
     assert_allclose(pj.expected(fit, effects={"u": "zero"}, draws=1), fit.params["mu"])
+
+
+def test_a_ratio_of_a_transformed_response_warns():
+    table = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 7.4, 7.9]}
+    with pytest.warns(pj.InferenceWarning, match=r"ratio of means of log\(y\)"):
+        pj.contrast(pj.fit_mle(pj.formula("log(y) ~ x", table)), "x", [2, 4], kind="ratio")
+    # A change of units leaves a ratio as it is.
+    found = pj.contrast(pj.fit_mle(pj.formula("I(y / 10) ~ x", table)), "x", [2, 4], kind="ratio")
+    first, second = np.polyval(np.polyfit(table["x"], table["y"], 1), [2, 4])
+    assert_allclose(found.estimate, second / first, rtol=1e-5)
+
+
+@pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)])
+def test_items_are_labelled_by_the_columns_of_a_response_as_it_was_given(order):
+    @pj.model
+    def items(m, x, Y):
+        m.observe("Y", pj.Normal(x[:, None] * m.param("b", pj.real, shape=2), 1), Y[:, order])
+
+    x = np.arange(4.0)
+    fit = pj.fit_mle(items(x, pd.DataFrame({"pain": 2 * x, "mood": -x})))
+    found = pj.contrast(fit, "x", [0, 1]).estimate.droplevel("x").round(4).to_dict()
+    assert found == ({0: -1, 1: 2} if order.step else {"pain": 2, "mood": -1})
+
+
+def test_items_with_classes_have_a_contrast_for_each_pair():
+    @pj.model
+    def items(m, x, Y):
+        logits = x[:, None, None] * m.param("b", pj.real) * np.array([[0, 1, 1], [0, 0, 0]])
+        m.observe("Y", pj.Categorical(logits=logits), Y)
+
+    answers = pd.DataFrame({"pain": [0, 0, 1, 2], "mood": [0, 1, 2, 0]})
+    found = pj.contrast(pj.fit_mle(items(np.ones(4), answers)), "x", [0, 1]).estimate["1 - 0"]
+    assert_allclose(found["pain"], np.array([2, 1, 1]) / 4 - 1 / 3, atol=1e-5)
+    assert_allclose(found["mood"], [0, 0, 0], atol=1e-12)

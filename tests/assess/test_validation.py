@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -195,3 +197,14 @@ def test_a_model_is_scored_on_a_labelled_row():
     fit = fit_counted({"y": Y[:3], "w": np.ones(3), "kept": np.ones(3, bool)})
     row = pd.Series({"kept": True, "y": 2.0, "w": 1.0})
     assert pj.scores.mse(fit, row) == pytest.approx((2 - Y[:3].mean()) ** 2)
+
+
+def test_a_score_says_what_it_takes_a_users_attribute_for():
+    rows, y = np.arange(4.0), np.array([0.5, 1, 2, 2])
+    own = SimpleNamespace(predict=lambda rows: rows, sigma=2.0)
+    assert pj.scores.mse(own, rows, y) == 1.25 / 4
+    with pytest.warns(pj.InferenceWarning, match="sigma for the sd"):
+        found = pj.scores.log_density(own, rows, y)
+    assert found == pytest.approx(stats.norm.logpdf(y, rows, 2).mean())
+    with pytest.warns(pj.InferenceWarning, match="ignores y"):
+        pj.scores.log_density(SimpleNamespace(log_density=stats.norm.logpdf), rows, y)

@@ -148,3 +148,9 @@ def test_a_share_of_one_keeps_all_the_variance(X):
 def test_a_mistaken_argument_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call([0, 1, 5, 6])
+
+
+def test_a_mixture_takes_a_parameters_range_from_its_family():
+    """This `p` is on a simplex. A mixture of these is just one, with the observed shares."""
+    fit = learn.mixture([0, 0, 0, 1, 1, 2], pj.Categorical, {"p": [[0.2, 0.3, 0.5]]})
+    np.testing.assert_allclose(fit.params["p"], [[1 / 2, 1 / 3, 1 / 6]], atol=1e-5)

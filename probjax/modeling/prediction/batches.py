@@ -9,6 +9,7 @@ from jax import Array
 
 from probjax.program.core import Program
 from probjax.runtime.compiling import call
+from probjax.runtime.errors import random_generator
 from probjax.runtime.machine import require_memory
 from probjax.runtime.problems import warn
 
@@ -36,7 +37,7 @@ def run_draws(
     largest = max(1, program.largest_array, program.largest_in_loops, *sizes)
     batch = 1 if draws == 1 else int(np.clip(_BATCH_NUMBERS // largest, 1, _BATCH_DRAWS))
     # Words made here, for each draw, leave the result independent of the size of a batch.
-    words = np.random.default_rng(seed).integers(2**32, size=(draws, 2), dtype=np.uint32)
+    words = random_generator(seed).integers(2**32, size=(draws, 2), dtype=np.uint32)
     shared = {name: x[0] for name, x in stored.items() if len(x) == 1}
     program, shared = jax.device_put((program, shared))
     for first in range(0, draws, batch):
