@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from probjax.fit import conjugate
     from probjax.fit.bootstrap_result import Bootstrap
     from probjax.fit.estimate import fit_map, fit_mle
-    from probjax.fit.hypotheses import likelihood_ratio_test
+    from probjax.fit.likelihood_ratio import likelihood_ratio_test
     from probjax.fit.resampling import bootstrap
     from probjax.fit.result import Fit
     from probjax.formulas.building import formula
@@ -87,7 +87,7 @@ _LATER_NAMES = {
     "Bootstrap": "fit.bootstrap_result",
     "fit_map": "fit.estimate",
     "fit_mle": "fit.estimate",
-    "likelihood_ratio_test": "fit.hypotheses",
+    "likelihood_ratio_test": "fit.likelihood_ratio",
     "bootstrap": "fit.resampling",
     "Fit": "fit.result",
     "formula": "formulas.building",
