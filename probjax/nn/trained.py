@@ -29,6 +29,9 @@ from probjax.runtime.saving import Content, Storable
 
 # As a share of the largest output. It allows for a GPU's rounding, and for bfloat16.
 _LOADING_TOLERANCE = 0.03
+_CPU_TOLERANCE = 1e-3  # Rounding explains no more than this on a CPU, in 32 bits or more.
+_TEST_QUANTILES = (0.1, 0.5, 0.9)
+_SORTED_ROWS = 256  # At most this many training rows give those quantiles.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,7 +79,8 @@ class Trained(Storable, Resident, Predictor):
     """The responses' names, if they came as a table."""
     _row_shape: tuple[int, ...] | None = None
     """That of a training row; None in older files."""
-    _row_dtype: str = "float64"
+    _test_rows: np.ndarray | None = None
+    """Those of `typical_rows`; None in older files."""
 
     @property
     def dtype(self) -> np.dtype:
@@ -156,12 +160,11 @@ class Trained(Storable, Resident, Predictor):
             warn(f"The rows of X have shape {shape}, but the network was trained on {fitted}.")
 
     def _fingerprint(self, responses: np.ndarray | None = None) -> Content:
-        """What the network and the likelihood give for a row of zeros and a row of ones.
+        """What the network and the likelihood give for the test rows.
 
         A file keeps this in place of the user's code, to recognise that code when it is loaded.
         """
-        rows = np.multiply.outer([0, 1], np.ones(self._row_shape or ())).astype(self._row_dtype)
-        outputs = as_layer(self.network)(rows)
+        outputs = as_layer(self.network)(self._test_rows)
         found = {"network": np.asarray(outputs, float)}
         if callable(self.likelihood):
             given = distribution(self.likelihood, outputs, self._scalar)
@@ -174,11 +177,19 @@ class Trained(Storable, Resident, Predictor):
 
     def _require_fingerprint(self, saved: Content) -> None:
         found = self._fingerprint(saved.get("responses"))
-        for part in ("network", "likelihood"):
-            if part in saved and not _agree(saved[part], found[part]):
+        is_precise = self.device.startswith("cpu") and self.dtype.itemsize >= 4
+        for part in filter(saved.__contains__, ("network", "likelihood")):
+            if not _agree(saved[part], found[part], _LOADING_TOLERANCE):
                 raise ModelError(
                     f"The {part} given to pj.load computes something else than the one that was "
                     "saved. Give one with the same code, activations included."
+                )
+            if not np.isfinite(saved[part]).any():
+                warn(f"pj.load cannot check the {part}: it is not finite at any of the test rows.")
+            elif is_precise and not _agree(saved[part], found[part], _CPU_TOLERANCE):
+                warn(
+                    f"The {part} given to pj.load computes slightly other values than the one that "
+                    "was saved. Check that it has the same code and constants."
                 )
 
     def __repr__(self) -> str:
@@ -201,7 +212,7 @@ class Trained(Storable, Resident, Predictor):
         content = super()._to_content()
         content["_scalar"] = content.pop("scalar")  # As the first release spelt it.
         network = network_content(self.network)
-        if self._row_shape is not None and (callable(self.likelihood) or "layers" not in network):
+        if self._test_rows is not None and (callable(self.likelihood) or "layers" not in network):
             with contextlib.suppress(ValueError):  # The user's code may refuse those rows.
                 content["fingerprint"] = self._fingerprint()
         return content | {
@@ -259,8 +270,14 @@ def _unpickle_array(values: np.ndarray, device: str) -> jax.Array:
     return _PackedArray(values, device).on_device()
 
 
-def _agree(saved: np.ndarray, found: np.ndarray) -> bool:
-    room = _LOADING_TOLERANCE * np.abs(saved[np.isfinite(saved)]).max(initial=0)
+def typical_rows(X: np.ndarray) -> np.ndarray:
+    """Rows of each feature's low, middle and high values: in the data's range."""
+    ordered = np.sort(X[:: len(X) // _SORTED_ROWS + 1], axis=0)
+    return ordered[[int(share * len(ordered)) for share in _TEST_QUANTILES]]
+
+
+def _agree(saved: np.ndarray, found: np.ndarray, tolerance: float) -> bool:
+    room = tolerance * np.abs(saved[np.isfinite(saved)]).max(initial=0)
     return saved.shape == found.shape and np.allclose(saved, found, 0, room, equal_nan=True)
 
 

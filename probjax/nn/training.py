@@ -16,7 +16,7 @@ from probjax.nn.likelihoods import Likelihood, warn_of_squashed_outputs
 from probjax.nn.local_rows import Part
 from probjax.nn.precision import in_type, narrowed
 from probjax.nn.task import Fitted, Task, Validation
-from probjax.nn.trained import Trained, history_table
+from probjax.nn.trained import Trained, history_table, typical_rows
 from probjax.optimize import minibatch
 from probjax.runtime.arrays import UserArray
 from probjax.runtime.checkpoint import Checkpoint
@@ -265,7 +265,7 @@ class _Job(NamedTuple):
             device=str(place),
             _response_columns=task.response_columns,
             _row_shape=task.training[0].shape[1:],
-            _row_dtype=task.training[0].dtype.name,
+            _test_rows=typical_rows(task.training[0]),
         )
 
 

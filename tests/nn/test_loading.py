@@ -61,3 +61,15 @@ def test_bfloat16_comes_back_as_itself(activation, tmp_path):
     loaded = pj.load(tmp_path / "net", network if activation is jax.nn.tanh else trained)
     assert loaded.dtype == "bfloat16" and loaded.network[0].running.mean.dtype == np.float32
     assert (loaded.network(x) == trained.network(x)).all()
+
+
+def test_loaded_code_is_compared_on_the_scale_of_the_data(tmp_path):
+    def network(first):
+        return nn.Sequential(first, nn.Dense(1, 1))
+
+    x = np.linspace(20, 80, 8)
+    nn.train(network(lambda x: 1.0 * x), x, x, likelihood="normal", epochs=1).save(tmp_path / "net")
+    with pytest.raises(pj.ModelError, match="computes something else"):
+        pj.load(tmp_path / "net", network(lambda x: x.clip(0, 6)))
+    with pytest.warns(pj.InferenceWarning, match="slightly other values"):
+        pj.load(tmp_path / "net", network(lambda x: 1.01 * x))
