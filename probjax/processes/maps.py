@@ -49,7 +49,8 @@ def adjacency(
     Args:
         pairs: The neighbours, in one of three forms. It may be pairs of labels, as a list, an array
             or a data frame of two columns. It may be a dict from each label to a list of its
-            neighbours. Or it may be a square matrix of 0 and 1, sparse or dense.
+            neighbours, or to a dict of weights in which 0 marks no neighbour. Or it may be
+            a square matrix of 0 and 1, sparse or dense.
             A NetworkX graph, and a libpysal `W` or `Graph`, are read as such a dict.
         labels: For a matrix that has no labels of its own, the area of each row; by default the
             rows are numbered from 0. For the other forms, every area, so that islands can be among
@@ -75,13 +76,17 @@ def adjacency(
     listed = None if labels is None else _plain(labels)
     pairs = _unwrapped(pairs)
     if isinstance(pairs, Mapping):
+        _refuse_matrix_columns(pairs)
         if listed is None:
             _refuse_columns(pairs)
         ends = [(area, other) for area, own in pairs.items() for other in _neighbours(area, own)]
         return _from_pairs([*ends, *((area, area) for area in pairs)], listed)
     if isinstance(pairs, pd.DataFrame) and _is_labelled_matrix(pairs):
-        own = _from_matrix(pairs.loc[:, pairs.index].to_numpy(), _plain(pairs.index))
+        areas = _plain(pairs.index)
+        places = {spelling(area): place for place, area in enumerate(_plain(pairs.columns))}
+        own = _from_matrix(pairs.to_numpy()[:, [places[spelling(area)] for area in areas]], areas)
         return adjacency(own, labels=listed)
+    index = _plain(pairs.index) if isinstance(pairs, pd.DataFrame) else None
     if sparse.issparse(pairs):
         return _from_matrix(pairs, listed)
     if is_table(pairs):
@@ -93,6 +98,11 @@ def adjacency(
         )
     rows = [_as_row(row) for row in pairs]
     if _is_matrix(rows, listed):
+        if listed is None and index not in (None, tuple(range(len(rows)))):
+            raise DataError(
+                "The matrix has other labels on its columns than on its rows. If both are in the "
+                "same order, name the areas, as in labels=matrix.index."
+            )
         return _from_matrix(np.array(rows), listed)
     if wrong := [row for row in rows if len(row) != 2]:
         raise DataError(
@@ -127,12 +137,21 @@ def _refuse_columns(mapping: Mapping[Hashable, object]) -> None:
         )
 
 
+def _refuse_matrix_columns(mapping: Mapping[Hashable, object]) -> None:
+    """A dict of a matrix's columns would pass for lists of neighbours, all of them 0 or 1."""
+    columns = [own if isinstance(own, list | pd.Series) else () for own in mapping.values()]
+    if len(columns) > 2 and all(len(x) == len(columns) and {*x} <= {0, 1} for x in columns):
+        raise DataError("This dict holds the columns of a matrix. Give it as a data frame.")
+
+
 def _is_labelled_matrix(table: pd.DataFrame) -> bool:
     """Numbered columns are no labels, unless the rows have the same numbers in another order."""
     is_numbered = isinstance(table.columns, pd.RangeIndex)
     if is_numbered and (len(table) == 2 or table.index.equals(table.columns)):
         return False
-    return set(table.index) == set(table.columns)
+    # A CSV file's header is read as text, even where its first column is read as numbers.
+    rows, columns = (sorted(map(spelling, _plain(own))) for own in (table.index, table.columns))
+    return rows == columns
 
 
 def _is_matrix(rows: list[Labels], labels: Labels | None) -> bool:
@@ -196,7 +215,11 @@ def _refuse_lookalikes(areas: list[Hashable]) -> None:
 def _neighbours(area: Hashable, own: object) -> Iterable[Hashable]:
     if isinstance(own, str) or not isinstance(own, Iterable):
         raise DataError(f"The neighbours of {area!r} must be a list of labels, not {own!r}.")
-    return own
+    if not isinstance(own, Mapping):
+        return own
+    if any(map(_is_missing, own.values())):
+        raise DataError(f"A weight of {area!r} is missing. Give 0 where areas are not neighbours.")
+    return [other for other, weight in own.items() if weight != 0]
 
 
 def _as_row(row: object) -> Labels:

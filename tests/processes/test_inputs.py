@@ -1,6 +1,7 @@
 """Points and maps as users hold them, and the errors for those that cannot be used."""
 
 import datetime
+import io
 from collections import abc
 from types import SimpleNamespace
 
@@ -231,3 +232,14 @@ def test_dates_that_are_really_uneven_are_not_warned_of():
     days = np.cumsum([3, 9, 4, 17, 6, 8, 5, 13] * 5).astype("m8[D]")
     structure = checked_structure(seasons(np.datetime64("2020-01-01") + days, np.ones(40)))
     assert structure.placings["s"].domain.unit == "day"
+
+
+def test_a_labelled_matrix_keeps_its_map_through_a_file_or_a_dict():
+    path = pd.DataFrame([[0, 1, 0], [1, 0, 1], [0, 1, 0]], index=[1, 0, 2], columns=[1, 0, 2])
+    read = pd.read_csv(io.StringIO(path.to_csv()), index_col=0)
+    for given in (read, read.iloc[::-1], path.to_dict()):
+        assert pj.adjacency(given).pairs == [(0, 1), (0, 2)]
+    with pytest.raises(pj.DataError, match="columns of a matrix"):
+        pj.adjacency(path.to_dict("list"))
+    with pytest.raises(pj.DataError, match="other labels on its columns"):
+        pj.adjacency(path.set_axis(["V1", "V2", "V3"], axis=1))
