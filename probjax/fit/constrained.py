@@ -23,10 +23,15 @@ _HIGHEST_START = 20  # A refit that is further above the optimum is no start for
 _NEWTON_STEPS = 200
 _EDGE_CURVATURE = 1e-2  # A logarithm with less than this may be at the edge of its range.
 _ROUGH_UNIT = 0.25  # As a share of a value that has no standard error.
-_INSET = 1e-6  # A derived scalar this share of its range from a bound stands for the bound.
+
+# A refit cannot hold a derived scalar on its bound. A value that is inside by the smaller of these
+# stands for the bound: a share of the range, and a share of the estimate's distance from the bound.
+_INSET_OF_RANGE = 5e-4
+_INSET_OF_DISTANCE = 0.1
 
 # The augmented Lagrangian, in standard errors of the scalar.
-_PENALTY = 100
+_PENALTIES = (1e2, 1e4, 1e6)
+_SLOW_PROGRESS = 0.5  # An update that leaves this share of the miss calls for the next penalty.
 _TOLERATED_MISS = 1e-7
 _MOST_UPDATES = 12
 
@@ -63,15 +68,17 @@ class Constrained:
             )
         if not objective.is_determined(x)[place]:
             raise ModelError(f'{self.name!r} is integrated out: use method="wald" for it.')
+        self.estimate = joined(fit._quantities, fit.params)[place]
         self.range = self.bounds = fit._bounds[:, place]
         self.reach = np.array([-np.inf, np.inf])
         is_derived = scalar_owners(fit._quantities)[place] not in objective.layout.names
         if is_derived and np.isfinite(self.range).all():
             # Near a bound, its logit would be only rounding. So it is held on its own scale.
             self.bounds = self.reach
-            self.reach = self.range + _INSET * np.ptp(self.range) * np.array([1, -1])
+            most = _INSET_OF_RANGE * np.ptp(self.range)
+            inset = _INSET_OF_DISTANCE * (self.estimate - self.range)
+            self.reach = self.range + np.clip(inset, -most, most)
         self.is_log = bool(np.isfinite(self.bounds).any())
-        self.estimate = joined(fit._quantities, fit.params)[place]
         self.se = joined(fit._quantities, fit.se)[place]
         self.runaway = "runaway" in kinds and not self.se > 0
         self.least = objective.at(x).value
@@ -103,7 +110,10 @@ class Constrained:
         """The refit with the scalar at `goal`."""
         if goal not in self._refits:
             highest = self.least + _HIGHEST_START
-            usable = (other for other, refit in self._refits.items() if refit.value < highest)
+            usable = [other for other, refit in self._refits.items() if refit.value < highest]
+            if self._coordinate is None and not self.se > 0 and len(usable) > 1:
+                # At an estimate on a boundary the scalar has no slope for a penalty to act on.
+                usable.remove(self.centre)
             nearest = min(usable, key=lambda other: abs(other - goal))
             solve = self._by_penalty if self._coordinate is None else self._by_holding
             self._refits[goal] = solve(self._refits[nearest].x, goal)
@@ -115,18 +125,28 @@ class Constrained:
         end, converged = _minimize(part, x[free])
         return Refit(part.embed(end), part.at(end).value, converged)
 
-    def _by_penalty(self, x: np.ndarray, goal: float) -> Refit:
+    def _by_penalty(self, start: np.ndarray, goal: float) -> Refit:
+        """Raise the penalty if need be: it must outweigh any downward curve of the profile."""
+        for penalty in _PENALTIES:
+            if (refit := self._with_weight(start, goal, penalty / self.unit**2)) is not None:
+                return refit
+        return Refit(start, math.inf, False)
+
+    def _with_weight(self, x: np.ndarray, goal: float, weight: float) -> Refit | None:
         """The augmented Lagrangian method, in Powell's (1969) form: a penalty whose aim moves."""
         aim = goal
-        weight = _PENALTY / self.unit**2
+        last_miss = math.inf
         for _ in range(_MOST_UPDATES):
             penalised = _Penalised(self._objective, self._place, self.bounds, aim, weight)
             x, converged = _minimize(penalised, x)
             miss = goal - penalised.scalar(x)[0]
             if not abs(miss) > _TOLERATED_MISS * self.unit:
                 return Refit(x, self._objective.at(x).value, converged)
+            if abs(miss) > _SLOW_PROGRESS * last_miss:
+                break
+            last_miss = abs(miss)
             aim += miss
-        return Refit(x, math.inf, False)
+        return None
 
 
 class _Penalised(Function):

@@ -48,7 +48,8 @@ def profile_curve(fit: FitRecord, name: str, values: UserArray, level: float) ->
         fits = Constrained(fit, objective, x, places.item())
         values = _grid(fits, level) if values is None else _read(values)
         low, high = fits.range
-        goals = np.clip(link(values, *fits.bounds), *fits.reach)
+        goals = link(values, *fits.bounds)
+        goals = np.where(np.isin(values, fits.range), np.clip(goals, *fits.reach), goals)
         goals = np.nan_to_num(goals, neginf=fits.centre - _AT_BOUND, posinf=fits.centre + _AT_BOUND)
         rises = np.full(len(values), np.inf)
         for i in np.argsort(np.abs(goals - fits.centre), kind="stable"):  # Each starts the next.

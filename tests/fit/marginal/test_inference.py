@@ -12,9 +12,9 @@ GROUP = np.repeat(np.arange(8), 5)
 X = np.tile(np.arange(-2.0, 3.0), 8)
 
 
-def slopes_fit(intercepts, slopes):
+def slopes_fit(intercepts, slopes, noise=None):
     """Every group has the same x, so generalised least squares is ordinary least squares."""
-    noise = np.random.default_rng(0).normal(size=40)
+    noise = np.random.default_rng(0).normal(size=40) if noise is None else noise
     y = intercepts[GROUP] + slopes[GROUP] * X + noise
     model = pj.formula("y ~ x + (1 + x | g)", {"x": X, "g": GROUP, "y": y})
     return y, pj.fit_mle(model, reml=True)
@@ -35,14 +35,14 @@ def test_a_correlation_has_fishers_interval(slopes):
     assert fit.interval("corr_g[x,x]") == (1, 1)
 
 
-def test_a_correlations_profile_ends_at_its_bound():
+def test_the_profile_of_a_correlation_on_its_bound():
     a = np.arange(-3.0, 5.0)
-    _, fit = slopes_fit(a, a / 2)
-    lower, upper = fit.interval("corr_g[Intercept,x]", method="profile")
-    assert upper == 1
+    bend = np.outer(np.random.default_rng(0).normal(size=8), [2, -1, -2, -1, 2]).ravel()
+    with pytest.warns(pj.InferenceWarning, match="boundary"):
+        _, fit = slopes_fit(a, 0.3 * a, noise=bend / 2)  # It changes no group's line.
     # The same number is an entry of the Cholesky factor, which is a parameter.
-    deviance = fit.profile("chol_g[x,Intercept]", lower)["deviance"].item()
-    assert deviance == pytest.approx(stats.chi2.ppf(0.95, 1), abs=1e-4)
+    derived, own = (fit.profile(f"{name}_g[x,Intercept]", [0.97]) for name in ("corr", "chol"))
+    np.testing.assert_allclose(derived["deviance"], own["deviance"], atol=1e-4)
 
 
 def test_a_joint_test_of_coefficients_after_reml(slopes):
