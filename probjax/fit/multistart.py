@@ -13,6 +13,8 @@ from probjax.fit.discrete_starts import discrete_starts
 from probjax.fit.joint import Joint
 from probjax.fit.objective import Objective
 from probjax.fit.starts import (
+    LEAST_GAIN,
+    levelled_start,
     raised_start,
     recentred_start,
     revived_start,
@@ -75,6 +77,11 @@ def find_optimum(
         objective, ahead = objective.head_start(raised)
         solutions.append(search(objective, ahead, raised.x))
     solution = best(solutions)
+    if (levelled := levelled_start(objective, solution, start)) is not None:
+        near, ahead = objective.head_start(levelled)
+        other = search(near, ahead, levelled.x)
+        if other.converged and other.point.value < solution.point.value - LEAST_GAIN:
+            return near, other
     centre = objective.free_part(region.centre)
     if (recentred := recentred_start(objective, solution, centre)) is not None:
         other = search(*objective.head_start(recentred), recentred.x)

@@ -31,7 +31,8 @@ _REVIVED_SPREAD = 3  # In standard errors.
 
 _RAISED_OFFSETS = (-4.0, -2.0, 0.0, 2.0)  # From the log scale that has risen most.
 _MOST_RAISED = 5
-_LEAST_GAIN = 1e-3
+LEAST_GAIN = 1e-3
+_FAR_MOVE = math.log(100)  # Of a log scale, from its start.
 
 _MOST_SORTED = 300  # Coordinates, since that start takes a search of its own.
 _SORTED_STEPS = 100
@@ -103,7 +104,25 @@ def raised_start(objective: Objective, solution: Solution, first: Point) -> Poin
     places = np.arange(len(x))
     raised = (np.where(places == j, level + by, x) for j in behind for by in _RAISED_OFFSETS)
     lowest = lower(solution.point, *map(objective.at, raised))
-    return lowest if lowest.value < solution.point.value - _LEAST_GAIN else None
+    return lowest if lowest.value < solution.point.value - LEAST_GAIN else None
+
+
+def levelled_start(objective: Objective, solution: Solution, first: Point) -> Point | None:
+    """Another start, if a scale has vanished in a search that began in quite the wrong units.
+
+    On its long way the search may have passed a higher maximum inside the range. In the new start
+    the vanished scales have moved as far as the largest of the others.
+    """
+    if not (objective.integrated and "boundary" in solution.kinds) or solution.root is None:
+        return None
+    x = solution.point.x
+    is_regular = np.linalg.norm(solution.root, axis=1) > 0
+    moves = (x - first.x)[objective.is_log & is_regular]
+    if not len(moves) or abs(moves.max()) < _FAR_MOVE:
+        return None
+    level = first.x + moves.max()
+    vanished = objective.is_log & ~is_regular & (x < level)
+    return _if_finite(objective.at(np.where(vanished, level, x))) if vanished.any() else None
 
 
 def sorted_start(objective: Objective, first: Point) -> Point | None:

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from scipy import optimize, stats
 
 import probjax as pj
@@ -222,3 +223,15 @@ def test_rounding_decides_neither_a_boundary_nor_the_other_estimates():
         fit = pj.fit_mle(local_level(y), integrate="level")
         assert [(p.kind, p.names) for p in fit.problems] == [("boundary", ("step",))]
         assert fit.params["noise"] == pytest.approx(y.std(ddof=1), rel=1e-6)
+
+
+def test_a_search_in_the_wrong_units_does_not_stop_at_a_lower_maximum_on_the_boundary():
+    @pj.model
+    def trend(m, t, y):
+        f = m.process("f", pj.RandomWalk(m.param("s", pj.positive), order=2), at=t)
+        m.observe("y", pj.Normal(f, m.param("noise", pj.positive)), y)
+
+    millions = sm.datasets.macrodata.load_pandas().data["pop"].to_numpy()
+    fit = pj.fit_mle(trend(np.arange(len(millions)), 1e6 * millions), integrate="f")
+    # From statsmodels' smooth trend model, fitted in millions.
+    assert [fit.params["s"], fit.params["noise"]] == pytest.approx([26371, 52903], rel=2e-3)
