@@ -53,9 +53,22 @@ class _Series(Markov):
         return domain
 
     def _doubt(self, domain: Located) -> str:
-        """One date off a monthly grid makes the step a day, and so changes every lag and period."""
+        """Whether the step is shorter than was meant, which changes every lag and period.
+
+        One date off a monthly grid makes it a day. Every second year is two steps of 1.
+        """
         gaps = np.diff(self._fitted(domain))
-        if domain.calendar is None or self._takes_any_gap or len(gaps) < _GAPS_OF_A_PATTERN:
+        if self._takes_any_gap or len(gaps) < _GAPS_OF_A_PATTERN:
+            return ""
+        if (shared := int(np.gcd.reduce(gaps.astype(int)))) > 1:
+            is_even = isinstance(self, AR) and shared % 2 == 0
+            sign = ", so the data cannot tell the sign of its first coefficient" * is_even
+            return (
+                f"counts its lags and periods in steps of {_step_in_words(domain)}, but all its "
+                f"gaps are multiples of {shared} such steps{sign}. To make that the step, number "
+                "the times 0, 1, 2 and so on"
+            )
+        if domain.calendar is None:
             return ""
         usual = np.median(gaps)
         if gaps.min() == 1 or usual > _NEARLY_EVEN * gaps.min():

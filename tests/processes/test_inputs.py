@@ -243,3 +243,8 @@ def test_a_labelled_matrix_keeps_its_map_through_a_file_or_a_dict():
         pj.adjacency(path.to_dict("list"))
     with pytest.raises(pj.DataError, match="other labels on its columns"):
         pj.adjacency(path.set_axis(["V1", "V2", "V3"], axis=1))
+
+
+def test_gaps_that_share_a_factor_are_warned_of():
+    with pytest.warns(pj.InferenceWarning, match="multiples of 2 such steps.*sign"):
+        checked_structure(dense.model_of(pj.AR(0.5, 1.0), 1900 + 2 * np.arange(8)))
