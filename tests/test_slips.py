@@ -73,3 +73,22 @@ def test_shapes_that_disagree_in_a_model_quote_its_line():
 
     with pytest.raises(pj.ModelError, match=r'(?s)m.param\("a".*scale has shape \(3,\)'):
         wrong().simulate()
+
+
+def test_values_are_not_a_name(fit):
+    with pytest.raises(pj.ModelError, match="takes a name"):
+        pj.contrast(fit, TABLE["x"])
+
+
+@pytest.mark.filterwarnings("ignore:.*(left out|not scored)")
+def test_an_error_names_the_users_row_after_others_are_dropped():
+    table = pd.concat([TABLE[:1].assign(y=np.nan), TABLE], ignore_index=True)
+    fit = pj.fit_mle(pj.formula("y ~ log(x)", table, missing="drop"))
+    gappy = table["x"].where(table.index != 5)
+    for call in (
+        lambda: pj.scores.mse(fit, table.assign(x=gappy.fillna(-1))),
+        lambda: pj.contrast(fit, "x", by=gappy),
+        lambda: pj.fit_mle(fit.model, information="sandwich", cluster=gappy),
+    ):
+        with pytest.raises(pj.DataError, match="in row 5"):
+            call()

@@ -4,7 +4,8 @@ Each is a function `score(result, X, y)`, and can be given to `pj.cross_validate
 count by their weights, if the result's model has `weights=` or `where=`.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,7 +15,12 @@ from scipy import special
 
 from probjax.assess.folds import count_rows
 from probjax.assess.means import unordered_classes
-from probjax.assess.row_unknowns import marginal_log_likelihoods, with_shared_unknowns_drawn
+from probjax.assess.row_unknowns import (
+    averaged,
+    marginal_log_likelihoods,
+    row_unknowns,
+    with_shared_unknowns_drawn,
+)
 from probjax.distributions import Distribution, Normal
 from probjax.distributions.categorical import Categorical, Numbered
 from probjax.modeling.columns import Column, nested
@@ -24,6 +30,7 @@ from probjax.modeling.encoded import Encoded
 from probjax.modeling.groups import Groups
 from probjax.modeling.identity import Fitted, is_fitted, structure_of
 from probjax.modeling.model import Model
+from probjax.modeling.prediction.effects import Source
 from probjax.modeling.prediction.inputs import columns_read, row_columns
 from probjax.modeling.prediction.pointwise import (
     exact_rows_of,
@@ -46,7 +53,7 @@ from probjax.runtime.arrays import (
     table_columns,
     unmasked,
 )
-from probjax.runtime.errors import DataError, ShapeError, list_rows, list_some
+from probjax.runtime.errors import DataError, ShapeError, list_rows, list_some, naming_rows_among
 from probjax.runtime.placement import placed
 from probjax.runtime.problems import warn
 from probjax.runtime.results import Predictions, Predictor
@@ -136,13 +143,14 @@ def accuracy(result: Any, X: UserArray, y: UserArray = None) -> float:
         0.75
     """
     if is_fitted(result):
-        table, name = _scored_rows(result, X, y), scored_term(result)
-        rows = exact_rows_of(result, name, table, "accuracy")
 
         def report(draw: Draw, name: str) -> Any:
             return _class_probabilities(draw.distribution(name))
 
-        predicted = _mean_over_draws(result, report, name, table).argmax(axis=-1)
+        with _scored_rows(result, X, y) as table:
+            name = scored_term(result)
+            rows = exact_rows_of(result, name, table, "accuracy")
+            predicted = _mean_over_draws(result, report, name, table).argmax(axis=-1)
         if isinstance(own := structure_of(result).slots.observations[name].distribution, Numbered):
             predicted = np.array(own.numbers)[predicted]
         return float(np.average(predicted == rows.value, weights=rows.weights))
@@ -161,6 +169,7 @@ def accuracy(result: Any, X: UserArray, y: UserArray = None) -> float:
             f"The predictions are labels such as {predicted.flat[0]!r}, but y has "
             f"{actual.flat[0]!r}. Give y in the form that the learner was fitted to."
         )
+    _warn_if_unseen(actual, declared.classes or declared.labels)
     return float(np.mean(predicted == actual))
 
 
@@ -231,12 +240,10 @@ def log_density(result: Any, X: UserArray, y: UserArray = None) -> float:
         -0.5
     """
     if is_fitted(result):
-        table, names = (
-            _scored_rows(result, X, y),
-            scored_terms(result, likelihood_terms(result, None)),
-        )
-        terms = marginal_log_likelihoods(with_shared_unknowns_drawn(result), names, table)
-        rows = rows_of(result, names, table)
+        with _scored_rows(result, X, y) as table:
+            names = scored_terms(result, likelihood_terms(result, None))
+            terms = marginal_log_likelihoods(with_shared_unknowns_drawn(result), names, table)
+            rows = rows_of(result, names, table)
         weights = np.concatenate([rows[name].frequencies for name in names])
         each = np.concatenate([terms[name] for name in names], axis=1)[:, weights > 0]
         weights = weights[weights > 0]
@@ -251,6 +258,7 @@ def log_density(result: Any, X: UserArray, y: UserArray = None) -> float:
     if declared.classes:
         probabilities = np.asarray(result.probabilities(X))
         actual = _paired(probabilities[:, 0], _labels(y))[1]
+        _warn_if_unseen(actual, declared.classes)
         place = _places(actual, declared.classes)
         chosen = np.where(place < 0, 0.0, probabilities[np.arange(len(place)), place])
         with np.errstate(divide="ignore"):
@@ -262,6 +270,7 @@ def log_density(result: Any, X: UserArray, y: UserArray = None) -> float:
     if not isinstance(predicted, Distribution):
         raise TypeError(f"A {type(result).__name__} predicts no distribution. Score it by mse.")
     if labels := _code_labels(result, declared):
+        _warn_if_unseen(_labels(y), labels)
         y = _places(_labels(y), labels)
     shape = (*predicted.batch_shape, *predicted.event_shape)
     actual = _paired(np.broadcast_to(0.0, shape), _numbers(declared, y))[1]
@@ -276,17 +285,17 @@ def _weights_of(
     if not is_fitted(result) or result.model is None:
         return None
     terms = structure_of(result).slots.observations.values()
-    dropped = _complete_rows(result, table_columns(X))[1] if has_columns(X) else 0
+    dropped = _count_dropped(_complete_rows(result, table_columns(X))[1]) if has_columns(X) else 0
     is_unweighted = all(term.where is None and term.weights is None for term in terms)
     if is_unweighted or dropped == count_rows(X):
         return np.repeat([1.0, 0.0], [count_rows(X) - dropped, dropped]) if dropped else None
-    table, dropped = _complete_rows(result, _table(result, X, y))
+    table, kept = _complete_rows(result, _table(result, X, y))
     is_density = score in (log_density, cross_entropy)
     names = likelihood_terms(result, None) if is_density else observed_terms(result)
     found = rows_of(result, scored_terms(result, names), table).values()
     by_entry = score in (mse, r_squared, accuracy)
     weights = [np.ravel(x.weights if by_entry else x.frequencies) for x in found]
-    return np.concatenate([*weights, np.zeros(dropped)])
+    return np.concatenate([*weights, np.zeros(_count_dropped(kept))])
 
 
 def _learner(result: Any, X: UserArray) -> tuple[Any, UserArray, Predictions]:
@@ -340,22 +349,39 @@ def _places(labels: np.ndarray, classes: tuple[Any, ...]) -> np.ndarray:
     return pd.Index(list(classes), dtype=object).get_indexer(labels.ravel()).reshape(labels.shape)
 
 
+def _warn_if_unseen(labels: np.ndarray, classes: tuple[Any, ...]) -> None:
+    if classes and np.all(_places(labels, classes) < 0):
+        warn(
+            f"No value of y, such as {labels.flat[0]!r}, is among the fitted classes "
+            f"({list_some(map(repr, classes))}). Give y in the form that the learner was fitted to."
+        )
+
+
 def _as_amounts(classes: tuple[Any, ...]) -> np.ndarray:
     if any(isinstance(label, str) for label in classes):
         raise TypeError("Text labels have no mean. Score them by accuracy or cross_entropy.")
     return np.array(classes, float)
 
 
-def _scored_rows(result: Fitted, X: UserArray, y: UserArray) -> Mapping[Any, Any]:
-    table, dropped = _complete_rows(result, _table(result, X, y))
-    if dropped:
+@contextlib.contextmanager
+def _scored_rows(result: Fitted, X: UserArray, y: UserArray) -> Iterator[Mapping[Any, Any]]:
+    """The complete rows. While they are in use, messages give their places in X."""
+    table, kept = _complete_rows(result, _table(result, X, y))
+    if dropped := _count_dropped(kept):
         warn(f'{dropped:,} rows have missing values. Under missing="drop", they are not scored.')
-    return table
+    with naming_rows_among(kept):
+        yield table
 
 
-def _complete_rows(result: Fitted, table: Mapping[Any, Any]) -> tuple[Mapping[Any, Any], int]:
+def _count_dropped(kept: np.ndarray | None) -> int:
+    return 0 if kept is None else int(np.sum(~kept))
+
+
+def _complete_rows(
+    result: Fitted, table: Mapping[Any, Any]
+) -> tuple[Mapping[Any, Any], np.ndarray | None]:
     function = structure_of(result).model.function
-    return function.complete_rows(table) if isinstance(function, Encoded) else (table, 0)
+    return function.complete_rows(table) if isinstance(function, Encoded) else (table, None)
 
 
 def _table(result: Any, X: UserArray, y: UserArray) -> dict[Any, Any]:
@@ -415,11 +441,12 @@ def _only(columns: list[Column], role: str) -> Column:
 
 def _means(result: Any, X: UserArray, y: UserArray) -> tuple[np.ndarray, np.ndarray, Any]:
     if is_fitted(result):
-        table, name = _scored_rows(result, X, y), scored_term(result)
-        _as_amounts(unordered_classes(structure_of(result), name))  # Text has no mean.
-        rows: Any = exact_rows_of(result, name, table, "A squared error")
+        with _scored_rows(result, X, y) as table:
+            name = scored_term(result)
+            _as_amounts(unordered_classes(structure_of(result), name))  # Text has no mean.
+            rows: Any = exact_rows_of(result, name, table, "A squared error")
+            predicted = _mean_over_draws(result, expectation, name, table)
         kept = rows.weights > 0
-        predicted = _mean_over_draws(result, expectation, name, table)
         return predicted[kept], rows.value[kept], rows.weights[kept]
     result, X, declared = _learner(result, X)
     if classes := declared.classes:
@@ -429,11 +456,20 @@ def _means(result: Any, X: UserArray, y: UserArray) -> tuple[np.ndarray, np.ndar
             predicted = np.asarray(_class_probabilities(predicted), float) @ _as_amounts(labels)
         else:
             predicted = predicted.mean  # type: ignore[attr-defined]
+    if declared.classes or declared.labels:
+        y = _labels(y)  # Categories that are numbers count as those numbers.
     return *_paired(np.asarray(predicted, float), _numbers(declared, y)), None
 
 
 def _mean_over_draws(result: Fitted, report: Report, name: str, table: UserArray) -> np.ndarray:
-    return rerun(with_shared_unknowns_drawn(result), report, [name], table)[name].mean(axis=0)
+    own = row_unknowns(structure_of(result), name)
+
+    def exact(draw: Draw, name: str) -> Any:
+        return averaged(draw, own, lambda given: report(given, name))
+
+    sources = dict.fromkeys(own, Source())
+    found = rerun(with_shared_unknowns_drawn(result), exact, [name], table, effects=sources)
+    return found[name].mean(axis=0)
 
 
 def _class_probabilities(distribution: Any) -> Any:

@@ -13,7 +13,7 @@ from probjax.assess.folds import at_fitted_rows
 from probjax.assess.means import Means
 from probjax.modeling.columns import Column, array_of
 from probjax.modeling.data import Data
-from probjax.modeling.encoded import Encoded
+from probjax.modeling.encoded import Encoded, kept_rows_of
 from probjax.modeling.groups import Groups, groups
 from probjax.modeling.identity import Fitted, structure_of
 from probjax.modeling.prediction.faults import NoResponse
@@ -31,7 +31,7 @@ from probjax.modeling.prediction.replay import Draw
 from probjax.modeling.sites import Role
 from probjax.modeling.structure import Structure
 from probjax.runtime.arrays import UserArray, as_numbers
-from probjax.runtime.errors import DataError, ModelError, ShapeError, list_some
+from probjax.runtime.errors import DataError, ModelError, ShapeError, list_some, naming_rows_among
 from probjax.runtime.problems import warn
 
 _MOST_LEVELS = 500  # That are compared unasked. Each is a prediction for all the rows.
@@ -196,12 +196,15 @@ def _factors(structure: Structure, means: Means, by: UserArray, rows: int) -> li
 
     names = [by] if isinstance(by, str) else by
     is_text = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+    kept = None
     if is_text and len(set(names)) == len(names):
         columns = {name: named(name) for name in names}
     else:
         labels = at_fitted_rows(structure, by) if means.table is None else by
+        kept = None if labels is by else kept_rows_of(structure.model.function)
         columns = {getattr(by, "name", None) or "by": labels}
-    factors = [groups([x] * rows if is_single(x) else x, name=name) for name, x in columns.items()]
+    with naming_rows_among(kept):
+        factors = [groups([x] * rows if is_single(x) else x, name=n) for n, x in columns.items()]
     for own in (own for own in factors if len(own.codes) != rows):
         raise ShapeError(f"by= has {len(own.codes):,} labels, but there are {rows:,} rows.")
     return factors

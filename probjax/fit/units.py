@@ -12,7 +12,14 @@ from probjax.modeling.model import Model
 from probjax.modeling.target import Target
 from probjax.program.core import Program
 from probjax.runtime.arrays import UserArray
-from probjax.runtime.errors import DataError, ModelError, ShapeError, list_some, require_known
+from probjax.runtime.errors import (
+    DataError,
+    ModelError,
+    ShapeError,
+    list_some,
+    naming_rows_among,
+    require_known,
+)
 from probjax.transforms.summing.plan import Plan
 from probjax.transforms.summing.summed import likelihoods_left
 from probjax.transforms.summing.units import rows_in_sums, sum_numbers
@@ -86,7 +93,8 @@ def _written_units(model: Model, target: Target, clusters: UserArray, purpose: s
     elif clusters is not None and (kept := kept_rows_of(model.function)) is not None:
         labels = clusters.codes if isinstance(clusters, Groups) else clusters
         if np.shape(labels) == kept.shape and not kept.all():  # A formula has dropped some rows.
-            clusters = np.asarray(labels, object)[kept]
+            with naming_rows_among(kept):
+                clusters = groups(np.asarray(labels, object)[kept], name="clusters")
     if clusters is not None:
         return cluster_units(clusters, rows)
     return _row_units(target.program, rows)

@@ -121,16 +121,18 @@ class FormulaFunction(Encoded):
     def kept_rows(self) -> np.ndarray | None:
         return None if self.table.kept.all() else self.table.kept
 
-    def complete_rows(self, table: Mapping[Any, UserArray]) -> tuple[Mapping[Any, UserArray], int]:
+    def complete_rows(
+        self, table: Mapping[Any, UserArray]
+    ) -> tuple[Mapping[Any, UserArray], np.ndarray | None]:
         if not self.drops_incomplete:
-            return table, 0
+            return table, None
         constants = {name: x for name, x in table.items() if is_single(x)}
         used = (name for name in table if str(name) in self.columns and name not in constants)
         series = as_columns({name: table[name] for name in used})
         if not (gaps := find_gaps(series)):
-            return table, 0
+            return table, None
         dropped = np.any(list(gaps.values()), axis=0)
-        return constants | {name: x[~dropped] for name, x in series.items()}, int(dropped.sum())
+        return constants | {name: x[~dropped] for name, x in series.items()}, ~dropped
 
     def encode(self, key: str, columns: Mapping[str, UserArray], rows: int) -> np.ndarray | Groups:
         reader = self.readers[key]

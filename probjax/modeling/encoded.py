@@ -82,9 +82,11 @@ class Encoded(ABC):
         """Which rows of the user's table were fitted; None if they all were."""
         return None
 
-    def complete_rows(self, table: Mapping[Any, UserArray]) -> tuple[Mapping[Any, UserArray], int]:
-        """A table without the rows that fitting would have dropped, and the number of those."""
-        return table, 0
+    def complete_rows(
+        self, table: Mapping[Any, UserArray]
+    ) -> tuple[Mapping[Any, UserArray], np.ndarray | None]:
+        """The rows that fitting would have kept, and their mask; None if they are all the rows."""
+        return table, None
 
     @abstractmethod
     def encode(self, key: str, columns: Mapping[str, UserArray], rows: int) -> np.ndarray | Groups:

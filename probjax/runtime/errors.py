@@ -1,11 +1,15 @@
 """Faults that stop a job before it starts, and the wording that their messages share."""
 
+import contextlib
 import difflib
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
+from contextvars import ContextVar
 from typing import SupportsFloat
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+_KEPT_ROWS: ContextVar[np.ndarray | None] = ContextVar("kept_rows", default=None)
 
 
 class DataError(ValueError):
@@ -55,7 +59,19 @@ def list_rows(faulty: ArrayLike) -> str:
     """Name the rows (positions on the first axis, from 0) where a mask is true."""
     faulty = np.atleast_1d(faulty)
     rows = np.flatnonzero(faulty.reshape(len(faulty), -1).any(axis=1))
+    if (kept := _KEPT_ROWS.get()) is not None and len(faulty) == kept.sum():
+        rows = np.flatnonzero(kept)[rows]
     return f"row{'s' * (len(rows) > 1)} {list_some(rows)}"
+
+
+@contextlib.contextmanager
+def naming_rows_among(kept: np.ndarray | None) -> Iterator[None]:
+    """Work on the `kept` rows of a user's table, with `list_rows` giving their places in it."""
+    token = _KEPT_ROWS.set(kept)
+    try:
+        yield
+    finally:
+        _KEPT_ROWS.reset(token)
 
 
 def suggest(name: str, known: Iterable[Hashable]) -> str:
@@ -72,6 +88,8 @@ def require_known(names: Iterable[str], known: Iterable[str], argument: str) -> 
     """Refuse a name, given in `argument`, that the model does not have."""
     known = list(known)
     for name in names:
+        if not isinstance(name, Hashable):
+            raise ModelError(f"{argument} takes a name, not several values. {suggest('', known)}")
         if name not in known:
             raise ModelError(f"{argument} names {name!r}, which is unknown. {suggest(name, known)}")
 

@@ -208,3 +208,22 @@ def test_a_score_says_what_it_takes_a_users_attribute_for():
     assert found == pytest.approx(stats.norm.logpdf(y, rows, 2).mean())
     with pytest.warns(pj.InferenceWarning, match="ignores y"):
         pj.scores.log_density(SimpleNamespace(log_density=stats.norm.logpdf), rows, y)
+
+
+def test_a_classifier_is_scored_on_categories_and_warns_of_their_codes():
+    rows, y = np.arange(4.0), pd.Categorical([10, 20, 10, 20])
+    fit = pj.learn.nearest_neighbors(rows, y, k=4)
+    assert pj.scores.mse(fit, rows, y) == 25
+    with pytest.warns(pj.InferenceWarning, match="among the fitted classes"):
+        pj.scores.accuracy(fit, rows, y.codes)
+
+
+def test_a_squared_error_sums_over_each_rows_discrete_unknown():
+    @pj.model
+    def shifted(m, y):
+        z = m.param("z", pj.Bernoulli(0.25), shape=len(y))
+        m.observe("y", pj.Normal(m.param("a", pj.real) + 4 * z, 1), y)
+
+    y = np.array([-0.3, 0.1, 0.4, 4.2])
+    fit = pj.fit_mle(shifted(y))
+    assert pj.scores.mse(fit, {"y": y}) == pytest.approx(np.mean((y - fit.params["a"] - 1) ** 2))
