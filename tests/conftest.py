@@ -9,6 +9,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", 'slow: left out of a quick run, by -m "not slow"')
     config.addinivalue_line("markers", "unoptimised: compiling takes far longer than running")
     # Scripts that the tests start find the checkout's packages, and open no window.
     os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])

@@ -281,6 +281,7 @@ def same(one, other):
     return one.shape == other.shape and np.allclose(one, other, rtol=1e-6, equal_nan=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CALLS)
 def test_every_form_is_read_as_its_numbers_and_a_missing_value_as_nan(name):
     call = CALLS[name]
@@ -293,6 +294,7 @@ def test_every_form_is_read_as_its_numbers_and_a_missing_value_as_nan(name):
         assert same(outcome(call, make(IS_GAP)), with_nan), form
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", READERS_OF_ROWS)
 def test_labels_are_matched_with_the_fitted_columns(name):
     read = READERS_OF_ROWS[name]

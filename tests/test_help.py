@@ -101,6 +101,7 @@ def with_examples():
     return {thing: path for thing, path in paths.items() if ">>> " in (thing.__doc__ or "")}
 
 
+@pytest.mark.slow
 @pytest.mark.unoptimised
 @pytest.mark.parametrize("thing", cases(with_examples()))
 def test_an_example_prints_what_it_shows(thing, tmp_path, monkeypatch):

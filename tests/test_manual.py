@@ -27,6 +27,7 @@ def elsewhere(tmp_path, monkeypatch):
     plt.close("all")
 
 
+@pytest.mark.slow
 @pytest.mark.unoptimised
 @pytest.mark.parametrize("page", [*filter(code_of, PAGES)], ids=lambda page: page.name)
 def test_a_page_runs_without_a_warning(page, elsewhere):
@@ -36,6 +37,7 @@ def test_a_page_runs_without_a_warning(page, elsewhere):
     assert namespace["pj"] is pj
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", EXAMPLES, ids=lambda script: script.name)
 def test_an_example_runs_without_a_warning(script, elsewhere, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [str(script)])

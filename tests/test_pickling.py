@@ -84,6 +84,7 @@ def predicted(result):
     return result.predict(NEW, draws=5)["y"]
 
 
+@pytest.mark.slow
 @every_copy
 def test_a_copy_is_the_same_result(copied, others):
     for result in others:
@@ -96,6 +97,7 @@ def test_a_copy_is_the_same_result(copied, others):
             assert_array_equal(again.predict({"x": [1]}), result.predict({"x": [1]}))
 
 
+@pytest.mark.slow
 @every_copy
 def test_a_copy_of_a_posterior_or_a_fit_predicts(copied, post, fit):
     for result in (post, fit):
@@ -104,6 +106,7 @@ def test_a_copy_of_a_posterior_or_a_fit_predicts(copied, post, fit):
         assert_array_equal(predicted(again), predicted(result))
 
 
+@pytest.mark.slow
 def test_results_work_in_another_process(post, fit, others):
     sent = pickle.dumps(([post, fit], others))
     command = [sys.executable, "-c", ANOTHER_PROCESS]

@@ -39,6 +39,7 @@ def result(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("names", "rows"),
     [
@@ -56,6 +57,7 @@ def test_rows_come_in_the_order_asked(result, names, rows):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("wrong", "meant"), [("sigm", "sigma"), ("u[Anok]", r"u\[Anoka\]")])
 def test_an_unknown_name_gets_a_suggestion(result, post, wrong, meant):
     with pytest.raises(pj.ModelError, match=f"Did you mean '{meant}'"):

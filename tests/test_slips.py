@@ -26,6 +26,7 @@ SEEDED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", SEEDED.values(), ids=SEEDED)
 def test_a_seed_is_a_count_or_none(fit, call):
     assert not np.array_equal(call(fit, None), call(fit, None))

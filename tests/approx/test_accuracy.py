@@ -32,6 +32,7 @@ def regression(m, X, y):
     m.observe("y", pj.Normal(X @ beta, m.param("sigma", pj.positive)), y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "pathfinder", "advi"])
 def test_a_badly_scaled_regression_has_its_exact_posterior(method):
     rng = np.random.default_rng(0)
@@ -93,6 +94,7 @@ def binomial_groups(trials, sd):
     return groups(np.full(len(y), trials), y), moments(sds, weights), moments(u, first)
 
 
+@pytest.mark.slow
 def test_nested_laplace_is_right_for_large_groups():
     model, sd, first = binomial_groups(trials=40, sd=0.5)
     post = pj.approximate(model, draws=2000)
@@ -102,6 +104,7 @@ def test_nested_laplace_is_right_for_large_groups():
     assert_moments(post["u"][..., 0], *first)
 
 
+@pytest.mark.slow
 def test_the_bias_of_nested_laplace_for_binary_pairs_is_reported_though_k_passes():
     model, (mean, sd), _ = binomial_groups(trials=2, sd=2.0)
     with pytest.warns(pj.InferenceWarning, match="Laplace's approximation is poor for u"):
@@ -112,6 +115,7 @@ def test_the_bias_of_nested_laplace_for_binary_pairs_is_reported_though_k_passes
     assert abs(post["sd"].mean() - mean) / sd > 0.3  # Even after its correction.
 
 
+@pytest.mark.slow
 def test_a_small_bias_is_corrected_where_the_effects_cannot_be_reweighted(monkeypatch):
     monkeypatch.setattr(nested, "_MOST_NUMBERS", 0)
     model, sd, _ = binomial_groups(trials=12, sd=1.5)
@@ -121,6 +125,7 @@ def test_a_small_bias_is_corrected_where_the_effects_cannot_be_reweighted(monkey
     assert_moments(post["sd"], *sd)
 
 
+@pytest.mark.slow
 def test_the_compiled_integrals_are_those_of_the_host():
     from probjax.transforms.laplace.approximation import laplace
     from probjax.transforms.laplace.many import DRAWS_A_POINT, Many

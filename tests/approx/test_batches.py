@@ -24,6 +24,7 @@ def rows():
     return X, y, sm.Logit(y, X).fit(disp=False)
 
 
+@pytest.mark.slow
 def test_many_rows_are_taken_in_batches_unasked_and_agree_with_the_mle(rows, monkeypatch):
     X, y, fit = rows
     # These rows then count as ten million would.

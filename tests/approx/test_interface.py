@@ -27,6 +27,7 @@ def test_the_summary_has_no_r_hat_and_the_title_says_what_it_is(post):
     assert post.to_frame().shape == (1000, len(summary))
 
 
+@pytest.mark.slow
 def test_the_tools_accept_it(post):
     assert post.predict(x=[0.0, 1.0])["y"].shape == (1000, 2)
     assert pj.expected(post).shape == (1000, 40)

@@ -28,6 +28,7 @@ def test_a_low_wide_mode_with_most_of_the_mass_is_found(method):
         assert abs(is_left.mean() - target.statistics[0].exact) < 4 * pj.mcse(is_left)
 
 
+@pytest.mark.slow
 def test_heavy_tails_defeat_every_method_and_each_attempt_is_recorded():
     post, problems = reported(TARGETS["cauchy"].bind(), draws=500)
     assert problems["poor_approximation"].names == ("x",)
@@ -38,6 +39,7 @@ def test_heavy_tails_defeat_every_method_and_each_attempt_is_recorded():
         reported(TARGETS["cauchy"].bind(), method="laplace", draws=500, seed=seed)
 
 
+@pytest.mark.slow
 def test_a_mean_field_that_is_too_narrow_is_reported():
     @pj.model
     def chain(m):
@@ -51,6 +53,7 @@ def test_a_mean_field_that_is_too_narrow_is_reported():
     assert len(np.unique(post["x"][0, :, 0])) == 500
 
 
+@pytest.mark.slow
 def test_advi_that_cannot_move_does_not_claim_to_have_converged():
     post, problems = reported(TARGETS["cauchy"].bind(), optimizer=optax.sgd(1e-9), draws=500)
     assert post.info["method"] == "advi"
@@ -74,12 +77,14 @@ def level_tail(m):
     m.observe("y", pj.Normal(0, jnp.hypot(1, jnp.exp(m.param("b")))), 3 * X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [separated, collinear, level_tail])
 def test_an_improper_posterior_is_reported(model):
     _, problems = reported(model())
     assert "b" in problems["improper"].names
 
 
+@pytest.mark.slow
 def test_so_is_a_separating_coefficient_among_integrated_effects():
     @pj.model
     def mixed(m, g, x, y):
@@ -93,6 +98,7 @@ def test_so_is_a_separating_coefficient_among_integrated_effects():
     assert problems["improper"].names == ("b",)
 
 
+@pytest.mark.slow
 def test_a_peak_at_the_origin_is_not_taken_for_an_improper_one():
     for seed in range(6):
         assert pj.approximate(TARGETS["mildest_funnel"].bind(), seed=seed, draws=500).converged
@@ -112,6 +118,7 @@ def test_a_problem_of_the_model_is_reported():
     assert list(problems) == ["missed_limit"]
 
 
+@pytest.mark.slow
 def test_a_second_peak_of_an_integrated_effect_is_reported():
     @pj.model
     def groups(m, y):
@@ -126,6 +133,7 @@ def test_a_second_peak_of_an_integrated_effect_is_reported():
     assert "level[0]" in problems["multimodal"].message
 
 
+@pytest.mark.slow
 def test_a_later_method_does_not_erase_what_an_earlier_one_found():
     @pj.model
     def location(m, y):

@@ -38,6 +38,7 @@ def exported(post):
     return post.to_arviz(log_likelihood=True, predictions=True)
 
 
+@pytest.mark.slow
 def test_groups_and_rows_are_each_one_dimension(post, exported):
     draws, data = exported.posterior, exported.observed_data
     np.testing.assert_array_equal(draws["a"] + draws["b"], post["a"] + post["b"])
@@ -50,6 +51,7 @@ def test_groups_and_rows_are_each_one_dimension(post, exported):
     assert exported.posterior_predictive["some"].shape == (4, 1000, 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", [True, False])
 def test_the_released_dimensions_still_select(post, shared):
     exported = post.to_arviz(shared_dims=shared)

@@ -21,6 +21,7 @@ def coin(m, y):
     m.observe("y", pj.Bernoulli(logits=m.param("a", pj.Normal(0, 1))), y)
 
 
+@pytest.mark.slow
 def test_a_mass_is_not_ranked_against_a_density(tmp_path):
     pj.loo(pj.sample(coin(FLIPS))).save(tmp_path / "coin")
     with pytest.raises(pj.DataError, match=r"'coin' and 'bell'.*mass"):
@@ -38,6 +39,7 @@ def test_responses_are_compared_exactly_even_from_older_files():
             pj.compare({"a": first, "b": kilograms})
 
 
+@pytest.mark.slow
 def test_one_joint_observation_has_one_log_likelihood_and_no_loo():
     y, covariance = np.array([0.3, -1.0, 0.8]), np.eye(3) + 0.5
 

@@ -14,6 +14,8 @@ from scipy import stats
 import probjax as pj
 from tests.formulas.tables import survey
 
+pytestmark = pytest.mark.slow
+
 T = survey(200)
 T["yes"] = 1 * (T.use == "yes")
 BOTH = ["estimate", "se"]

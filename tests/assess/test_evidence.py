@@ -29,6 +29,7 @@ def poisson_posterior(weights):
     return posterior_of(counts(Y, weights).fix(shape=2.0), {"rate": draws})
 
 
+@pytest.mark.slow
 def test_a_conjugate_model_with_weights_and_a_fixed_parameter(tmp_path):
     weights = np.array([1.0, 2, 0, 1, 3, 1])
     shape = 2 + weights @ Y
@@ -46,6 +47,7 @@ def test_a_conjugate_model_with_weights_and_a_fixed_parameter(tmp_path):
         assert pj.evidence(unmixed).problems == unmixed.problems
 
 
+@pytest.mark.slow
 def test_every_kind_of_prior_integrates_to_one():
     areas = pj.adjacency([("a", "b"), ("b", "c")], labels=list("abcd"))
 
@@ -64,6 +66,7 @@ def test_every_kind_of_prior_integrates_to_one():
     assert_close(pj.evidence(posterior_of(model, model.simulate(2000))), 0.0, 0.03)
 
 
+@pytest.mark.slow
 def test_ordered_priors_are_renormalised():
     @pj.model
     def cuts(m):
@@ -90,6 +93,7 @@ def test_ordered_priors_are_renormalised():
     assert found.log_prior_mass == pytest.approx(np.log(mass), abs=4 * 0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["normal", "bernoulli"])
 def test_many_group_effects_against_quadrature(family):
     @pj.model
@@ -114,6 +118,7 @@ def test_many_group_effects_against_quadrature(family):
     assert (found.collapsed if family == "normal" else found.standardized) == ("u",)
 
 
+@pytest.mark.slow
 def test_the_error_is_calibrated_for_correlated_and_for_resampled_draws():
     def log_density(x):
         return stats.loggamma.logpdf(x, 2).sum(axis=1)

@@ -29,6 +29,7 @@ def nested(m, school, room, y, z, weights):
     m.observe("z", pj.Normal(a, 2), z)
 
 
+@pytest.mark.slow
 def test_nested_normal_effects_against_the_closed_form(tmp_path):
     rng = np.random.default_rng(0)
     weights = rng.integers(0, 3, 72) * 1.0
@@ -68,6 +69,7 @@ def rates(m, site, y):
     m.observe("y", pj.Poisson(log_rate=sd * m.param("z", pj.Normal(), over=site)[site.codes]), y)
 
 
+@pytest.mark.slow
 def test_counts_against_posteriors_that_leave_a_group_out():
     rng = np.random.default_rng(1)
     y = rng.poisson(np.exp(rng.normal(size=12))[SCHOOL])
@@ -94,6 +96,7 @@ def test_counts_against_posteriors_that_leave_a_group_out():
         pj.compare({"rows": rowwise}, by="site")
 
 
+@pytest.mark.slow
 def test_an_integral_with_two_modes_and_a_flat_effect_are_problems():
     @pj.model
     def squares(m, site, y):
@@ -110,6 +113,7 @@ def test_an_integral_with_two_modes_and_a_flat_effect_are_problems():
     assert {"improper", "poor_approximation"} <= {problem.kind for problem in found.problems}
 
 
+@pytest.mark.slow
 def test_only_what_no_other_group_reads_is_integrated_out():
     @pj.model
     def tangle(m, site, y):
@@ -166,6 +170,7 @@ def test_the_finest_rule_integrates_a_skewed_density(dimension):
     assert abs(special.logsumexp(logs + rule.log_weights)) < 0.02  # The error that is aimed at.
 
 
+@pytest.mark.slow
 def test_stacking_against_arviz_and_a_direct_search():
     @pj.model
     def level(m, y, centre, weights=None):

@@ -17,6 +17,7 @@ def mixed(m, site, y):
     m.observe("y", pj.Normal(u[site.codes], 1), y)
 
 
+@pytest.mark.slow
 def test_log_priors_are_densities_of_the_values_as_written():
     model = mixed(list("abab"), np.arange(4.0))
     rng = np.random.default_rng(0)

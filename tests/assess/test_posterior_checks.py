@@ -23,6 +23,7 @@ def post():
     return pj.sample(level(Y, ONES))
 
 
+@pytest.mark.slow
 def test_loo_is_exact_with_frequencies_and_rows_left_out():
     w = np.array([0.0, 3.0, 2.0, *ONES[3:]])
     found = pj.loo(pj.sample(level(Y, w)))
@@ -32,6 +33,7 @@ def test_loo_is_exact_with_frequencies_and_rows_left_out():
     assert found.elpd == pytest.approx(w @ exact, abs=0.15)
 
 
+@pytest.mark.slow
 def test_loo_and_the_summary_agree_with_arviz(post):
     exported, ours = post.to_arviz(log_likelihood=True, predictions=True), pj.loo(post)
     theirs = arviz.loo(exported, pointwise=True)
@@ -50,6 +52,7 @@ def test_loo_and_the_summary_agree_with_arviz(post):
     plt.close("all")
 
 
+@pytest.mark.slow
 def test_arviz_gets_quantities_and_responses_of_several_axes():
     @pj.model
     def pairs(m, g, y):
@@ -65,6 +68,7 @@ def test_arviz_gets_quantities_and_responses_of_several_axes():
     assert exported.posterior_predictive["y"].shape == (4, 1000, 5, 2)
 
 
+@pytest.mark.slow
 def test_an_influential_row_is_named_and_other_data_are_not_compared(post):
     other = pj.sample(level(np.r_[40.0, Y[1:]], np.r_[1.0, ONES[1:] * 0], prior=10.0))
     with pytest.raises(pj.ModelError, match="single observation"):
@@ -92,6 +96,7 @@ def test_a_statistic_must_be_a_function_of_one_shape(post):
         pj.predictive_check(post, lambda y: y[y > 1])
 
 
+@pytest.mark.slow
 def test_a_matrix_keeps_its_shape_in_a_check_though_a_cell_is_missing():
     @pj.model
     def items(m, Y):
@@ -128,12 +133,14 @@ def plain(m, noise, y=None):
     m.observe("y", pj.Normal(m.param("mu", pj.Normal(0, 1)), noise), y, shape=5)
 
 
+@pytest.mark.slow
 def test_calibration_passes_a_right_model_and_fails_a_wrong_one():
     assert pj.calibrate(plain(1.0), 30).passed
     with pytest.warns(pj.InferenceWarning, match="miscalibrated"):
         assert not pj.calibrate(plain(0.25), 30, generator=plain(1.0)).passed
 
 
+@pytest.mark.slow
 def test_calibration_cannot_pass_on_runs_that_did_not_converge():
     with pytest.warns(pj.InferenceWarning, match="10 of the 10 runs did not converge"):
         found = pj.calibrate(plain(1.0), 10, draws=20)

@@ -90,6 +90,7 @@ def test_scores_use_a_learners_distribution():
     assert loss == pytest.approx(metrics.log_loss(high, chances))
 
 
+@pytest.mark.slow
 def test_a_network_is_scored_under_any_likelihood():
     labels = np.where(Y > 0, "up", "down")
     for likelihood in ("bernoulli", lambda out: pj.Bernoulli(logits=out[:, 0])):
@@ -126,6 +127,7 @@ def test_an_argument_in_the_wrong_place_is_named(mistake, message):
         mistake()
 
 
+@pytest.mark.slow
 def test_a_formulas_text_classes_have_no_squared_error_and_an_unused_y_is_reported():
     table = {"y": np.where(Y > 0, "up", "down")}
     fit = pj.fit_mle(pj.formula("y ~ 1", table, family="categorical"))
@@ -153,6 +155,7 @@ def fit_counted(rows):
     return pj.fit_mle(counted.from_table(rows))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folds", ["leave_one_out", [0, 0, 1, 1, 2, 2]])
 def test_rows_count_by_their_weights_across_folds(folds):
     y, kept = Y[:6], np.arange(6) != 2

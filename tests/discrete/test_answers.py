@@ -12,6 +12,8 @@ import probjax as pj
 from probjax.modeling.analysis import analyse
 from probjax.transforms.summing.truncation import find_truncations
 
+pytestmark = pytest.mark.slow
+
 
 def close_to(post, name, exact, errors=4):
     """Whether each mean is within so many Monte Carlo errors. A rare value may not be seen."""

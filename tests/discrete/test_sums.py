@@ -161,6 +161,7 @@ def every_value(body):
     return grid, logs, rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("body", SUMMABLE)
 def test_a_sum_is_that_over_every_joint_value(body):
     target = built(body)
@@ -175,6 +176,7 @@ def test_a_sum_is_that_over_every_joint_value(body):
     assert slopes[0, 0] == pytest.approx((above - below) / (2 * step), abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "body", [change_point, two_change_points, nested_in_long_form, a_scalar_over_labels]
 )
@@ -196,6 +198,7 @@ def test_draws_have_the_joint_posterior_and_the_mode_is_its_peak(body):
     assert logs[np.all(grid == mode, axis=1)] == pytest.approx(logs.max())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "body",
     [

@@ -48,6 +48,7 @@ def is_atom_at(d, x):
     return jnp.broadcast_to(d._dimension_at(jnp.asarray(x)) == 0, shape)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("base", BASES)
 @pytest.mark.parametrize("inner", WRAPPERS)
 @pytest.mark.parametrize("outer", WRAPPERS)
@@ -72,6 +73,7 @@ def test_every_composition_is_a_distribution_with_its_own_moments(outer, inner, 
     np.testing.assert_allclose(moments, [mean, (masses * (x - mean) ** 2).sum(0)], rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_limits_on_an_inner_atom_keep_it_in_masses_and_draws():
     inner = pj.ZeroInflated(pj.Censored(pj.Normal(1, 1), high=2), 0.3)
     zero, top, below = 0.3, 0.7 * stats.norm.sf(1), 0.7 * stats.norm.cdf(-1)
@@ -86,6 +88,7 @@ def test_limits_on_an_inner_atom_keep_it_in_masses_and_draws():
             assert stats.binomtest(int(np.sum(draws == atom)), DRAWS, mass).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_extra_zeros_add_only_to_a_mass_and_keep_gradients_finite():
     def log_mass(shape):
         base = pj.Censored(pj.Gamma(shape, 1), np.array([-1.0, 1.0]), 3)
@@ -96,6 +99,7 @@ def test_extra_zeros_add_only_to_a_mass_and_keep_gradients_finite():
     np.testing.assert_array_equal(slopes, 0)
 
 
+@pytest.mark.slow
 def test_a_mass_outweighs_a_density_in_every_hidden_state():
     initial, transition = np.array([0.6, 0.4]), np.array([[0.9, 0.1], [0.3, 0.7]])
     x, norm = np.array([0.0, -1.0, 0.5, -7.0]), stats.norm
@@ -132,6 +136,7 @@ def test_a_divergence_from_an_atom_to_a_density_is_infinite():
 mean_and_variance = functools.partial(on_host, lambda d: d._mean_and_variance())
 
 
+@pytest.mark.slow
 def test_truncated_counts_have_their_moments_at_any_size():
     mean, size = np.meshgrid([1e-3, 50, 2000, 1e6, 1e11], [1e-3, 0.05, 0.5, 30, 1e4])
     kept = -np.expm1(-size * np.log1p(mean / size))
@@ -177,6 +182,7 @@ class Evens(pj.Distribution):
         return pj.Geometric(self.p).log_sf(x / 2)
 
 
+@pytest.mark.slow
 def test_a_moment_that_cannot_be_computed_is_nan():
     mean, _ = mean_and_variance(Evens(np.array([0.1, 1e-5])))
     np.testing.assert_allclose(mean, [20, np.nan])
@@ -190,6 +196,7 @@ def test_a_limit_that_gathers_no_mass_is_no_atom():
     assert np.exp(pj.Mixture([0.5, 0.5], parts).log_prob(2.0)) == pytest.approx(0.1)
 
 
+@pytest.mark.slow
 def test_a_heavy_tail_cut_off_far_out_has_its_variance():
     high = 1e9
     mean = np.log(high) / (1 - 1 / high)

@@ -9,6 +9,8 @@ import pytest
 import probjax as pj
 from probjax.modeling.analysis import target_of
 
+pytestmark = pytest.mark.slow
+
 POINTS = [-300.0, -40.0, -36.0, -20.0, -6.0, 0.0, 0.7, 6.0, 7.5, 20.0, 33.0, 36.5, 40.0, 300.0]
 
 

@@ -16,6 +16,7 @@ KEY = jax.random.key(3, impl="rbg")
 INITIAL, TRANSITION = np.array([0.6, 0.4]), np.array([[0.9, 0.1], [0.3, 0.7]])
 
 
+@pytest.mark.slow
 def test_draws_truncated_far_in_the_tail():
     d = pj.Truncated(pj.Normal(0, 1), 38, np.inf)
     x, mean, variance = quick(lambda key: (d.sample(key, 10_000), d.mean, d.variance))(KEY)
@@ -23,12 +24,14 @@ def test_draws_truncated_far_in_the_tail():
     assert stats.kstest(x, stats.truncnorm(38, np.inf).cdf).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_truncation_keeps_infinite_moments_infinite():
     d = pj.Truncated(pj.Pareto(np.array([0.9, 1.5, 4.0]), 1), low=2)
     mean, variance = quick(lambda d: (d.mean, d.variance))(d)
     np.testing.assert_allclose([mean, variance], stats.pareto([0.9, 1.5, 4], 0, 2).stats(), 1e-9)
 
 
+@pytest.mark.slow
 def test_censored_normal_is_the_tobit_model():
     def run(d, x):
         return d.log_prob(x), d.cdf(x), d.mean, d.sample(KEY, 100)
@@ -59,6 +62,7 @@ def test_zero_weights_and_impossible_components_keep_true_gradients():
     np.testing.assert_allclose(slopes, 2 * np.array([[np.exp(4) - 1, -1], [-1, -0.5]]))
 
 
+@pytest.mark.slow
 def test_mixture_of_many_vectors():
     rng = np.random.default_rng(0)
     weights, locs, x = rng.dirichlet(np.ones(6)), rng.normal(0, 3, (6, 2)), rng.normal(size=(4, 2))
@@ -72,6 +76,7 @@ def test_mixture_of_many_vectors():
     assert np.all(abs(np.mean(draws, 0) - weights @ locs) < 4 * stats.sem(draws))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transition", [TRANSITION, np.array([[0.5, 0.5], [0, 1]])])
 def test_hidden_markov_equals_the_sum_over_paths(transition):
     """In the second sequence, one state is all but ruled out and then has to return."""
@@ -88,6 +93,7 @@ def test_hidden_markov_equals_the_sum_over_paths(transition):
 filter_and_smooth = quick(lambda d, x: (d.log_prob(x), d.state_probabilities(x)))
 
 
+@pytest.mark.slow
 def test_hidden_markov_draws_follow_the_chain():
     def chain(**length):
         return pj.HiddenMarkov(INITIAL, TRANSITION, pj.Bernoulli([0.0, 1.0]), **length)
@@ -116,6 +122,7 @@ class Kumaraswamy(pj.Distribution):
         return self.b * jnp.log1p(-(x**self.a))
 
 
+@pytest.mark.slow
 def test_a_users_distribution_gets_the_rest_from_one_tail():
     def run(b, key):
         d = Kumaraswamy(2.0, b)

@@ -103,6 +103,7 @@ def test_a_fit_under_a_lookalike_term(family):
     assert fit.se["loc"] == pytest.approx(Y.std() / np.sqrt(len(Y)), rel=1e-4)
 
 
+@pytest.mark.slow
 @IMPOSTORS
 def test_integrating_out_effects_with_a_lookalike_prior(family):
     @pj.model
@@ -116,6 +117,7 @@ def test_integrating_out_effects_with_a_lookalike_prior(family):
     assert fit.log_likelihood == pytest.approx(stats.norm(Y.mean(), Y.std()).logpdf(Y).sum())
 
 
+@pytest.mark.slow
 @IMPOSTORS
 def test_sampling_under_a_lookalike_prior(family):
     @pj.model
@@ -128,6 +130,7 @@ def test_sampling_under_a_lookalike_prior(family):
     assert post["u"].std() == pytest.approx(np.sqrt(5), abs=4 * pj.mcse(post["u"], "sd"))
 
 
+@pytest.mark.slow
 def test_sampling_under_a_normal_with_another_support():
     @pj.model
     def folded(m):
@@ -138,6 +141,7 @@ def test_sampling_under_a_normal_with_another_support():
     assert post["u"].mean() == pytest.approx(2 * np.sqrt(2 / np.pi), abs=4 * pj.mcse(post["u"]))
 
 
+@pytest.mark.slow
 def test_a_subclass_with_a_vector_of_its_own_is_not_sliced_by_state():
     class Shifted(pj.Normal):
         def __init__(self, loc, shifts):

@@ -21,6 +21,7 @@ def pair(name):
     return first, (*first[: case.counts], *(1.1 * p for p in first[case.counts :]))
 
 
+@pytest.mark.slow
 def test_closed_forms_of_scalar_families():
     pairs = [[CASES[name].make(*setting) for setting in pair(name)] for name in NAMES]
     assert all(has_closed_form_kl(p, q) for p, q in pairs)
@@ -58,6 +59,7 @@ def test_curvature_at_equality_is_the_fisher_information():
     np.testing.assert_allclose(quick(jax.hessian(total))(np.zeros(2)), np.eye(2) / 4)
 
 
+@pytest.mark.slow
 def test_monte_carlo_serves_the_rest():
     p, q, peer = pj.Truncated(pj.Normal(0, 1), 0), pj.Exponential(1), stats.halfnorm()
     assert not has_closed_form_kl(p, q)

@@ -11,6 +11,8 @@ import probjax as pj
 from tests.compiling import quick
 from tests.distributions.oracles import CASES, beta_binomial
 
+pytestmark = pytest.mark.slow
+
 POINTS = {  # x, then the parameters
     "Poisson": [(1e12 + 2e6, 1e12), (3, 1e15), (1e15, 1e-300)],
     "Poisson(log_rate)": [(1e10 + 1e5, np.log(1e10)), (2, -1e4)],

@@ -126,6 +126,7 @@ def exact(case, point, free):
         ]
 
 
+@pytest.mark.slow
 def test_values_and_two_derivatives_match_mpmath(name):
     case, found = CASES[name], results(name)
     faults, checked = [], set()
@@ -163,6 +164,7 @@ def test_values_and_two_derivatives_match_mpmath(name):
     assert not faults, "\n".join(map(str, faults))
 
 
+@pytest.mark.slow
 def test_odd_values_give_limits_and_nan_gives_nan(name):
     found = results(name)
     rows = slice(-len(ODD_VALUES), -1), slice(found.valid)
@@ -261,6 +263,7 @@ def test_ordinary_values_and_moments_match_scipy(name):
         np.testing.assert_allclose(found.entropy, entropy(), rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_shapes_broadcast_and_float32_stays_float32(name):
     case = CASES[name]
     parameters = [jax.ShapeDtypeStruct((3,), np.float32) for _ in case.settings[0]]

@@ -19,6 +19,7 @@ def close(actual, expected, rtol=1e-10):
     np.testing.assert_allclose(actual, expected, rtol=rtol)
 
 
+@pytest.mark.slow
 def test_independent_makes_batch_axes_one_event():
     x = np.random.default_rng(0).normal(size=(5, 1, 3))
     vectors = pj.Independent(pj.Normal(CENTRES, 2))
@@ -38,6 +39,7 @@ def test_independent_makes_batch_axes_one_event():
         pj.Independent(pj.Normal(0, 1))
 
 
+@pytest.mark.slow
 def test_a_mixture_of_families_with_different_supports():
     weights = [0.5, 0.3, 0.2]
     mixed = pj.Mixture(weights, [pj.Rayleigh(2), pj.Logistic(-1, 2), pj.Uniform(1, 4)])
@@ -89,6 +91,7 @@ def test_components_that_do_not_match_are_refused():
         pj.Mixture([0.5, 0.5], [pj.MultivariateNormal(0, COV), pj.Dirichlet([1, 1, 1])])
 
 
+@pytest.mark.slow
 def test_a_part_of_a_vector_has_its_marginal_density_and_conditional_draws():
     parts = [pj.MultivariateNormal(CENTRES[0], COV), pj.Independent(pj.Normal(CENTRES[1], 2))]
     mixed = pj.Mixture([0.3, 0.7], parts)
@@ -122,6 +125,7 @@ def contaminated(m, Y):
     m.observe("Y", pj.Mixture([0.8, 0.2], parts), Y)
 
 
+@pytest.mark.slow
 def test_they_serve_as_priors_and_likelihoods(tmp_path):
     Y = np.random.default_rng(1).normal([2, -1], 0.7, (30, 2))
 

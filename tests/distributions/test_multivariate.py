@@ -50,6 +50,7 @@ FAMILIES = {  # The distribution, its log density, and a function of a draw that
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
 def test_density_draws_and_moments(name):
     distribution, log_density, to_uniform = FAMILIES[name]

@@ -26,6 +26,7 @@ SUPPORTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SUPPORTS)
 def test_round_trip_and_jacobian(name):
     support, shape = SUPPORTS[name]

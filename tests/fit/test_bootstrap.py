@@ -23,6 +23,7 @@ def fit():
     return pj.fit_mle(normal(Y, GROUP))
 
 
+@pytest.mark.slow
 def test_rows_give_exact_refits_and_compile_once(fit, compilations):
     boot = pj.bootstrap(fit, REPLICAS)
     assert boot.failed == 0 and boot["mu"].shape == (REPLICAS,)
@@ -36,17 +37,20 @@ def test_rows_give_exact_refits_and_compile_once(fit, compilations):
     assert not compilations
 
 
+@pytest.mark.slow
 def test_whole_groups(fit):
     between = Y.reshape(8, 5).mean(axis=1).std() / np.sqrt(8)
     assert pj.bootstrap(fit, REPLICAS, by="group").se["mu"] == pytest.approx(between, rel=SD_ERROR)
 
 
+@pytest.mark.slow
 def test_parametric_replicas_follow_the_sampling_distribution(fit):
     boot = pj.bootstrap(fit, REPLICAS, kind="parametric")
     assert stats.kstest(40 * boot["sigma"] ** 2 / Y.var(), stats.chi2(39).cdf).pvalue > 0.001
     assert stats.kstest(boot["mu"], stats.norm(Y.mean(), fit.se["mu"]).cdf).pvalue > 0.001
 
 
+@pytest.mark.slow
 def test_replicas_with_no_estimate_are_counted():
     @pj.model
     def rare(m, y, count):

@@ -75,6 +75,7 @@ def test_an_empty_category_leaves_the_others_their_errors():
     np.testing.assert_allclose(fit.se["p"], [se, np.nan, se], rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1.0, 1e-6, 1e6])
 def test_separation_is_a_runaway(unit):
     model = logistic(unit * np.arange(1.0, 5), [0, 0, 1, 1], [1, 1, 1, 1])
@@ -107,6 +108,7 @@ def test_units_are_no_problem(c):
     assert (fit.params["slope"] * c, fit.se["slope"] * c) == pytest.approx((1.0986123, 0.3785939))
 
 
+@pytest.mark.slow
 def test_collinear_columns_are_named_and_the_rest_keep_their_errors():
     t = np.arange(1.0, 11)
     X = np.column_stack([np.ones(10), t, t <= 5, t > 5])
@@ -130,6 +132,7 @@ def test_nearly_collinear_columns_are_still_identified():
     np.testing.assert_allclose(fit.se["beta"][1:], shifted.se["beta"][1:], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_curved_ridges_and_unused_parameters_are_unidentified():
     @pj.model
     def redundant(m, x, y):
@@ -149,6 +152,7 @@ def test_curved_ridges_and_unused_parameters_are_unidentified():
     assert fit.se["intercept"] == pytest.approx(line.intercept_stderr * shrink)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("y", [0.0, 1.3, -2e7])
 def test_one_observation_of_a_normal_is_unbounded(y):
     @pj.model
@@ -159,6 +163,7 @@ def test_one_observation_of_a_normal_is_unbounded(y):
     assert problem.names == ("sigma",) and not fit.converged and np.isnan(fit.se["mu"])
 
 
+@pytest.mark.slow
 def test_the_joint_mode_of_a_hierarchy_points_to_integrate():
     @pj.model
     def schools(m, y, sd):
@@ -180,6 +185,7 @@ def test_a_small_extra_variance_is_found_though_zero_is_stationary(start):
     assert fit.params["tau"] == pytest.approx(0.1)
 
 
+@pytest.mark.slow
 def test_a_kink_gives_the_right_estimate_and_expected_errors():
     @pj.model
     def robust(m, X, y):
@@ -208,6 +214,7 @@ def test_a_laplace_prior_shrinks_to_zero():
     np.testing.assert_allclose(fit.se["mu"], [1, np.nan, np.nan, 1])
 
 
+@pytest.mark.slow
 def test_an_estimate_at_the_edge_of_the_data_is_a_boundary():
     @pj.model
     def shifted(m, y):
@@ -230,6 +237,7 @@ def test_stopping_at_a_slanted_wall_is_not_called_converged():
     assert not fit.converged
 
 
+@pytest.mark.slow
 def test_counts_with_no_extra_spread_run_to_the_poisson_limit():
     @pj.model
     def counts(m, y):
@@ -251,6 +259,7 @@ def test_separation_by_many_columns_together():
     assert np.isnan(fit.se["beta"]).all()
 
 
+@pytest.mark.slow
 def test_a_plain_mixture_far_from_the_default_start_keeps_both_components():
     @pj.model
     def mixture(m, y):
@@ -264,6 +273,7 @@ def test_a_plain_mixture_far_from_the_default_start_keeps_both_components():
         assert sorted(fit.params["mu"]) == pytest.approx([low.mean(), high.mean()])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1, 1e4])
 def test_a_mixture_finds_three_ordered_components_in_any_units(unit):
     rng = np.random.default_rng(0)
@@ -285,6 +295,7 @@ def test_a_median_between_two_data_is_a_kink_and_no_failure():
         assert fit.params["scale"] == pytest.approx(np.abs(y - y[50]).mean())
 
 
+@pytest.mark.slow
 def test_a_change_point_that_no_gradient_moves_is_reported():
     @pj.model
     def shift(m, t, y, step):

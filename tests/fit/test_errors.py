@@ -52,6 +52,7 @@ def peer(family, X, y, **settings):
     return kind[family](y, X).fit(rough, method="newton", tol=1e-12, disp=0, **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_regressions_agree_with_statsmodels(family):
     X, y = simulate(family)
@@ -90,6 +91,7 @@ def test_the_summary_and_criteria_agree_with_statsmodels():
     assert joint == pytest.approx((expected.statistic, 2, expected.pvalue), rel=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("information", ["observed", "expected", "sandwich"])
 def test_weights_are_frequencies(information):
     X, y = simulate("logistic")
@@ -101,6 +103,7 @@ def test_weights_are_frequencies(information):
     assert fit.bic == pytest.approx(other.bic)
 
 
+@pytest.mark.slow
 def test_expected_information_with_no_closed_form_divergence():
     @pj.model
     def heavy(m, y):
@@ -122,6 +125,7 @@ def test_map_keeps_the_prior_and_reports_the_likelihood_alone():
     assert fit.log_likelihood == pytest.approx(stats.poisson.logpmf(y, rate).sum())
 
 
+@pytest.mark.slow
 def test_intervals_cover_and_new_data_compile_nothing(compilations):
     pj.fit_mle(regression("poisson", *simulate("poisson")))
     compilations.clear()
@@ -135,6 +139,7 @@ def test_intervals_cover_and_new_data_compile_nothing(compilations):
     assert np.all(np.abs(np.mean(hits, axis=0) - 0.95) < 3 * np.sqrt(0.95 * 0.05 / runs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{"optimizer": optax.adam(0.01)}, {"batch_size": 32}])
 def test_other_first_steps_reach_the_same_answer(settings):
     X, y = simulate("logistic")
@@ -151,6 +156,7 @@ def test_several_starts_find_the_higher_mode():
     assert pj.fit_mle(model, starts=20).params["x"] == pytest.approx(1.9, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_too_many_parameters_get_an_estimate_but_no_hessian():
     @pj.model
     def rates(m, y):

@@ -28,6 +28,7 @@ def fit():
     return pj.fit_mle(normal(Y))
 
 
+@pytest.mark.slow
 def test_the_lizards():
     @pj.model
     def males(m, count):
@@ -60,6 +61,7 @@ def test_the_delta_method(fit):
     assert fit.se["ratio"] == pytest.approx(np.sqrt((1 + (MEAN / SD) ** 2 / 2) / N))
 
 
+@pytest.mark.slow
 def test_profile_intervals_of_parameters_and_derived_quantities(fit):
     reach = SD * np.sqrt(np.expm1(CUTOFF / N))
     assert fit.interval("mu", method="profile") == pytest.approx((MEAN - reach, MEAN + reach))

@@ -26,12 +26,14 @@ def level():
     return pj.fit_mle(line(X, Y).fix(b=0))
 
 
+@pytest.mark.slow
 def test_rows_may_come_in_another_order(level):
     order = np.argsort(Z)
     test = pj.likelihood_ratio_test(level, pj.fit_mle(line(X[order], Y[order])))
     assert test.statistic == pytest.approx(-30 * np.log(1 - np.corrcoef(X, Y)[0, 1] ** 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
@@ -69,6 +71,7 @@ def test_a_likelihood_written_by_hand_is_checked_by_what_it_reads(level):
         pj.likelihood_ratio_test(level, pj.fit_mle(by_hand(X, Y, jnp.log)))
 
 
+@pytest.mark.slow
 def test_no_link_offset_or_variance_function_changes_a_design():
     @pj.model
     def counts(m, x, offset, y, overdispersed):
@@ -106,6 +109,7 @@ def restricted(*columns):
     return pj.fit_mle(pooled(np.column_stack(columns), Y), integrate="b")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("columns", [(ALL, X), (X, ALL), (ALL, X + 1000)])
 def test_reml_fits_of_one_design_compare_however_it_is_written(mixed, columns):
     design = np.column_stack([ALL, X])
@@ -115,6 +119,7 @@ def test_reml_fits_of_one_design_compare_however_it_is_written(mixed, columns):
     assert test.statistic == pytest.approx(2 * (mixed.log_likelihood - exact), abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("columns", "cause"), [((ALL, Z), "different predictors"), ((ALL, 10 * X), "same units")]
 )

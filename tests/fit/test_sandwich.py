@@ -34,6 +34,7 @@ def noise():
     return np.random.default_rng(0).normal(size=(2, ROWS))
 
 
+@pytest.mark.slow
 def test_one_cluster_an_arm_gives_no_error(noise):
     treated = np.arange(ROWS) < ROWS / 2
     with pytest.warns(pj.InferenceWarning, match=r"No error is given for beta\[0\], beta\[1\]"):
@@ -58,6 +59,7 @@ def test_one_treated_cluster_among_many(noise):
     assert np.isnan(fit.se["beta"][1]) and fit.se["beta"][0] > 0
 
 
+@pytest.mark.slow
 def test_an_average_of_the_clusters_own_levels(noise):
     """Every cluster informs it equally, yet no residual is left to show its error."""
     cluster = np.arange(ROWS) % 20
@@ -67,6 +69,7 @@ def test_an_average_of_the_clusters_own_levels(noise):
     assert np.isnan(fit.se["beta"][0])
 
 
+@pytest.mark.slow
 def test_few_clusters_keep_their_errors_but_are_a_problem(noise):
     X, cluster = design(noise[1]), np.arange(ROWS) % 4
     with pytest.warns(pj.InferenceWarning, match="probably too small"):
@@ -109,6 +112,7 @@ def test_a_joint_test_needs_more_clusters_than_quantities():
         fit.wald_test("beta")
 
 
+@pytest.mark.slow
 def test_a_joint_test_allows_for_leverage_and_for_rows_left_out(noise):
     arms = np.eye(24)[np.arange(ROWS) % 24]
     with pytest.warns(pj.InferenceWarning, match="p-value is too small"):
@@ -118,6 +122,7 @@ def test_a_joint_test_allows_for_leverage_and_for_rows_left_out(noise):
     assert pj.fit_mle(model, information="sandwich", cluster=cluster).info["sandwich_units"] == 20
 
 
+@pytest.mark.slow
 def test_the_noisy_hessian_of_a_mixture_is_no_leverage():
     @pj.model
     def mixture(m, y):
@@ -147,6 +152,7 @@ def test_a_bootstrap_of_few_clusters_is_a_problem_too(noise):
     assert not pj.bootstrap(np.mean, 20, data=noise[0], by=np.arange(ROWS) % 20).problems
 
 
+@pytest.mark.slow
 def test_clusters_may_label_the_rows_that_a_formula_drops():
     y = np.random.default_rng(0).normal(size=17)
     y[4] = np.nan

@@ -17,6 +17,8 @@ import probjax as pj
 from tests.assess.exact import posterior_of
 from tests.formulas.tables import survey
 
+pytestmark = pytest.mark.slow
+
 T = survey()
 
 

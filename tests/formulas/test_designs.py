@@ -31,6 +31,7 @@ def quantities(model):
     return {q.name: q.axis_labels for q in analyse(model).target.layout.quantities}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "terms",
     [

@@ -20,6 +20,7 @@ ETA = (COEF[0] + COEF[1] * T.x).to_numpy()
 MU, P = np.exp(ETA), special.expit(ETA)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("response", "options", "others", "oracle"),
     [
@@ -86,6 +87,7 @@ def test_each_class_of_a_categorical_response_has_its_own_terms():
     assert model.terms(params)["arm"] == pytest.approx(expected, rel=1e-10)
 
 
+@pytest.mark.slow
 def test_ratings_keep_their_own_numbers():
     table = T.assign(rating=T.rating.map({1: -2, 2: 0, 3: 1, 4: 5}))
     model = pj.formula("rating ~ x", table, family="ordinal")
@@ -126,6 +128,7 @@ def test_frequencies_give_the_priors_of_the_rows_that_they_stand_for():
     assert len({str(model).partition("Priors")[2] for model in models}) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prior", "oracle"),
     [
@@ -161,6 +164,7 @@ def test_a_prior_allows_more_columns_than_rows():
     assert found["y"] == pytest.approx(stats.norm(0.1 * X.sum(axis=1)).logpdf(T.y).sum())
 
 
+@pytest.mark.slow
 def test_a_joint_prior_covers_every_coefficient_of_every_class():
     def with_prior(prior):
         return pj.formula("arm ~ x", T, family="categorical", priors={"coef": prior})

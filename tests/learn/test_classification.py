@@ -18,6 +18,7 @@ def test_logistic_agrees_with_statsmodels(X, classes):
     assert_array_equal(fit.predict(X), peer.predict() > 0.5, strict=True)
 
 
+@pytest.mark.slow
 def test_softmax_agrees_with_statsmodels_and_with_its_model(X, classes):
     fit, peer = learn.logistic(X, classes), sm.MNLogit(classes, sm.add_constant(X)).fit(disp=False)
     assert_allclose(fit.params, peer.params.T.to_numpy().ravel(), rtol=1e-7)
@@ -29,6 +30,7 @@ def test_softmax_agrees_with_statsmodels_and_with_its_model(X, classes):
     assert general.se["beta"][1, 1] == pytest.approx(fit.se["b[eel]"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("binary", [True, False])
 @pytest.mark.parametrize("kind", ["ridge", "lasso"])
 def test_penalties_agree_with_scikit_learn(X, classes, binary, kind):

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
 from sklearn import linear_model
@@ -25,6 +26,7 @@ def test_growth_follows_its_differential_equation(rng):
     assert_allclose(terms["count"], stats.poisson.logpmf(count, n).sum())
 
 
+@pytest.mark.slow
 def test_markov_chain_estimates_are_the_observed_shares(rng):
     weather = rng.choice(["dry", "snow", "wet"], 200, p=[0.5, 0.2, 0.3])
     counts = pd.crosstab(weather[:-1], weather[1:]).to_numpy()
@@ -34,6 +36,7 @@ def test_markov_chain_estimates_are_the_observed_shares(rng):
     assert_allclose(fit.se["transition"], np.sqrt(shares * (1 - shares) / rows), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_bayesian_ridge_has_the_evidence_of_scikit_learns(X, y):
     X, y = pj.learn.standardize(X), y - y.mean()
     flat = dict.fromkeys(["alpha_1", "alpha_2", "lambda_1", "lambda_2"], 0.0)

@@ -37,6 +37,7 @@ LEARNERS = {
 every_learner = pytest.mark.parametrize("learner", LEARNERS.values(), ids=LEARNERS)
 
 
+@pytest.mark.slow
 @every_learner
 def test_every_form_of_data_gives_the_same_fit(learner, X, y):
     X, y = (8 * X).round(), y.astype("float32")

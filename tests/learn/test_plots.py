@@ -41,6 +41,7 @@ def test_coefficient_path_keeps_names_as_text(X, y):
     assert_allclose([drawn[name].get_ydata()[::-1] for name in names], path.coefficients.T)
 
 
+@pytest.mark.slow
 def test_decision_regions_match_the_points_colours(blobs):
     X = pd.DataFrame(blobs, columns=["east", "north"])
     y = np.where(X.north > 3, "_up", "$down^$")
@@ -70,6 +71,7 @@ def test_component_images(rng):
     assert_allclose(axes[1, 0].images[0].get_array().ravel(), fit.components[4])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [{"u": 1.0, "v": 2.0}, {"u": 1.0}])
 def test_optimizer_path(start):
     def bowl(x):
@@ -81,6 +83,7 @@ def test_optimizer_path(start):
     assert_allclose(y, 2 * 0.4 ** np.arange(4) if "v" in start else x**2)
 
 
+@pytest.mark.slow
 def test_a_mixture_of_counts_is_drawn_at_the_whole_numbers():
     counts = [0, 1, 1, 2, 28, 30, 32, 30]
     x, heights = (

@@ -153,6 +153,7 @@ def test_too_many_subsets_are_refused(rng):
         learn.best_subset(rng.normal(size=(50, 30)), rng.normal(size=50))
 
 
+@pytest.mark.slow
 def test_exact_posterior_agrees_with_sampling_its_model(X, y):
     exact = learn.bayesian_regression(X[:15], y[:15], standardize=True)
     post, table = pj.sample(exact.model, progress=False), exact.summary()
@@ -165,6 +166,7 @@ def test_exact_posterior_agrees_with_sampling_its_model(X, y):
     assert_allclose(np.mean(draws["sigma"] ** 2), exact.rss / (exact.df - 2), rtol=0.008)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", [learn.ridge, learn.lasso])
 def test_a_penalty_is_its_models_prior(X, y, learner):
     fit = learner(X, y, 40.0)
@@ -177,6 +179,7 @@ def test_a_penalty_is_its_models_prior(X, y, learner):
     assert both(fit.coefficients) == pytest.approx(both(np.ones(4)))
 
 
+@pytest.mark.slow
 def test_a_standardised_model_takes_raw_rows(X, y):
     for fit in (
         learn.ridge(X, y, 5.0, standardize=True),

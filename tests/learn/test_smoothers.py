@@ -50,6 +50,7 @@ def test_smoothing_spline_agrees_with_scipy(curve, penalty):
     assert np.diff(fit.predict([x[-1], x[-1] + 1, x[-1] + 2]), 2) == pytest.approx(0, abs=1e-9)
 
 
+@pytest.mark.slow
 def test_generalised_cross_validation_agrees_with_scipy_in_any_units(curve):
     x, y = curve
     expected = interpolate.make_smoothing_spline(x, y)(GRID)
@@ -57,6 +58,7 @@ def test_generalised_cross_validation_agrees_with_scipy_in_any_units(curve):
     assert_allclose(fit.predict(1e6 * GRID + 1e9), expected, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_splines_model_has_its_mode_there(curve):
     fit = learn.smoothing_spline(*curve, 0.5, knots=8)
     mode = pj.fit_map(fit.model.fix(sigma=fit.sigma))

@@ -34,6 +34,7 @@ def test_more_clusters_than_points(blobs, learner):
     assert learn.kmeans(np.tile(blobs[:3], (7, 1)), 3).inertia < 1e-20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["spherical", "diagonal", "full"])
 def test_gaussian_mixture_agrees_with_scikit_learn(blobs, form):
     fit = learn.gaussian_mixture(blobs, 3, covariance=form, tolerance=1e-14)
@@ -47,6 +48,7 @@ def test_gaussian_mixture_agrees_with_scikit_learn(blobs, form):
     assert model.terms(model.data["start"])["X"] == pytest.approx(fit.log_likelihood)
 
 
+@pytest.mark.slow
 def test_errors_of_well_separated_components(rng):
     fit = learn.gaussian_mixture(np.r_[rng.normal(0, 1, 100), rng.normal(50, 2, 300)], 2)
     sd, rows = np.sqrt(fit.covariances[:, 0]), 400 * fit.weights[:, None]
@@ -65,6 +67,7 @@ def test_the_floor_is_reported_and_follows_the_units(blobs):
     assert scaled.log_likelihood == pytest.approx(learn.gaussian_mixture(blobs, 3).log_likelihood)
 
 
+@pytest.mark.slow
 def test_a_mixture_of_any_family_reaches_the_maximum_likelihood(rng, tmp_path):
     y = rng.poisson(rng.choice([2, 9], 300, p=[0.3, 0.7]))
     fit = learn.mixture(y, pj.Poisson, {"rate": [1, 5]})
@@ -150,6 +153,7 @@ def test_a_mistaken_argument_is_named(call, message):
         call([0, 1, 5, 6])
 
 
+@pytest.mark.slow
 def test_a_mixture_takes_a_parameters_range_from_its_family():
     """This `p` is on a simplex. A mixture of these is just one, with the observed shares."""
     fit = learn.mixture([0, 0, 0, 1, 1, 2], pj.Categorical, {"p": [[0.2, 0.3, 0.5]]})

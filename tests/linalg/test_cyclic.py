@@ -11,6 +11,8 @@ from probjax.linalg import Pattern, Precision
 from probjax.linalg.ordering import Ordering, links_of
 from tests.compiling import quick
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def on_a_gpu():

@@ -51,6 +51,7 @@ def precision_of(name):
     return Precision(pattern, entries), matrix, rows, columns
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PATTERNS)
 def test_a_factor_that_is_carried_through_a_loop_agrees_with_numpy(name):
     precision, matrix, rows, columns = precision_of(name)
@@ -76,6 +77,7 @@ def test_a_factor_that_is_carried_through_a_loop_agrees_with_numpy(name):
     np.testing.assert_allclose(selected[places], inverse[rows, columns], atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PATTERNS)
 def test_the_factors_gradient_agrees_with_its_closed_form_and_is_nan_if_indefinite(name):
     precision, matrix, rows, columns = precision_of(name)

@@ -9,6 +9,8 @@ from probjax.linalg import Pattern, Precision
 from probjax.linalg.ordering import find_ordering, links_of
 from tests.compiling import quick
 
+pytestmark = pytest.mark.slow
+
 
 def cliques(*members):
     """The pattern in which the rows at one position of each array are all linked."""

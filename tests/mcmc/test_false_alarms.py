@@ -35,6 +35,7 @@ def test_a_scale_beside_many_effects_has_them_too():
     assert 1.02 < r_hat[1] < 1.04 and 200 < ess[1] < 400
 
 
+@pytest.mark.slow
 def test_healthy_chains_pass_and_one_stuck_scalar_among_them_does_not():
     draws = autoregressive(np.random.default_rng(0), 0.6, 2000)  # An ESS of 1,000.
     draws[0, :, 7] += 1.25  # One chain is one sd off.
@@ -45,6 +46,7 @@ def test_healthy_chains_pass_and_one_stuck_scalar_among_them_does_not():
     assert np.flatnonzero(np.minimum(bulk, tail) < least_ess).tolist() == [7]
 
 
+@pytest.mark.slow
 def test_one_stuck_element_of_a_long_vector_is_named():
     @pj.model
     def nearly_healthy(m):

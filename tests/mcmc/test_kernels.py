@@ -52,6 +52,7 @@ def noise_for(rng, count):
     return rng.normal(size=(count, 2)), rng.integers(2**32, size=count, dtype=np.uint32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "step", "most_steps", "length"),
     [
@@ -81,6 +82,7 @@ def funnel(x, xp):
     return value, xp.array([-x[0] / 9 - 0.5 + precision * x[1] ** 2 / 2, -precision * x[1]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "step", "length", "most_halvings"),
     [
@@ -154,6 +156,7 @@ def recursive_nuts(x, momentum, step, least_steps, uniforms):
     return chosen, len(made), np.mean(made)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tests_a_turn", [None, 2])
 @pytest.mark.parametrize(("step", "length"), [(0.04, 0.0), (0.3, 0.0), (0.9, 0.0), (0.3, 2.0)])
 def test_flat_nuts_makes_the_same_draws_as_the_recursive_one(step, length, tests_a_turn):

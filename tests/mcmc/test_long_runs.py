@@ -54,6 +54,7 @@ def interrupt_at(monkeypatch, page, after_warm_up):
     monkeypatch.setattr(runner.Runner, "_finish", signalled)
 
 
+@pytest.mark.slow
 def test_ctrl_c_returns_the_draws_so_far_and_can_be_resumed(unbroken, monkeypatch, tmp_path):
     with monkeypatch.context() as patch, pytest.warns(pj.InferenceWarning, match="interrupted"):
         interrupt_at(patch, 5, after_warm_up=True)
@@ -67,6 +68,7 @@ def test_ctrl_c_returns_the_draws_so_far_and_can_be_resumed(unbroken, monkeypatc
         assert resumed.gradient_count == unbroken.gradient_count
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_warm_up_has_nothing_to_return(monkeypatch):
     interrupt_at(monkeypatch, 3, after_warm_up=False)
     with pytest.raises(KeyboardInterrupt):
@@ -93,6 +95,7 @@ pj.sample(eight_schools(**SCHOOLS), checkpoint=path, draws=700, thin=3, seed=5)
 """
 
 
+@pytest.mark.slow
 def test_killed_runs_resume_to_the_draws_of_an_unbroken_one(unbroken, tmp_path):
     path = tmp_path / "run"
     command = [sys.executable, "-c", KILLED, str(path)]

@@ -39,6 +39,7 @@ def test_the_mass_of_a_normal_region_needs_no_equilibrium():
     assert np.all((mass.lower <= exact) & (exact <= mass.upper))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "left_share"), [("unequal_modes", 0.8), ("wide_mode", 0.01), ("narrow_mode", 0.01)]
 )
@@ -50,6 +51,7 @@ def test_shares_go_by_mass_and_not_by_density(name, left_share, seed):
     assert not post.info["rescued_chains"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [{"chains": 1}, {"start": {"x": 1.0}, "chains": 1}])
 def test_one_chain_is_told_of_the_mode_that_it_is_not_in(arguments):
     @pj.model
@@ -63,6 +65,7 @@ def test_one_chain_is_told_of_the_mode_that_it_is_not_in(arguments):
     assert [mode["share"] for mode in post.info["modes"]] == pytest.approx([0.5, 0.5], abs=0.1)
 
 
+@pytest.mark.slow
 def test_each_mode_can_be_sampled_alone_from_its_start():
     model = mixture(0.3)
     post, _ = multimodal(model, draws=200)
@@ -71,6 +74,7 @@ def test_each_mode_can_be_sampled_alone_from_its_start():
         assert abs(x.mean() - centre) < 4 * pj.mcse(x)
 
 
+@pytest.mark.slow
 def test_swapped_labels_name_what_is_swapped_whatever_is_kept():
     @pj.model
     def unordered(m, y):
@@ -83,6 +87,7 @@ def test_swapped_labels_name_what_is_swapped_whatever_is_kept():
     assert problem.names == ("mu",) and len(post.info["modes"]) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_overlap_in_what_is_kept_is_not_taken_for_crossing(seed):
     @pj.model
@@ -95,6 +100,7 @@ def test_overlap_in_what_is_kept_is_not_taken_for_crossing(seed):
     assert problem.names == ("mu",)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -135,6 +141,7 @@ def test_modes_that_the_chains_cross_freely_are_no_problem():
     assert post.converged and abs(left.mean() - exact) < 4 * pj.mcse(left)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:curvature")  # It is sharply curved.
 @pytest.mark.parametrize("seed", range(4))
 def test_a_ring_is_not_a_set_of_modes(seed):
@@ -156,6 +163,7 @@ def test_slow_mixing_is_not_called_multimodal():
     assert {problem.kind for problem in post.problems} == {"not_mixed", "few_draws"}
 
 
+@pytest.mark.slow
 def test_a_badly_scaled_regression_needs_no_settings():
     @pj.model
     def regression(m, X, y):

@@ -9,6 +9,8 @@ import probjax as pj
 from benchmarks.reliability.judge import estimate, misses
 from models.hard import TARGETS
 
+pytestmark = pytest.mark.slow
+
 
 def troubled(model, **arguments):
     with pytest.warns(pj.InferenceWarning) as caught:

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 
 import jax
 import numpy as np
+import pytest
 
 import probjax as pj
 from models.hierarchical import SCHOOLS, eight_schools
@@ -16,6 +17,7 @@ def contents(*records):
     return jax.tree.map(np.array, [asdict(record) for record in copy.deepcopy(records)])
 
 
+@pytest.mark.slow
 def test_warm_up_is_a_function_of_its_arguments(monkeypatch):
     calls = []
 

@@ -37,6 +37,7 @@ def post():
     return pj.sample(SMALL)
 
 
+@pytest.mark.slow
 def test_a_healthy_run(post):
     assert post.converged and post.problems == ()
     assert post["p"].shape == (4, 1000, 2) and post["gap"].shape == (4, 1000)
@@ -50,6 +51,7 @@ def test_a_healthy_run(post):
     assert post.stats["log_density"][2, 17] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_the_summary(post):
     table = post.summary()
     assert list(table.index) == ["p[a]", "p[b]", "gap", "constant"]
@@ -89,6 +91,7 @@ def test_new_data_of_a_very_different_scale_compile_nothing(post, compilations):
     assert_moments(large["p"], [0.5, 0.1003996], [1.11803e-4, 0.00671507])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "draws"),
     [
@@ -109,6 +112,7 @@ def test_each_method(method, draws):
     assert not result.stats["cut_short"].any()
 
 
+@pytest.mark.slow
 def test_metropolis_needs_no_gradient():
     def log_density(x):
         shape = jax.ShapeDtypeStruct((), float)
@@ -128,6 +132,7 @@ def test_thinning_keeps_every_third_draw_and_counts_all_the_work(post):
     assert thinned.stats["steps"].sum() == whole.stats["steps"].sum()
 
 
+@pytest.mark.slow
 def test_sampling_until_an_effective_size():
     table = pj.sample(SMALL, draws=100, until_ess=6000).summary().drop("constant")
     assert table[["ess_bulk", "ess_tail"]].min(axis=None) >= 6000 and table.r_hat.max() < 1.01
@@ -182,6 +187,7 @@ def test_a_diagnostic_does_not_take_a_table_of_draws_for_chains(post, diagnostic
             diagnostic(draws)
 
 
+@pytest.mark.slow
 def test_priors_far_from_zero_and_of_wild_scales_need_no_start():
     @pj.model
     def far(m):
@@ -203,6 +209,7 @@ def regression(m, X, y):
     m.observe("y", pj.Normal(X @ beta, sigma), y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_a_badly_scaled_regression(seed):
     rng = np.random.default_rng(seed)
@@ -215,6 +222,7 @@ def test_a_badly_scaled_regression(seed):
     assert_moments(pj.sample(regression(X, y), seed=seed)["beta"], inverse @ y, sd)
 
 
+@pytest.mark.slow
 def test_a_large_rotated_normal_gets_a_dense_metric():
     root = stats.ortho_group.rvs(80, random_state=0) * np.logspace(-1.5, 1.5, 80)
     inverse = np.linalg.inv(root)
@@ -248,6 +256,7 @@ def test_a_centred_hierarchy_is_sampled_without_its_funnel():
     assert result.stats["log_density"][1, 5] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_without_centring_the_funnel_is_reported():
     with pytest.warns(pj.InferenceWarning) as caught:
         result = pj.sample(hierarchical.eight_schools(**hierarchical.SCHOOLS), auto_center=False)
@@ -255,6 +264,7 @@ def test_without_centring_the_funnel_is_reported():
     assert any("tau" in problem.names for problem in result.problems)
 
 
+@pytest.mark.slow
 def test_centring_of_every_kind_of_prior_leaves_the_prior_as_it_is():
     @pj.model
     def nested(m, y):
@@ -278,6 +288,7 @@ def test_centring_of_every_kind_of_prior_leaves_the_prior_as_it_is():
     assert result.info["centering"]["free"][0] > 0.8 > 0.3 > result.info["centering"]["free"][1]
 
 
+@pytest.mark.slow
 def test_single_precision_when_the_user_asks_for_it():
     script = (
         "import probjax as pj, jax\n"

@@ -35,12 +35,14 @@ def post():
     return pj.sample(funnel(), vectorize=True)
 
 
+@pytest.mark.slow
 def test_a_few_vectorized_chains(post):
     assert_right(post)
     assert post.info["execution"] == "vectorized chains" and post.info["superchains"] is None
     assert len(np.unique(post["waiting"][:, -1])) == 4
 
 
+@pytest.mark.slow
 def test_where_the_calls_stop_does_not_change_the_draws(post, monkeypatch, tmp_path):
     monkeypatch.setattr(runner, "SECONDS_A_CALL", 1e-3)
     for _ in range(2):  # The second run reads the first one's checkpoint.
@@ -71,6 +73,7 @@ def test_no_chain_waits_for_the_tree_of_another(monkeypatch):
     assert turns[0] == steps.sum(axis=1).max() < steps.max(axis=0).sum()
 
 
+@pytest.mark.slow
 def test_the_loop_of_a_gpu_makes_the_same_draws(monkeypatch):
     splitting = {"most_halvings": MOST_HALVINGS}  # Which a fixed step would turn off.
     monkeypatch.setattr(sampler, "Controls", lambda **given: Controls(**given | splitting))
@@ -89,6 +92,7 @@ def test_the_loop_of_a_gpu_makes_the_same_draws(monkeypatch):
             np.testing.assert_allclose(again.stats[name], values, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_many_short_chains_of_hmc():
     post = pj.sample(funnel(), method="hmc", chains=256, draws=20)
     assert_right(post)

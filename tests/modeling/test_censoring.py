@@ -24,6 +24,7 @@ def missed(*data, **named):
     return [problem.names for problem in find_missed_limits(analyse(tobit(*data, **named)))]
 
 
+@pytest.mark.slow
 def test_a_fit_and_a_posterior_report_a_response_kept_in_float32():
     model = tobit(CAPPED.astype(np.float32), high=0.7)
     for method in (pj.fit_mle, pj.sample):

@@ -42,6 +42,7 @@ def one_term(make, value, **options):
     return function(value, options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "data",
     [

@@ -34,6 +34,7 @@ def helper(x):
     return SETTINGS["power"] * x.cumsum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("running_sum", [lambda x: jax.lax.scan(step, 0.0, x)[1], helper])
 def test_a_new_fit_sees_a_global_inside_a_loop_or_a_jitted_helper(running_sum):
     @pj.model
@@ -47,6 +48,7 @@ def test_a_new_fit_sees_a_global_inside_a_loop_or_a_jitted_helper(running_sum):
     assert before.predict(x=X + 1, draws=1)["mu"][0] == pytest.approx(np.cumsum(2 * X + 2))
 
 
+@pytest.mark.slow
 def test_a_fit_goes_on_using_what_was_fitted(tmp_path):
     fit = pj.fit_mle(curve(X, Y))
 
@@ -73,6 +75,7 @@ def test_a_fit_goes_on_using_what_was_fitted(tmp_path):
     assert loaded.predict({"x": [3.0]})["mu"] == pytest.approx(3 * fit.params["b"])
 
 
+@pytest.mark.slow
 def test_posteriors_made_in_a_loop_are_compared_as_they_were_sampled():
     posteriors = {}
     expected = {}
@@ -98,6 +101,7 @@ def test_a_users_distribution_that_reads_a_changed_global_is_refused():
         pj.scores.log_density(fit, {"y": [1.0, 2.0]})
 
 
+@pytest.mark.slow
 def test_a_checkpoint_knows_the_arrays_inside_a_jitted_helper(tmp_path):
     def run(scale):
         design = np.c_[X * scale]
@@ -114,6 +118,7 @@ def test_a_checkpoint_knows_the_arrays_inside_a_jitted_helper(tmp_path):
         run(10.0)
 
 
+@pytest.mark.slow
 def test_a_fit_and_its_predictions_analyse_the_function_once(monkeypatch):
     calls = []
     flows = []

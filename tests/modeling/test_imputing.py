@@ -13,6 +13,8 @@ from probjax.modeling.analysis import analyse, target_of
 from probjax.modeling.observations import observations_of
 from probjax.modeling.prediction.pointwise import log_likelihoods, rows_of
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 FULL = RNG.normal(2, 1.5, 40)
 Y = 1 + 0.8 * FULL + RNG.normal(0, 1, 40)

@@ -34,6 +34,7 @@ def counts(m, low, high=None):
     m.observe("y", pj.Poisson(m.param("rate", pj.positive)), low, upper=high)
 
 
+@pytest.mark.slow
 def test_a_fit_is_scipys_and_tools_that_need_exact_values_refuse():
     t = 3 * np.random.default_rng(0).weibull(1.7, 80)
     low, high = np.floor(t), np.ceil(t)
@@ -61,6 +62,7 @@ def test_a_fit_is_scipys_and_tools_that_need_exact_values_refuse():
             refused()
 
 
+@pytest.mark.slow
 def test_far_tails_and_narrow_intervals_keep_their_digits():
     ends = [(40, 41), (-41, -40), (300, INF), (-INF, -300), (-INF, INF), (1, 1 + 1e-12)]
     ends += [(35, 35 + 1e-9), (-35 - 1e-4, -35), (-1e-200, 1e-200), (0.3, 0.302), (-9, 9)]
@@ -84,6 +86,7 @@ def test_far_tails_and_narrow_intervals_keep_their_digits():
         np.testing.assert_allclose(own, wanted, rtol, atol=1e-15)
 
 
+@pytest.mark.slow
 def test_a_count_excludes_its_lower_end():
     low, high = np.array([2, 2, -INF, 1.5, 60]), np.array([2, 5, 0, 2, INF])
     poisson = stats.poisson(3)

@@ -21,6 +21,7 @@ def fields(m, g, y, start=None):
     m.observe("y", pj.Normal(m.derive("mu", a[g.codes]), m.param("s", pj.positive)), y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [dict, pd.Series])
 def test_values_with_labels_are_matched_by_them(form):
     model = fields.from_table(FIELDS)

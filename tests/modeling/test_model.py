@@ -148,6 +148,7 @@ def test_numpy_may_be_used_on_data_and_so_may_traced_indices():
     assert with_loop(Y).log_density({"mu": 2}) == pytest.approx(2 * Y.sum())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prior", "inside"),
     [

@@ -30,6 +30,7 @@ def test_equal_lengths_prove_nothing(xp):
     assert axes.of(columns["knots"]) == axes.graph.of(structure.slot("w"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("root", [jnp.sqrt, np.sqrt])
 @pytest.mark.parametrize(
     ("change", "message"),

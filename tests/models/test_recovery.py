@@ -44,6 +44,7 @@ def hidden_markov(rng, _):
     return hidden_states.hidden_markov(states=2, y=y), {"transition": transition, **STATES}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "simulate",
     [

@@ -19,6 +19,8 @@ from probjax import nn
 from probjax.nn.activations import ACTIVATIONS
 from probjax.nn.precision import narrowed
 
+pytestmark = pytest.mark.slow
+
 X = np.random.default_rng(0).normal(size=(24, 3))
 Y = X @ [1.0, -0.7, 0.2] + 0.5
 MODULE = eqx.nn.MLP(3, 1, 4, 1, key=jax.random.key(0))

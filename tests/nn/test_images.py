@@ -7,6 +7,8 @@ import pytest
 import probjax as pj
 from probjax.nn import images
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 
 

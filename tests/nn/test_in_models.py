@@ -21,6 +21,7 @@ def regression(network):
     return model
 
 
+@pytest.mark.slow
 def test_a_linear_network_has_the_posterior_of_linear_regression():
     post = pj.sample(regression(pj.nn.mlp(2, [], 1))(X=pd.DataFrame(X), y=Y))
     design = np.c_[X, np.ones(30)]
@@ -42,6 +43,7 @@ def test_a_module_written_for_one_row_is_mapped_over_rows_in_double_precision():
     assert found == pytest.approx(expected, rel=1e-12)
 
 
+@pytest.mark.slow
 def test_a_cnn_has_second_derivatives_for_standard_errors():
     cnn, images = pj.nn.cnn((4, 4, 1), [1], [], 1, dtype=float), RNG.normal(size=(30, 4, 4))
     model = regression(cnn)(X=images, y=Y)

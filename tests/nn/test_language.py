@@ -29,6 +29,7 @@ def test_words_and_rare_words():
     assert words.decode(words.encode("a  cat, it's")) == "a <unknown> , it's"
 
 
+@pytest.mark.slow
 def test_it_learns_the_frequencies_of_its_texts(model):
     assert np.exp([model.log_prob("abc"), model.log_prob("acb")]) == pytest.approx(
         [0.75, 0.25], 0.01
@@ -36,12 +37,14 @@ def test_it_learns_the_frequencies_of_its_texts(model):
     assert model.cross_entropy(TEXTS) == pytest.approx(special.entr([0.75, 0.25]).sum() / 4, 0.01)
 
 
+@pytest.mark.slow
 def test_probabilities_of_all_beginnings_add_up_to_one(model):
     logs = [model.log_prob("".join(two), end=False) for two in itertools.product("abc?", repeat=2)]
     logs += [model.log_prob(short) for short in ["", *"abc?"]]
     assert np.exp(logs).sum() == pytest.approx(1, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_generation(model):
     assert model.generate(temperature=0) == "abc"
     assert model.generate("ac", temperature=0) == "acb"

@@ -6,6 +6,8 @@ import pytest
 import probjax as pj
 from probjax import nn
 
+pytestmark = pytest.mark.slow
+
 IMAGES = np.arange(4 * 36).reshape(4, 6, 6) % 5
 LABELS = ["cat", "dog", "dog", "cat"]
 

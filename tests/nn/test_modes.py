@@ -40,6 +40,7 @@ def arrays(trained):
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(trained.network)])
 
 
+@pytest.mark.slow
 def test_batch_norm_follows_backpropagation_by_hand_with_one_row_left_over():
     first, last = nn.Dense(3, 2, dtype=float), nn.Dense(2, 1, dtype=float)
     network = nn.Sequential(first, nn.BatchNorm(2, momentum=0.7, epsilon=0.01, dtype=float), last)
@@ -72,6 +73,7 @@ def test_batch_norm_follows_backpropagation_by_hand_with_one_row_left_over():
     assert trained.network.weight_count == 8 + 4 + 3
 
 
+@pytest.mark.slow
 def test_images_are_normalised_by_channel():
     images = RNG.normal([5, -1], [3, 0.5], (12, 4, 3, 2)).astype(np.float32)
     network = nn.Sequential(nn.BatchNorm(2), nn.Flatten(), nn.Dense(24, 1))
@@ -117,6 +119,7 @@ NESTINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nesting", ["transformed", "twice", "one row"])
 def test_batch_norm_learns_inside_a_users_own_code(nesting):
     network = nn.Sequential(NESTINGS[nesting](nn.BatchNorm(3)), nn.Dense(3, 1))
@@ -130,6 +133,7 @@ def test_batch_norm_learns_inside_a_users_own_code(nesting):
     assert trained.history.loss[1] == pytest.approx(-stats.norm.logpdf(Y, outputs).mean(), 1e-4)
 
 
+@pytest.mark.slow
 def test_a_batch_norm_that_no_gradient_reaches_acts_as_in_prediction():
     network = nn.Sequential(nn.BatchNorm(3), jax.lax.stop_gradient, nn.Dense(3, 1))
     trained = train(network, optimizer=STILL)
@@ -138,6 +142,7 @@ def test_a_batch_norm_that_no_gradient_reaches_acts_as_in_prediction():
     )
 
 
+@pytest.mark.slow
 def test_a_users_own_derivative_holds_after_batch_norm():
     reverse = jax.custom_vjp(lambda x: x)
     reverse.defvjp(lambda x: (x, None), lambda _, cotangent: (-cotangent,))
@@ -158,6 +163,7 @@ def recording():
     return optax.GradientTransformation(lambda params: (), update), seen
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nesting", [None, "one row", "vmap"])
 def test_masks_are_scaled_and_fresh_for_each_row_step_and_seed(nesting):
     # Each row has its own three weights, of 1, so that their gradient is the square of its mask.
@@ -181,6 +187,7 @@ def test_masks_are_scaled_and_fresh_for_each_row_step_and_seed(nesting):
     assert (trained.predict(np.arange(rows)).mean == 1).all()
 
 
+@pytest.mark.slow
 def test_one_dropout_used_twice_draws_two_masks():
     dropout, table = nn.Dropout(0.5), jax.tree.map(np.ones_like, nn.Embedding(1, 4000))
     optimizer, seen = recording()
@@ -197,6 +204,7 @@ def stopped_early():
     return train(BOTH, epochs=60, patience=3, **SETTINGS)
 
 
+@pytest.mark.slow
 def test_the_best_epoch_comes_with_its_own_statistics(stopped_early, compilations):
     assert stopped_early.epoch == len(stopped_early.history) - 3
     shorter = train(BOTH, epochs=stopped_early.epoch, **SETTINGS)
@@ -206,6 +214,7 @@ def test_the_best_epoch_comes_with_its_own_statistics(stopped_early, compilation
     assert loss == pytest.approx(stopped_early.history.validation_loss.min(), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_equals_an_unbroken_one(stopped_early, tmp_path):
     for epochs in (stopped_early.epoch + 1, 60):
         resumed = train(BOTH, epochs=epochs, patience=3, checkpoint=tmp_path / "run", **SETTINGS)
@@ -213,6 +222,7 @@ def test_a_resumed_run_equals_an_unbroken_one(stopped_early, tmp_path):
     assert resumed.history.equals(stopped_early.history)
 
 
+@pytest.mark.slow
 def test_files_and_pickles_keep_the_statistics(stopped_early, tmp_path):
     stopped_early.save(tmp_path / "net")
     pickled = pickle.loads(pickle.dumps(stopped_early))

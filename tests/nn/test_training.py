@@ -44,6 +44,7 @@ def plain():
     return train()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["normal", "bernoulli"])
 def test_no_hidden_layer_is_a_regression(family):
     @pj.model
@@ -60,6 +61,7 @@ def test_no_hidden_layer_is_a_regression(family):
     assert np.sum(trained.predict(X).log_prob(1.0 * y)) == pytest.approx(fit.log_likelihood)
 
 
+@pytest.mark.slow
 def test_a_likelihood_of_ones_own_solves_its_score_equations(tmp_path):
     y = RESPONSES["poisson"]
     trained = train(X, y, LINEAR, likelihood=poisson, **EXACT)
@@ -73,6 +75,7 @@ def test_a_likelihood_of_ones_own_solves_its_score_equations(tmp_path):
     np.testing.assert_allclose(loaded.predict(X).log_rate, np.log(rate))
 
 
+@pytest.mark.slow
 def test_weight_decay_is_ridge_with_a_free_bias():
     y, design = RESPONSES["normal"], np.c_[X, np.ones(150)]
     trained = train(X, y, LINEAR, likelihood="normal", weight_decay=0.2, **EXACT)
@@ -81,6 +84,7 @@ def test_weight_decay_is_ridge_with_a_free_bias():
     assert trained.history.loss[300] == pytest.approx(-stats.norm.logpdf(y, design @ ridge).mean())
 
 
+@pytest.mark.slow
 def test_it_learns_in_single_precision_and_repeats_without_compiling(plain, compilations):
     assert (weights(train()) == weights(plain)).all() and weights(plain).dtype == np.float32
     assert (weights(train(seed=1)) != weights(plain)).any()
@@ -88,6 +92,7 @@ def test_it_learns_in_single_precision_and_repeats_without_compiling(plain, comp
     assert (plain.classify(X) == CLASSES).mean() > 0.7
 
 
+@pytest.mark.slow
 def test_data_as_users_hold_them(plain, tmp_path):
     frame = pd.DataFrame(X, columns=["a", "b", "c"], index=RNG.permutation(150))
     np.save(tmp_path / "X.npy", X)
@@ -107,6 +112,7 @@ def test_data_as_users_hold_them(plain, tmp_path):
         trained.predict(frame[["a", "b"]])
 
 
+@pytest.mark.slow
 def test_labels_are_matched_by_name():
     frame, responses = pd.DataFrame(X, columns=[*"abc"]), pd.DataFrame(X + 1, columns=[*"uvw"])
     settings = {"likelihood": "normal", "epochs": 1}
@@ -121,6 +127,7 @@ def test_labels_are_matched_by_name():
         trained.predict(row.drop("a"))
 
 
+@pytest.mark.slow
 def test_early_stopping_returns_the_best_epoch():
     held = np.flatnonzero(CLASSES > 0)[:40]  # Its labels must keep the training data's codes.
     validation = X[held] + 0.5, NAMES[CLASSES[held]]
@@ -139,6 +146,7 @@ def test_a_share_is_held_out():
     assert sorted([*parts.training[0][:, 0], *parts.validation[0][:, 0]]) == sorted(X[:, 0])
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_same_weights(plain, tmp_path, monkeypatch):
     path, calls = tmp_path / "run", []
 
@@ -174,6 +182,7 @@ def test_a_loss_that_explodes_stops_with_the_last_good_weights():
     assert [problem.kind for problem in trained.problems] == ["not_finite"]
 
 
+@pytest.mark.slow
 def test_an_equinox_module_trains_and_reloads_through_a_template(tmp_path):
     module = eqx.nn.MLP(3, 3, 8, 1, key=jax.random.key(0))
     trained = train(network=module, weight_decay=1e-3, epochs=15, dtype="float64")
@@ -187,6 +196,7 @@ def test_an_equinox_module_trains_and_reloads_through_a_template(tmp_path):
         train(X[:, :2], network=module)
 
 
+@pytest.mark.slow
 def test_a_pytree_that_takes_batches_comes_back_as_itself():
     network = jax.tree_util.Partial(lambda w, x: x @ w, np.zeros(3))
     trained = train(X, ETA - 0.5, network, likelihood="normal", **EXACT)
@@ -241,6 +251,7 @@ def test_bad_input_is_named(change, message):
         train(**change)
 
 
+@pytest.mark.slow
 def test_groups_make_classes_of_any_numbers():
     numbered = pj.nn.train(NET, X, pj.groups(10 + 5 * CLASSES), epochs=1)
     coded = pj.nn.train(NET, X, CLASSES, epochs=1)
@@ -257,6 +268,7 @@ def test_a_choice_among_networks_says_how_to_save_it(tmp_path):
         chosen.save(tmp_path / "chosen")
 
 
+@pytest.mark.slow
 def test_a_code_out_of_range_is_never_classified():
     network = nn.Sequential(nn.Flatten(), nn.Embedding(3, 3), nn.Flatten())
     trained = nn.train(network, CLASSES[:, None], CLASSES, epochs=1)
@@ -264,6 +276,7 @@ def test_a_code_out_of_range_is_never_classified():
         trained.classify([[2], [-1], [3]])
 
 
+@pytest.mark.slow
 def test_a_last_softmax_is_warned_of_and_numpy_is_refused():
     with pytest.warns(pj.InferenceWarning, match="ends in softmax"):
         train(network=nn.Sequential(NET, jax.nn.softmax), epochs=1)
@@ -278,6 +291,7 @@ def test_a_listed_class_may_have_no_rows():
     assert listed.history.equals(train(y=codes).history)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_argument", [True, False])
 def test_a_model_may_use_the_predictions(is_argument):
     table = pd.DataFrame(X, columns=list("abc"))

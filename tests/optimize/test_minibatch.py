@@ -41,6 +41,7 @@ def test_resuming_gives_the_same_path_and_compiles_nothing(compilations):
     assert not compilations
 
 
+@pytest.mark.slow
 def test_a_line_search_gets_the_loss():
     assert float(run(squares, optax.lbfgs(), 3, 100)[-1].params) == pytest.approx(Y.mean())
 

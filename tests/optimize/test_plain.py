@@ -34,6 +34,7 @@ def test_the_size_of_the_function_does_not_matter(unit):
     np.testing.assert_allclose(result.x, 1, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "step"),
     [
@@ -54,6 +55,7 @@ def test_step_rules_follow_their_formulas(rule, step):
     assert not result.converged
 
 
+@pytest.mark.slow
 def test_the_textbook_paths():
     def path(rule):
         return pj.optimize(bowl, 1.0, optimizer=rule, steps=2).path[1:]
@@ -63,6 +65,7 @@ def test_the_textbook_paths():
     assert path(rules.adam(0.1))[0] == pytest.approx(0.9)
 
 
+@pytest.mark.slow
 def test_bounds_and_a_kink_in_a_dict():
     def function(p):
         return jnp.sum((p["a"] - jnp.array([-1, 0.5, 3])) ** 2) + jnp.abs(p["b"] - 2)
@@ -76,6 +79,7 @@ def test_a_saddle_is_left():
     assert abs(pj.optimize(lambda x: x**4 - 2 * x**2, 0.0).x) == pytest.approx(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "kind"), [(lambda x: -x, "unbounded"), (lambda x: jnp.exp(-x), "runaway")]
 )
@@ -84,6 +88,7 @@ def test_no_minimum_is_never_called_converged(function, kind):
         assert not pj.optimize(function, 1.0).converged
 
 
+@pytest.mark.slow
 def test_a_function_with_only_a_reverse_derivative():
     def miss(rate):
         return (odeint(lambda y, t: -rate * y, 1.0, jnp.array([0.0, 1]))[1] - 0.5) ** 2
@@ -107,6 +112,7 @@ def test_a_list_of_pairs_is_not_mistaken_for_low_and_high():
         pj.optimize(jnp.sum, [5, 25], bounds=[(0, 10), (20, 30)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [60.0, 600.0])
 def test_a_start_high_on_an_exponential_wall(start):
     result = pj.optimize(lambda x: jnp.exp(x) - 1e5 * x, start)

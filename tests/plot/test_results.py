@@ -46,12 +46,14 @@ def rendered(axes):
     return file.getvalue()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["trace", "ranks", "marginals", "pairs", "forest"])
 def test_labels_stay_text(post, name):
     picture = rendered(getattr(pj.plot, name)(post, [f"level[{LABELS[0]}]", "slope"]))
     assert r"level[$\oops$]</text>" in picture
 
 
+@pytest.mark.slow
 def test_shrinkage_matches_estimates_by_label(post):
     ax = pj.plot.shrinkage(post, "level", pd.Series([7.0, 9.0, 8.0], LABELS[::-1]))
     assert ax.get_yticklabels()[0].get_text() == f"level[{LABELS[1]}]"
@@ -59,6 +61,7 @@ def test_shrinkage_matches_estimates_by_label(post):
     assert list(ax.lines[1].get_xdata()) == [9, 8, 7]
 
 
+@pytest.mark.slow
 def test_a_fit_is_drawn_where_least_squares_puts_it(fit):
     design = np.column_stack([np.tile(np.eye(3), (6, 1)), X])
     beta = np.linalg.lstsq(design, Y)[0]
@@ -96,6 +99,7 @@ def test_a_drawing_shades_observed_nodes_and_has_plates():
     assert r"$\oops$</text>" in rendered(pj.plot.graph(pj.Graph([LABELS[:2]])))
 
 
+@pytest.mark.slow
 def test_a_learners_regression_has_residuals_and_a_forest(fit):
     line = pj.learn.least_squares({"x": X}, Y, standardize=True)
     along, residuals = pj.plot.residuals(line, x="x").lines[1].get_data()
@@ -105,6 +109,7 @@ def test_a_learners_regression_has_residuals_and_a_forest(fit):
         pj.plot.trace(fit)
 
 
+@pytest.mark.slow
 def test_a_curve_holds_a_group_predictor_at_that_of_its_group():
     @pj.model
     def grouped(m, g, u, x, y):
@@ -124,6 +129,7 @@ def test_a_level_or_a_list_that_does_not_fit_is_refused(post):
         pj.plot.shrinkage(post, "level", [1.0, 2.0])
 
 
+@pytest.mark.slow
 def test_the_curve_of_a_fit_averages_over_a_change_point():
     @pj.model
     def change(m, x, y):

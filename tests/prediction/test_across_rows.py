@@ -62,6 +62,7 @@ SUMMARIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("inside", "expected"), SUMMARIES.values(), ids=SUMMARIES)
 def test_summaries_keep_their_fitted_values(inside, expected):
     result = through(inside)
@@ -83,6 +84,7 @@ OBSTACLES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cause", "inside"), OBSTACLES.items(), ids=OBSTACLES)
 @pytest.mark.parametrize("new", [NEW, X[::-1] ** 2])
 def test_what_cannot_keep_its_value_is_refused_with_the_cause(cause, inside, new):
@@ -130,6 +132,7 @@ def test_complete_cases_may_be_picked_inside():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("new", [NEW[:2], X + 1])
 def test_coefficients_that_are_reshaped_with_the_rows_keep_their_values(new):
     @pj.model
@@ -213,6 +216,7 @@ def test_a_derived_average_follows_altered_rows_but_not_new_ones():
     assert new["y"][0] == pytest.approx(2 * (NEW - X.mean()))
 
 
+@pytest.mark.slow
 def test_shares_across_altered_rows_add_up_to_one():
     @pj.model
     def choice(m, x, y=None):
@@ -239,6 +243,7 @@ def noisy(m, x, y=None, prior=pj.Normal(0, 3)):  # noqa: B008
     m.observe("y", sharp(x + m.param("e", prior, shape=len(x))), y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [2, 6])
 def test_a_parameter_for_each_row_is_drawn_for_new_rows_and_kept_for_altered_ones(count):
     result = Known(noisy(X, X), e=X)
@@ -263,6 +268,7 @@ def tied(m, x, y, how):
     return m.observe("y", sharp(mu), y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["likelihood", "prior", "added", "factor", "sum"])
 @pytest.mark.parametrize("new", [NEW, X + 1])
 def test_rows_that_are_tied_together_point_to_a_process(how, new):

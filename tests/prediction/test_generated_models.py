@@ -91,6 +91,7 @@ def some_values(model, seed):
     return target.program.evaluate(target.program.outputs.values, blocks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(60))
 def test_fitted_rows_in_any_selection_get_their_fitted_means(seed):
     rng = np.random.default_rng(seed)

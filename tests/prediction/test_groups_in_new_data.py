@@ -99,6 +99,7 @@ def test_floats_and_dates_are_labels_too(fitted, asked):
     assert first(result, g=asked) == pytest.approx([30, 30])
 
 
+@pytest.mark.slow
 def test_a_sequence_of_labels_can_only_be_continued():
     @pj.model
     def walk(m, year, y=None):

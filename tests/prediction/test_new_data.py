@@ -73,6 +73,7 @@ def test_a_label_read_as_another_type_is_not_a_new_group(fitted, new):
         result.predict(g=[new])
 
 
+@pytest.mark.slow
 def test_nested_groups_through_per_group():
     @pj.model
     def nested(m, region, g, y):
@@ -87,6 +88,7 @@ def test_nested_groups_through_per_group():
     assert np.corrcoef(y[:, 2], y[:, 3])[0, 1] == pytest.approx(16 / 25, abs=0.04)
 
 
+@pytest.mark.slow
 def test_groups_made_inside_are_matched_or_refused():
     @pj.model
     def inside(m, ids, y, labelled):
@@ -136,6 +138,7 @@ def test_one_row_a_group_needs_its_codes():
         Known(schools(["a", "b"], [1.0, 2.0]), theta=[1, 2]).predict(g=["b", "a"])
 
 
+@pytest.mark.slow
 def test_prediction_takes_little_more_memory_than_its_result():
     result = Known(lines.from_table(TABLE), **VALUES)
     new = {"g": np.resize(list("abc"), 10_000), "x": np.zeros(10_000)}
@@ -165,6 +168,7 @@ def test_a_group_level_predictor_is_needed_for_unseen_groups():
         result.predict(g=["z", "b"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [pj.Poisson, pj.HalfNormal])
 def test_rows_with_no_distribution_are_nan_and_warned_of(family):
     @pj.model
@@ -182,6 +186,7 @@ def test_a_fit_is_scored_on_the_mean_of_an_unseen_group():
     assert pj.scores.mse(result, table) < 4 * 9 / 1000  # With one draw of each, it is about 9.
 
 
+@pytest.mark.slow
 def test_simulation_follows_the_priors():
     @pj.model
     def prior(m, y=None):

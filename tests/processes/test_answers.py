@@ -14,6 +14,8 @@ from models.processes import curve, local_level
 from probjax.modeling.analysis import checked_structure
 from tests.processes import dense
 
+pytestmark = pytest.mark.slow
+
 DRAWS = 4000
 
 

@@ -50,6 +50,7 @@ TIMES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TIMES)
 def test_times_in_any_form_count_the_same_steps(name):
     at, unit = TIMES[name]

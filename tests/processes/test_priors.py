@@ -46,6 +46,7 @@ FIELDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SERIES)
 def test_a_series_with_gaps_has_the_marginal_distribution_of_its_times(name):
     process, (mean, covariance) = SERIES[name]
@@ -58,6 +59,7 @@ def test_a_series_with_gaps_has_the_marginal_distribution_of_its_times(name):
     assert model.log_density({"x": draws["x"][0]}) == pytest.approx(expected, abs=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SERIES)
 def test_gaps_and_forecasts_are_drawn_given_the_fitted_values(name):
     process, (mean, covariance) = SERIES[name]
@@ -68,17 +70,20 @@ def test_gaps_and_forecasts_are_drawn_given_the_fitted_values(name):
     dense.assert_drawn_from(draws, mean[new], covariance[np.ix_(new, new)])
 
 
+@pytest.mark.slow
 def test_a_walk_takes_any_gap_and_runs_backwards_too():
     draws = dense.draws_given(pj.RandomWalk(2.0), [0.5, 2.5], [1.0, 5.0], [1, -0.25, 2.6], 4000)
     dense.assert_drawn_from(draws, [2, 1, 5], 4 * np.diag([0.5 * 1.5 / 2, 0.75, 0.1]))
 
 
+@pytest.mark.slow
 def test_a_scale_of_zero_continues_the_trend_exactly():
     process = pj.RandomWalk(0.0, order=2)
     draws = dense.draws_given(process, [0, 1, 4], [1.0, 3.0, 9.0], [-2, 2, 3, 10], 2)
     np.testing.assert_allclose(draws, [[-3, 5, 7, 21]] * 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FIELDS)
 def test_a_field_is_scaled_part_by_part(name):
     process, covariance = FIELDS[name]
@@ -102,6 +107,7 @@ def zero_sum(m):
     m.param("x", pj.ZeroSumNormal(0.7), over=list("abcde"))
 
 
+@pytest.mark.slow
 def test_zero_sum_normal():
     covariance = 0.49 * (np.eye(5) - 1 / 5)
     draws = zero_sum().simulate(4000)["x"]
@@ -135,6 +141,7 @@ BLOCKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BLOCKS)
 def test_the_block_and_its_sparse_form_integrate_to_one_and_have_the_covariance(name):
     model, covariance = BLOCKS[name]
@@ -162,6 +169,7 @@ def test_the_block_and_its_sparse_form_integrate_to_one_and_have_the_covariance(
     np.testing.assert_allclose(again, value, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nu", [0.5, 1.5, np.inf])
 def test_kernels_of_several_columns_and_their_bases(nu):
     length = np.array([0.9, 1.4])

@@ -45,6 +45,7 @@ def rows_are_crossed(program):
     return any(rows in axes.crossing(step).read for step in program.flow.steps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", ROW_BY_ROW + ACROSS_ROWS)
 def test_evaluation_on_the_host_agrees_with_jax(function):
     program = trace(function, X)
@@ -52,6 +53,7 @@ def test_evaluation_on_the_host_agrees_with_jax(function):
     assert rows_are_crossed(program) == (function in ACROSS_ROWS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", ROW_BY_ROW)
 @pytest.mark.parametrize("count", [1, 5])
 def test_a_program_runs_on_another_number_of_rows(function, count):

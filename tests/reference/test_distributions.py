@@ -10,6 +10,8 @@ import pytest
 import probjax as pj
 from tests.compiling import quick
 
+pytestmark = pytest.mark.slow
+
 
 def make(name, params):
     if name == "TruncatedNormal":

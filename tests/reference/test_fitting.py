@@ -7,6 +7,8 @@ import pytest
 
 import probjax as pj
 
+pytestmark = pytest.mark.slow
+
 
 @pj.model
 def tent(m, x, y, used):

@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose
 
 import probjax as pj
 
+pytestmark = pytest.mark.slow
+
 R = json.loads(Path(__file__).with_name("formulas.json").read_text())
 LINEAR = {
     "sleepstudy": ("sleepstudy", "Reaction ~ Days + (Days | Subject)"),

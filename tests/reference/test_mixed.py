@@ -12,6 +12,8 @@ from scipy import optimize, stats
 import probjax as pj
 from models.hierarchical import sleepstudy
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def read(reference_data):

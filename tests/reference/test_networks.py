@@ -12,6 +12,8 @@ import pytest
 import probjax as pj
 from benchmarks import vowels
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 

@@ -6,6 +6,8 @@ import pytest
 import probjax as pj
 from models.nist import load
 
+pytestmark = pytest.mark.slow
+
 NONLINEAR = (
     "Bennett5 BoxBOD Chwirut1 Chwirut2 DanWood ENSO Eckerle4 Gauss1 Gauss2 Gauss3 Hahn1 Kirby2 "
     "Lanczos1 Lanczos2 Lanczos3 MGH09 MGH10 MGH17 Misra1a Misra1b Misra1c Misra1d Nelson Rat42 "

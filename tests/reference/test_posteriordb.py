@@ -23,7 +23,7 @@ SETTINGS = {"irt_2pl": {"draws": 4000}}
 # Enough to show a shortfall in K_m's upper tail, where trajectories tend to diverge.
 ODE_DRAWS = 10_000
 
-pytestmark = pytest.mark.usefixtures("reference_data")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("reference_data")]
 
 
 def assert_mixed(draws):

@@ -6,6 +6,8 @@ import pytest
 
 import probjax as pj
 
+pytestmark = pytest.mark.slow
+
 
 @pj.model
 def binomial(m, wet):

@@ -8,6 +8,8 @@ from benchmarks.sampling.reference import allowance, discrepancy, reference_mome
 from models import processes, structured
 from models.structured_data import load_data
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", ["election88", "radon_all", "grouseticks", "uk_drivers"])
 def test_means_and_standard_deviations(name, reference_data):

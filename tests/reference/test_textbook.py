@@ -9,6 +9,8 @@ import pytest
 import probjax as pj
 from probjax import learn
 
+pytestmark = pytest.mark.slow
+
 
 def assert_printed(found, printed):
     """Each number rounds to the digits that were printed."""

@@ -7,8 +7,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import probjax as pj
+
+pytestmark = pytest.mark.slow
 
 HERE = Path(__file__).parent
 

@@ -20,6 +20,7 @@ GROUP = rng.integers(-GROUPS - 5, GROUPS + 5, ROWS)  # Some are out of range at 
 Y = rng.normal(size=ROWS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "count"), [(50, 5), (5000, 12), (5000, 300), (4096, 4096), (700, 5000), (2, 9000)]
 )
@@ -117,6 +118,7 @@ def unordered(jaxpr):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_no_unordered_scatter_is_left_and_the_result_is_the_same(name):
     function, a = FUNCTIONS[name], np.linspace(-1, 1, GROUPS)

@@ -33,6 +33,7 @@ def test_each_device_holds_only_its_share_of_the_rows():
     assert shares == [[34, 34, 34]] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("information", ["observed", "sandwich"])
 def test_a_fit_on_shared_rows(information):
     one, three = (pj.fit_mle(MODEL, information=information, device=d) for d in ("cpu", THREE))
@@ -40,6 +41,7 @@ def test_a_fit_on_shared_rows(information):
     np.testing.assert_allclose(three.summary(), one.summary(), rtol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::probjax.InferenceWarning")
 def test_draws_do_not_depend_on_what_the_devices_share():
     # With a fixed step, since tuning would magnify differences in rounding.
@@ -52,6 +54,7 @@ def test_draws_do_not_depend_on_what_the_devices_share():
         np.testing.assert_allclose(three["level"], one["level"], atol=1e-7)
 
 
+@pytest.mark.slow
 def test_training_on_shared_batches():
     nn = pj.nn
     network = nn.Sequential(
@@ -64,6 +67,7 @@ def test_training_on_shared_batches():
     np.testing.assert_allclose(three.network(X[:, None]), one.network(X[:, None]), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_bootstrap_runs_where_it_is_told():
     fit = pj.fit_mle(MODEL)
     first, second = (pj.bootstrap(fit, 10, device=device) for device in ("cpu", "cpu:2"))

@@ -4,6 +4,10 @@ import os
 import subprocess
 import sys
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 COMPILE = """
 import jax, numpy as np
 from probjax.runtime.compiling import call

@@ -98,12 +98,14 @@ def test_the_checks_catch_a_callback_a_long_loop_and_an_unordered_sum(monkeypatc
             require_fit_for_a_gpu(program)
 
 
+@pytest.mark.slow
 def test_nuts_on_a_standardised_hierarchy_and_its_predictions(sent):
     post = run_guarded(partial(pj.sample, models.hierarchy(ROWS), **BRIEFLY), sent, ["fill_pages"])
     for program in record(post.predict, until="_run_batch"):
         require_fit_for_a_gpu(program, most_turns=50)  # A small Poisson count is drawn in so many.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "method"),
     [
@@ -119,6 +121,7 @@ def test_the_other_kernels_and_discrete_unknowns(model, method):
         require_fit_for_a_gpu(program)
 
 
+@pytest.mark.slow
 def test_the_sampler_sorts_the_groups_once_and_outside_its_loop():
     job = partial(pj.sample, models.hierarchy(1000), auto_center=False, **BRIEFLY)
     jaxpr = record(job, until="fill_pages")[-1].jaxpr.jaxpr
@@ -126,12 +129,14 @@ def test_the_sampler_sorts_the_groups_once_and_outside_its_loop():
     assert sort in jaxpr.eqns
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "rows"), [("crossed", 100), ("seasonal", 44), ("gp", 20)])
 def test_the_gradient_of_a_standardised_model(name, rows):
     [program] = gradient_in_sampler(partial(getattr(models, name), rows))
     require_fit_for_a_gpu(program)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "effects", "hot"),
     [
@@ -146,6 +151,7 @@ def test_a_fit_is_the_same_as_on_a_cpu(sent, model, effects, hot):
     np.testing.assert_allclose(found.summary(), expected.summary(), rtol=1e-6, atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "settings", "hot"),
     [
@@ -159,6 +165,7 @@ def test_an_approximation(sent, method, settings, hot):
     run_guarded(job, sent, ["_map", hot])
 
 
+@pytest.mark.slow
 def test_training_gives_the_same_weights_as_on_a_cpu(sent):
     rng = np.random.default_rng(0)
     images, classes = rng.normal(size=(ROWS, 4, 4, 1)), rng.integers(3, size=ROWS)
@@ -169,6 +176,7 @@ def test_training_gives_the_same_weights_as_on_a_cpu(sent):
         np.testing.assert_allclose(ours, theirs, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "process",
     [

@@ -63,6 +63,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_the_density_is_the_models_own_and_no_device_gathers_the_rows(name):
     place = find_place(THREE)
@@ -77,6 +78,7 @@ def test_the_density_is_the_models_own_and_no_device_gathers_the_rows(name):
     assert max(map(int, lengths)) == 1001
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("information", ["observed", "expected"])
 def test_a_fit_does_not_count_the_rows_that_fill_devices_up(information):
     model = pj.model(grouped)(GAPPY[:40], GROUP[:40], Y[:40], WEIGHTS[:40])

@@ -109,6 +109,7 @@ def copies_of(result, folder, *model):
     return pj.load(folder / "result", *model), pickle.loads(pickle.dumps(result))
 
 
+@pytest.mark.slow
 def test_small_jobs_never_touch_a_gpu(only_on):
     without_arrays = pj.model(lambda m: m.param("x", pj.Normal(0, 1)))()
     with only_on(CPU):
@@ -124,6 +125,7 @@ def test_small_jobs_never_touch_a_gpu(only_on):
         pj.nn.Dense(1, 1)(X)
 
 
+@pytest.mark.slow
 def test_what_follows_from_draws_runs_on_their_device(only_on, tmp_path):
     with only_on(OTHER):
         post = pj.sample(LINE, device=OTHER, **SHORT)
@@ -139,6 +141,7 @@ def test_what_follows_from_draws_runs_on_their_device(only_on, tmp_path):
         post.to_arviz(log_likelihood=True, log_prior=True)
 
 
+@pytest.mark.slow
 def test_what_follows_from_a_fit_runs_on_its_first_device(only_on, tmp_path):
     fit = pj.fit_mle(LINE, device=[OTHER, CPU])
     with only_on(OTHER):
@@ -156,6 +159,7 @@ def test_what_follows_from_a_fit_runs_on_its_first_device(only_on, tmp_path):
             own.predict(draws=2)
 
 
+@pytest.mark.slow
 def test_a_network_predicts_where_it_was_trained(only_on, tmp_path):
     with only_on(OTHER):
         trained = pj.nn.train(pj.nn.Dense(1, 2), X, Y > 0, epochs=1, device=OTHER)
@@ -228,6 +232,7 @@ def test_workers_inherit_the_place_and_the_settings_and_then_forget_them():
         assert pool.submit(state).result() == state()
 
 
+@pytest.mark.slow
 def test_a_result_keeps_the_double_precision_of_its_block(tmp_path):
     model = levels.from_table(TABLE, y=Y + np.repeat([-3, -1, 1, 3], 5))
     jax.config.update("jax_enable_x64", False)

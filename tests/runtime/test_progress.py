@@ -24,6 +24,7 @@ print(bar.container.comm is None)
 """
 
 
+@pytest.mark.slow
 def test_a_widget_follows_a_total_that_grows_and_goes_when_the_job_ends_early():
     pytest.importorskip("ipywidgets")
     command = [sys.executable, "-c", IN_A_NOTEBOOK, progress.__file__]

@@ -53,6 +53,7 @@ def upgraded(monkeypatch, tmp_path):
     return lambda name: shutil.copy(Path(__file__).with_name(f"{name}.checkpoint"), tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["sampling", "sampling_by_name"])
 def test_sampling_goes_on_from_an_old_checkpoint(name, upgraded):
     path = upgraded(name)
@@ -68,6 +69,7 @@ def test_sampling_goes_on_from_an_old_checkpoint(name, upgraded):
     assert abs(mu.std() - 0.4**0.5) < 4 * pj.mcse(mu, "sd")
 
 
+@pytest.mark.slow
 def test_sampling_goes_on_in_the_coordinates_of_its_checkpoint(upgraded):
     path = upgraded("sampling_standardised")
     before = storage.read(path, "sampling checkpoint")["snapshot"]["stored"]["values"][0]
@@ -99,6 +101,7 @@ def test_a_shortcut_that_the_first_release_took_is_reported(shortcut, upgraded):
     assert [problem.kind for problem in post.problems] == [shortcut]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NETWORKS)
 def test_training_goes_on_from_an_old_checkpoint(name, upgraded):
     path = upgraded(name)

@@ -125,6 +125,7 @@ def test_every_kind_of_result_has_a_file():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RESULTS)
 def test_an_old_file_gives_its_figures_and_survives_another_saving(name, tmp_path):
     result = pj.load(HERE / f"{name}.probjax")
@@ -155,6 +156,7 @@ def test_a_loaded_result_predicts_with_its_own_model_only(name, tmp_path):
             pj.load(path, other)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Posterior", "Fit", "Bootstrap"])
 def test_a_new_result_has_the_same_summary_when_loaded(name, tmp_path):
     result = RESULTS[name][0]()

@@ -19,6 +19,7 @@ def model():
     return pj.formula("y ~ x + arm + s(t, k=5) + (x || site)", table, family="poisson")
 
 
+@pytest.mark.slow
 def test_it_opens_whole_and_predicts():
     fit = pj.load(FILE, model())
     assert np.isfinite(fit.summary()["se"]).all()

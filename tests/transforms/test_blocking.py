@@ -14,6 +14,8 @@ from probjax.runtime.scanning import scan_in_blocks
 from probjax.transforms.blocking import block_scans
 from tests.transforms.test_rows import assert_same_density
 
+pytestmark = pytest.mark.slow
+
 Y = np.random.default_rng(0).normal(3, 1, size=20_011)
 
 

@@ -12,6 +12,8 @@ from probjax.modeling.starts import starting_region
 from probjax.transforms.choice import choose_coordinates, with_fewer_rows
 from tests.compiling import quick
 
+pytestmark = pytest.mark.slow
+
 # The effects of each model, and whether they collapse.
 EXPECTED = {
     "centred": ("mu a b", True),

@@ -104,6 +104,7 @@ def assert_same_density(written, shorter):
         np.testing.assert_allclose(gradient, slope, rtol=1e-9, atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TERMS)
 def test_the_density_and_its_gradient_are_the_same(name):
     term, how, rows = TERMS[name]
@@ -115,6 +116,7 @@ def test_the_density_and_its_gradient_are_the_same(name):
     assert_same_density(written, shorter)
 
 
+@pytest.mark.slow
 def test_a_balanced_design_needs_no_gather():
     @pj.model
     def model(m, item, person, y):

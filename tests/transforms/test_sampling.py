@@ -11,6 +11,8 @@ import probjax as pj
 from models import latent
 from probjax.mcmc import checkpoint
 
+pytestmark = pytest.mark.slow
+
 rng = np.random.default_rng(3)
 GROUP = np.repeat(np.arange(8), 3)
 Y = rng.normal(size=8)[GROUP] + rng.normal(size=24)

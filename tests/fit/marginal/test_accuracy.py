@@ -9,6 +9,8 @@ from scipy import special, stats
 
 import probjax as pj
 
+pytestmark = pytest.mark.slow
+
 
 def assert_error_found(fit, exact):
     error = exact - fit.log_likelihood

@@ -39,6 +39,7 @@ def assert_normal(draws, mean, variance):
     assert np.abs(z.var(axis=0) - 1).max() < 4.5 * np.sqrt(2 / len(z))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "effects"), [(eight_schools, "theta"), (posteriordb.eight_schools, "z")]
 )
@@ -55,6 +56,7 @@ def test_eight_schools_centred_or_not(function, effects):
     np.testing.assert_allclose(fit.se["theta"], 4.0719192, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_equal_group_means_give_a_zero_variance():
     with pytest.warns(pj.InferenceWarning, match="boundary: .* sd "):
         fit = pj.fit_mle(one_way(BATCH, SPREAD), integrate="means")
@@ -65,6 +67,7 @@ def test_equal_group_means_give_a_zero_variance():
     assert fit.aic == pytest.approx(2 * 3 + 2 * 22.5250068)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [None, {"sd": 1e-9}])
 @pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])
 def test_a_small_variance_is_found_in_any_units(start, unit):
@@ -96,6 +99,7 @@ def test_shrunken_estimates_and_their_errors():
     np.testing.assert_allclose(given.se["means"], (1 / 7.75 + 1 / 1.25) ** -0.5, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_fit_map_keeps_the_priors_but_reports_the_likelihood():
     y = shifted(3.0)
     fit = pj.fit_map(one_way(BATCH, y), integrate="means")
@@ -106,6 +110,7 @@ def test_fit_map_keeps_the_priors_but_reports_the_likelihood():
     assert fit.log_likelihood == pytest.approx(exact_log_likelihood(y, *exact), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_parametric_bootstrap_draws_new_groups():
     fit = pj.fit_mle(one_way(BATCH, shifted(3.0)), integrate="means")
     boot = pj.bootstrap(fit, 30, kind="parametric")
@@ -121,6 +126,7 @@ def test_new_data_of_the_same_shape_compile_nothing(compilations):
     assert fit.params["sd"] == pytest.approx(np.sqrt(16 - 1.25)) and not compilations
 
 
+@pytest.mark.slow
 def test_pooling_beats_each_archers_own_estimate():
     truth, shots = simulate_archers()
     fit = pj.fit_mle(archers(**shots), integrate="mu")
@@ -136,6 +142,7 @@ def lines(m, X, group, y):
     m.observe("y", pj.Normal(X @ beta + u[group.codes], 1), y)
 
 
+@pytest.mark.slow
 def test_flat_effects_that_the_data_do_not_determine_are_named():
     X = np.column_stack([np.ones(12), np.arange(12), np.full(12, 3.0)])
     with pytest.raises(pj.ModelError, match=r"Cannot integrate out beta\[0\], beta\[2\]: "):
@@ -157,6 +164,7 @@ def test_no_spread_within_groups_is_unbounded():
     assert not fit.converged and fit.problems[0].names == ("sigma",)
 
 
+@pytest.mark.slow
 def test_restricted_and_full_likelihoods_are_not_compared():
     @pj.model
     def flat_mean(m, batch, y):
@@ -190,6 +198,7 @@ def local_level(m, y):
     m.observe("y", pj.Normal(level, m.param("noise", pj.positive)), y)
 
 
+@pytest.mark.slow
 def test_a_loaded_fit_draws_the_smoothed_states(tmp_path):
     rng = np.random.default_rng(0)
     y = rng.normal(rng.normal(size=40).cumsum())
@@ -206,6 +215,7 @@ def test_a_loaded_fit_draws_the_smoothed_states(tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_a_walk_that_does_not_move_is_on_the_boundary():
     y = np.resize([1.0, -1.0], 40) + 5
     with pytest.warns(pj.InferenceWarning, match="boundary: .* step "):
@@ -215,6 +225,7 @@ def test_a_walk_that_does_not_move_is_on_the_boundary():
     assert_normal(conditional_draws(fit, 4000, seed=0)["level"], 5, y.var(ddof=1) / 40)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::probjax.InferenceWarning")
 def test_rounding_decides_neither_a_boundary_nor_the_other_estimates():
     # A shift changes nothing but the rounding, which swamps the slope as the step nears zero.
@@ -225,6 +236,7 @@ def test_rounding_decides_neither_a_boundary_nor_the_other_estimates():
         assert fit.params["noise"] == pytest.approx(y.std(ddof=1), rel=1e-6)
 
 
+@pytest.mark.slow
 def test_a_search_in_the_wrong_units_does_not_stop_at_a_lower_maximum_on_the_boundary():
     @pj.model
     def trend(m, t, y):

@@ -25,6 +25,7 @@ def slopes():
     return slopes_fit(np.array([-3, -2, -1, 0, 1, 2, 3, 4]), np.array([-1, 0, -2, 1, 0, 2, 0, 2]))
 
 
+@pytest.mark.slow
 def test_a_correlation_has_fishers_interval(slopes):
     _, fit = slopes
     name = "corr_g[Intercept,x]"
@@ -35,6 +36,7 @@ def test_a_correlation_has_fishers_interval(slopes):
     assert fit.interval("corr_g[x,x]") == (1, 1)
 
 
+@pytest.mark.slow
 def test_the_profile_of_a_correlation_on_its_bound():
     a = np.arange(-3.0, 5.0)
     bend = np.outer(np.random.default_rng(0).normal(size=8), [2, -1, -2, -1, 2]).ravel()
@@ -45,6 +47,7 @@ def test_the_profile_of_a_correlation_on_its_bound():
     np.testing.assert_allclose(derived["deviance"], own["deviance"], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_joint_test_of_coefficients_after_reml(slopes):
     y, fit = slopes
     own = np.array([np.polyfit(X[:5], rows, 1)[::-1] for rows in y.reshape(8, 5)])
@@ -74,6 +77,7 @@ def long_walk(seed):
     return steps.cumsum().cumsum(), noise
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "unit", "sd"), [(3, 1e4, 1), (4, 1, 0)])
 def test_a_long_walk_of_second_order_has_accurate_errors(seed, unit, sd):
     walk, noise = long_walk(seed)
@@ -90,6 +94,7 @@ def test_a_long_walk_of_second_order_has_accurate_errors(seed, unit, sd):
         assert (ahead + behind - 2 * here) / step**2 == pytest.approx(-1, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_long_walk_without_noise_has_only_that_on_the_boundary():
     y, _ = long_walk(3)
     with pytest.warns(pj.InferenceWarning, match="boundary"):

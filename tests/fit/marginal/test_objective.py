@@ -12,6 +12,8 @@ from probjax.transforms.laplace.declared import Declared
 from probjax.transforms.laplace.integrand import Derivatives, Integrand
 from probjax.transforms.noncentring import sparse_form
 
+pytestmark = pytest.mark.slow
+
 
 def objective_of(model, *integrate, quadrature=None):
     target = target_of(model)
