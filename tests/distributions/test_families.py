@@ -14,7 +14,7 @@ from tests.compiling import quick, quick_key
 from tests.distributions.oracles import CASES
 
 # The scope keeps a family's tests together, so that parallel workers do not each compile it.
-pytestmark = pytest.mark.parametrize("name", CASES, scope="module")
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("name", CASES, scope="module")]
 
 LEVELS = np.array([0, 1e-80, 1e-7, 0.02, 0.45, 0.8, 1 - 1e-9, 1, 1.5])
 DRAWS = 4000
@@ -126,7 +126,6 @@ def exact(case, point, free):
         ]
 
 
-@pytest.mark.slow
 def test_values_and_two_derivatives_match_mpmath(name):
     case, found = CASES[name], results(name)
     faults, checked = [], set()
@@ -164,7 +163,6 @@ def test_values_and_two_derivatives_match_mpmath(name):
     assert not faults, "\n".join(map(str, faults))
 
 
-@pytest.mark.slow
 def test_odd_values_give_limits_and_nan_gives_nan(name):
     found = results(name)
     rows = slice(-len(ODD_VALUES), -1), slice(found.valid)
@@ -263,7 +261,6 @@ def test_ordinary_values_and_moments_match_scipy(name):
         np.testing.assert_allclose(found.entropy, entropy(), rtol=1e-9)
 
 
-@pytest.mark.slow
 def test_shapes_broadcast_and_float32_stays_float32(name):
     case = CASES[name]
     parameters = [jax.ShapeDtypeStruct((3,), np.float32) for _ in case.settings[0]]

@@ -55,6 +55,7 @@ def a_few_draws(step):
         return pj.sample(funnel(), vectorize=True, method=pj.NUTS(step=step), warmup=0, draws=25)
 
 
+@pytest.mark.slow
 def test_no_chain_waits_for_the_tree_of_another(monkeypatch):
     turns, tasks = [], vectorized.VectorizedEngine.tasks
 
