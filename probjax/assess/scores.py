@@ -4,8 +4,7 @@ Each is a function `score(result, X, y)`, and can be given to `pj.cross_validate
 count by their weights, if the result's model has `weights=` or `where=`.
 """
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax.numpy as jnp
@@ -21,17 +20,19 @@ from probjax.assess.row_unknowns import (
     row_unknowns,
     with_shared_unknowns_drawn,
 )
+from probjax.assess.scored_rows import (
+    as_objects,
+    complete_rows,
+    count_dropped,
+    scored_rows,
+    scored_table,
+)
 from probjax.distributions import Distribution, Normal
 from probjax.distributions.categorical import Categorical, Numbered
-from probjax.modeling.columns import Column, nested
-from probjax.modeling.data import Matrix
 from probjax.modeling.discrete import discrete_names
-from probjax.modeling.encoded import Encoded
-from probjax.modeling.groups import Groups
 from probjax.modeling.identity import Fitted, is_fitted, structure_of
 from probjax.modeling.model import Model
 from probjax.modeling.prediction.effects import Source
-from probjax.modeling.prediction.inputs import columns_read, row_columns
 from probjax.modeling.prediction.pointwise import (
     exact_rows_of,
     likelihood_terms,
@@ -42,18 +43,15 @@ from probjax.modeling.prediction.pointwise import (
 )
 from probjax.modeling.prediction.predict import expectation, rerun
 from probjax.modeling.prediction.replay import Draw, Report
-from probjax.modeling.structure import names_of
 from probjax.runtime.arrays import (
     UserArray,
     as_finite,
     as_rows,
     column_names,
     has_columns,
-    match_columns,
     table_columns,
-    unmasked,
 )
-from probjax.runtime.errors import DataError, ShapeError, list_rows, list_some, naming_rows_among
+from probjax.runtime.errors import DataError, ShapeError, list_rows, list_some
 from probjax.runtime.placement import placed
 from probjax.runtime.problems import warn
 from probjax.runtime.results import Predictions, Predictor
@@ -147,7 +145,7 @@ def accuracy(result: Any, X: UserArray, y: UserArray = None) -> float:
         def report(draw: Draw, name: str) -> Any:
             return _class_probabilities(draw.distribution(name))
 
-        with _scored_rows(result, X, y) as table:
+        with scored_rows(result, X, y) as table:
             name = scored_term(result)
             rows = exact_rows_of(result, name, table, "accuracy")
             predicted = _mean_over_draws(result, report, name, table).argmax(axis=-1)
@@ -240,7 +238,7 @@ def log_density(result: Any, X: UserArray, y: UserArray = None) -> float:
         -0.5
     """
     if is_fitted(result):
-        with _scored_rows(result, X, y) as table:
+        with scored_rows(result, X, y) as table:
             names = scored_terms(result, likelihood_terms(result, None))
             terms = marginal_log_likelihoods(with_shared_unknowns_drawn(result), names, table)
             rows = rows_of(result, names, table)
@@ -285,17 +283,17 @@ def _weights_of(
     if not is_fitted(result) or result.model is None:
         return None
     terms = structure_of(result).slots.observations.values()
-    dropped = _count_dropped(_complete_rows(result, table_columns(X))[1]) if has_columns(X) else 0
+    dropped = count_dropped(complete_rows(result, table_columns(X))[1]) if has_columns(X) else 0
     is_unweighted = all(term.where is None and term.weights is None for term in terms)
     if is_unweighted or dropped == count_rows(X):
         return np.repeat([1.0, 0.0], [count_rows(X) - dropped, dropped]) if dropped else None
-    table, kept = _complete_rows(result, _table(result, X, y))
+    table, kept = complete_rows(result, scored_table(result, X, y))
     is_density = score in (log_density, cross_entropy)
     names = likelihood_terms(result, None) if is_density else observed_terms(result)
     found = rows_of(result, scored_terms(result, names), table).values()
     by_entry = score in (mse, r_squared, accuracy)
     weights = [np.ravel(x.weights if by_entry else x.frequencies) for x in found]
-    return np.concatenate([*weights, np.zeros(_count_dropped(kept))])
+    return np.concatenate([*weights, np.zeros(count_dropped(kept))])
 
 
 def _learner(result: Any, X: UserArray) -> tuple[Any, UserArray, Predictions]:
@@ -363,85 +361,9 @@ def _as_amounts(classes: tuple[Any, ...]) -> np.ndarray:
     return np.array(classes, float)
 
 
-@contextlib.contextmanager
-def _scored_rows(result: Fitted, X: UserArray, y: UserArray) -> Iterator[Mapping[Any, Any]]:
-    """The complete rows. While they are in use, messages give their places in X."""
-    table, kept = _complete_rows(result, _table(result, X, y))
-    if dropped := _count_dropped(kept):
-        warn(f'{dropped:,} rows have missing values. Under missing="drop", they are not scored.')
-    with naming_rows_among(kept):
-        yield table
-
-
-def _count_dropped(kept: np.ndarray | None) -> int:
-    return 0 if kept is None else int(np.sum(~kept))
-
-
-def _complete_rows(
-    result: Fitted, table: Mapping[Any, Any]
-) -> tuple[Mapping[Any, Any], np.ndarray | None]:
-    function = structure_of(result).model.function
-    return function.complete_rows(table) if isinstance(function, Encoded) else (table, None)
-
-
-def _table(result: Any, X: UserArray, y: UserArray) -> dict[Any, Any]:
-    """The new rows. `y` is what the model observes, and an unnamed `X` its one other column."""
-    structure = structure_of(result)
-    rows = row_columns(structure)
-    responses = columns_read(structure, [t.value for t in structure.slots.observations.values()])
-    if not responses and len(rows) <= 2:  # As under `m.add`, where only the order can tell.
-        order = list(structure.model.data)
-        responses = sorted(rows, key=lambda column: order.index(column.path[0]))[-1:]
-    predictors = [own for own in rows if all(own.path != other.path for other in responses)]
-    if y is None and rows and not has_columns(X):  # It may be a labelled row, or a list of them.
-        X = match_columns(X, tuple(column.path[-1] for column in rows), "X")
-    is_named = has_columns(X)
-    table = table_columns(X) if is_named else {}
-    unnamed = {}
-    if y is not None:
-        free = [column for column in responses if not _is_in(table, column)]
-        if free or not is_named:
-            unnamed[_only(free, "y").path] = y
-        elif len(responses) == 1:
-            _warn_if_overruled(y, table, responses[0].path[-1])
-    if not is_named and (predictors or y is None):
-        unnamed[_only(predictors or responses, "X").path] = X
-    for column in rows:  # The rest of a dict that `y` is in.
-        if len(column.path) > 1 and unnamed and column.path[-1] in table:
-            unnamed[column.path] = table[column.path[-1]]
-    return table | nested(unnamed)
-
-
-def _warn_if_overruled(y: UserArray, table: dict[Any, Any], response: str) -> None:
-    """The table's own response is used, even if the learner was fitted to some other `y`."""
-    if response not in table:
-        return
-    given, own = (_as_objects(x).ravel() for x in (y, table[response]))
-    if len(given) != len(own) or not pd.Series(given).equals(pd.Series(own)):
-        warn(
-            f"y is ignored: X has the column {response!r}, with other values, and the rows are "
-            "scored on that. To score them on y, drop that column from X."
-        )
-
-
-def _is_in(table: dict[Any, Any], column: Column) -> bool:
-    names = column.value.columns if isinstance(column.value, Matrix) else ()
-    return any(name in table for name in (column.path[0], column.path[-1], *names))
-
-
-def _only(columns: list[Column], role: str) -> Column:
-    if len(columns) != 1:
-        raise DataError(
-            f"It is not clear which of the model's arguments {role} is for "
-            f"({list_some(names_of(columns)) or 'none is left'}). Give one table, with a column "
-            "for each."
-        )
-    return columns[0]
-
-
 def _means(result: Any, X: UserArray, y: UserArray) -> tuple[np.ndarray, np.ndarray, Any]:
     if is_fitted(result):
-        with _scored_rows(result, X, y) as table:
+        with scored_rows(result, X, y) as table:
             name = scored_term(result)
             _as_amounts(unordered_classes(structure_of(result), name))  # Text has no mean.
             rows: Any = exact_rows_of(result, name, table, "A squared error")
@@ -493,16 +415,10 @@ def _numbers(declared: Predictions, y: UserArray) -> np.ndarray:
 def _labels(y: UserArray) -> np.ndarray:
     if y is None:
         raise DataError("This score needs the responses, y.")
-    labels = _as_objects(y)
+    labels = as_objects(y)
     if (missing := pd.isna(labels)).any():
         raise DataError(f"y is missing in {list_rows(missing)}. Drop those rows.")
     return labels
-
-
-def _as_objects(y: UserArray) -> np.ndarray:
-    if isinstance(y, Groups):
-        return np.array(y.labels, object)[y.codes]
-    return np.asarray(unmasked(y), object)
 
 
 def _paired(predicted: np.ndarray, actual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

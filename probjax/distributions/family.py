@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,6 +14,7 @@ from probjax.distributions.base import Distribution, compiled, is_built_in
 from probjax.distributions.special import Tails
 from probjax.distributions.supports import Support, positive, real
 from probjax.runtime.errors import ModelError
+from probjax.runtime.pytree import is_traced
 
 
 class Family(Distribution):
@@ -94,7 +94,7 @@ class Family(Distribution):
             NaN value or invalid parameters.
         """
         x = self._as_value(x)
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((self, x))):
+        if is_traced((self, x)):
             return self._evaluate(x)  # In line, so that known parameters stay known.
         return self._evaluate_compiled(x)
 

@@ -19,7 +19,7 @@ from probjax.runtime.arrays import UserArray
 from probjax.runtime.devices import Place
 from probjax.runtime.errors import DataError, ModelError, ShapeError, list_rows, require_count
 from probjax.runtime.placement import Resident, placed, settle_place
-from probjax.runtime.pytree import Pytree
+from probjax.runtime.pytree import Pytree, is_traced
 
 _EMBEDDING_SD = 0.5  # Of the starting vectors' entries.
 
@@ -117,11 +117,6 @@ def _in_place(
 
 def _count_weights(tree: object) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(only_weights(tree)))
-
-
-def is_traced(tree: object) -> bool:
-    """Whether it holds values of a JAX transformation, or of a model function."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def as_float(x: Array) -> Array:

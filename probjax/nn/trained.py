@@ -15,7 +15,7 @@ from probjax.modeling.data import Matrix
 from probjax.modeling.networks import Network, split_weights, takes_batches
 from probjax.nn.activations import find_lambdas, name_lambdas
 from probjax.nn.files import network_content, network_from
-from probjax.nn.layers import Flatten, Layer, as_layer, is_traced
+from probjax.nn.layers import Flatten, Layer, as_layer
 from probjax.nn.likelihoods import Labels, Likelihood, distribution, most_probable
 from probjax.nn.networks import Sequential
 from probjax.nn.rows import as_batch
@@ -24,6 +24,7 @@ from probjax.runtime.errors import DataError, ModelError, list_rows
 from probjax.runtime.keys import is_key
 from probjax.runtime.placement import Resident, placed
 from probjax.runtime.problems import Problem, warn
+from probjax.runtime.pytree import is_traced
 from probjax.runtime.results import Predictions, Predictor
 from probjax.runtime.saving import Content, Storable
 

@@ -14,6 +14,7 @@ from jax.tree_util import PyTreeDef
 from probjax.runtime.determinism import FIXED_ORDER, gpu_options, in_fixed_order
 from probjax.runtime.devices import Place, current_place
 from probjax.runtime.disk_cache import disk_cache
+from probjax.runtime.pytree import is_traced
 from probjax.runtime.settings import trace_settings
 
 _Pairs = tuple[tuple[str, Any], ...]  # A dict's items, as part of the cache's key.
@@ -96,7 +97,7 @@ def compiled(
 
 def call(function: Callable[..., Any], *args: Any, **static: Any) -> Any:
     """Run `compiled(function, ...)` and bring its result to the host as NumPy arrays."""
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
+    if is_traced(args):
         return function(*args, **static)  # The caller's own jit, grad or vmap is in charge.
     return jax.device_get(compiled(function, *args, **static)(*args))
 

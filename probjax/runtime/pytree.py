@@ -14,6 +14,11 @@ def is_numeric(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array | np.ndarray | np.generic | float)
 
 
+def is_traced(tree: object) -> bool:
+    """Whether it holds values of a JAX transformation, or of a model function."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
 class _FreezeAfterInit(type):
     @property
     def __signature__(cls) -> inspect.Signature:
