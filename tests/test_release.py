@@ -1,6 +1,6 @@
-"""Programs written against the first release keep working: its names and signatures stay.
+"""Programs written against a release keep working: its names and signatures stay.
 
-`release_1.txt` has a line a name. It records the release, so it is never made again from later
+Each `release_N.txt` has a line a name. It records a release, so it is never made again from later
 code. With an export of the release first on PYTHONPATH, running this file prints it.
 """
 
@@ -14,7 +14,7 @@ import pytest
 
 import probjax as pj
 
-RECORD = Path(__file__).with_name("release_1.txt")
+RECORDS = ("release_1.txt", "release_2.txt")
 PACKAGES = ("conjugate", "distributions", "kernels", "learn", "nn", "optimize", "plot", "scores")
 OPERATORS = ("__call__", "__contains__", "__getitem__", "__iter__", "__len__")
 STATEMENTS = ("param", "observe", "add", "derive", "network", "process")
@@ -179,18 +179,22 @@ def breaks(recorded, current):
     ]
 
 
-def read_record():
-    parts = (line.partition("(") for line in RECORD.read_text("utf-8").splitlines())
+def read_record(file):
+    lines = Path(__file__).with_name(file).read_text("utf-8").splitlines()
+    parts = (line.partition("(") for line in lines)
     return {name: bracket + rest for name, bracket, rest in parts}
 
 
-def test_every_released_name_and_signature_stays():
-    assert breaks(read_record(), Surface().lines) == []
+@pytest.mark.parametrize("file", RECORDS)
+def test_every_released_name_and_signature_stays(file):
+    assert breaks(read_record(file), Surface().lines) == []
 
 
-def test_the_record_covers_what_is_handed_out_as_well_as_what_is_exported():
+@pytest.mark.parametrize("file", RECORDS)
+def test_the_record_covers_what_is_handed_out_as_well_as_what_is_exported(file):
     expected = {"m.param", "model_function.from_table", "Regression.predict", "pj.Normal.cdf"}
-    assert expected | {"ChiSquaredTest.p_value", "pj.Fit.params", *CLOSED} <= read_record().keys()
+    expected |= {"ChiSquaredTest.p_value", "pj.Fit.params", *CLOSED}
+    assert expected <= read_record(file).keys()
 
 
 @pytest.mark.parametrize(
