@@ -10,10 +10,12 @@ steps, they share its cost. Below each line are the program's parts.
 """
 
 import argparse
+import contextlib
 from pathlib import Path
 
 from benchmarks.h100.counting import Counts, count
 from benchmarks.h100.device import compile_for_h100, without_a_card
+from benchmarks.h100.recording import with_xla_sums
 
 _COLUMNS = "{:<44}{:>9}{:>12}{:>14}{:>12}{:>20}"
 _TITLES = ("", "kernels", "MB a step", "temporary MB", "host reads", "unordered scatters")
@@ -39,6 +41,7 @@ def main() -> None:
     parser.add_argument("jobs", nargs="*", help="parts of the names of the jobs; by default, all")
     parser.add_argument("--kernels", action="store_true", help="list every kernel")
     parser.add_argument("--save", type=Path, help="a folder for the text of each program")
+    parser.add_argument("--xla-sums", action="store_true", help="leave out probjax's sums by group")
     options = parser.parse_args()
 
     without_a_card()
@@ -49,7 +52,9 @@ def main() -> None:
         parser.error(f"The jobs are {', '.join(JOBS)}.")
     print(_COLUMNS.format(*_TITLES))
     for name in chosen:
-        for number, program in enumerate(JOBS[name]()):
+        with with_xla_sums() if options.xla_sums else contextlib.nullcontext():
+            programs = JOBS[name]()
+        for number, program in enumerate(programs):
             compiled = compile_for_h100(program)
             text = compiled.as_text()
             if options.save:

@@ -53,6 +53,17 @@ def as_on_a_gpu() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def with_xla_sums() -> Iterator[None]:
+    """Leave scatter-adds as they are written, so that XLA's option alone puts them in order."""
+
+    def as_written(function: Callable[..., Any], *args: Any, is_spread: bool) -> Any:
+        return function(*args)
+
+    with mock.patch.object(compiling, "in_fixed_order", as_written):
+        yield
+
+
 def trace(
     function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any], **static: Any
 ) -> Recorded:
